@@ -1,0 +1,3 @@
+"""Regression testing for GPU kernels."""
+
+__version__ = "0.1.0"

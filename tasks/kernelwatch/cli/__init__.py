@@ -1,0 +1,54 @@
+"""The `kernelwatch` command."""
+
+import signal
+import sys
+import traceback
+
+import typer
+
+from kernelwatch import __version__
+from kernelwatch.cli import airflow, baseline, bump, check, fixtures, report, setup
+from kernelwatch.errors import Exit, KernelwatchError
+from kernelwatch.redaction import redact
+
+app = typer.Typer(
+    help="Regression testing for GPU kernels. Exit status: 0 green, 1 regression, 2 bad usage, 3 could not tell.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    *(airflow.run, check.check, check.cases, bump.compare, bump.bisect, report.report, report.status),
+    *(airflow.ui, setup.init, setup.doctor, setup.install),
+):
+    app.command()(command)
+app.add_typer(baseline.app, name="baseline")
+app.add_typer(fixtures.app, name="fixtures")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(False, "--version", callback=_print_version, is_eager=True),
+) -> None:
+    pass
+
+
+def main() -> None:
+    # Unwinding stops the workers and removes the scratch folders.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(Exit.COULD_NOT_TELL))
+    try:
+        app(prog_name="kernelwatch")
+    except KernelwatchError as error:
+        print(redact(f"kernelwatch: {error}"), file=sys.stderr)
+        sys.exit(error.exit_status)
+    except Exception:
+        # Python's own status would be 1, which here means a regression.
+        print(redact(traceback.format_exc()), file=sys.stderr)
+        sys.exit(Exit.COULD_NOT_TELL)

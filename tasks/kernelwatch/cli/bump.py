@@ -1,0 +1,104 @@
+"""`compare` and `bisect`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kernelwatch import pipeline
+from kernelwatch.cli import common
+from kernelwatch.errors import Exit, UsageError
+from kernelwatch.judging.past import Past
+from kernelwatch.plan import Bump, make_plan
+from kernelwatch.registry import get_kernel
+from kernelwatch.report.markdown import render_markdown
+from kernelwatch.running import candidates
+from kernelwatch.running.bisection import find_change
+
+
+def compare(
+    kernel: common.KernelName,
+    head: Annotated[
+        str, typer.Option(metavar="SOURCE", help="The proposed build: a pip requirement, wheel or folder.")
+    ],
+    base: Annotated[
+        str | None,
+        typer.Option(metavar="SOURCE", help="Default: the settings' source, else the installed build."),
+    ] = None,
+    profile: common.ProfileName = None,
+    case: common.CaseGlobs = None,
+    impl: common.Impls = None,
+    output: Annotated[Path | None, typer.Option(help="Write the verdict here, as JSON.")] = None,
+    markdown: Annotated[Path | None, typer.Option(help="Write a summary here, for a pull request.")] = None,
+    html: Annotated[Path | None, typer.Option(help="Write the full report here.")] = None,
+    no_known_failures: common.NoKnownFailures = False,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v")] = False,
+    settings_file: common.SettingsFile = None,
+) -> None:
+    """Check two builds of a kernel, and time them in turns on one GPU."""
+    get_kernel(kernel)
+    settings = common.settings_from(settings_file, None, impl, no_known_failures, kernel)
+    bump = Bump(
+        base=common.absolute_source(base) if base else settings.options(kernel).source,
+        head=common.absolute_source(head),
+    )
+    plan = make_plan(
+        settings,
+        kernels=[kernel],
+        profile=profile,
+        case_filter=common.joined(case),
+        targets=["local"],
+        bump=bump,
+    )
+    common.check_can_write(output, markdown, html)
+    report = pipeline.judge_results(plan, [common.run_here(plan, Past(), settings_file, verbose)], Past())
+    with common.explaining_writes():
+        if output:
+            output.write_bytes(report.to_bytes())
+        if markdown:
+            markdown.write_text(render_markdown(report), encoding="utf-8")
+        if html:
+            from kernelwatch.report.html import render_html
+
+            html.write_text(render_html(report, Past()), encoding="utf-8")
+    common.finish(report)
+
+
+def bisect(
+    kernel: common.KernelName,
+    wheels: Annotated[
+        list[str] | None, typer.Argument(metavar="[SOURCE]...", help="Wheels or other sources, oldest first.")
+    ] = None,
+    package: Annotated[str | None, typer.Option(help="Search this package's releases.")] = None,
+    git: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Search the commits of this source folder.")
+    ] = None,
+    start: Annotated[str | None, typer.Option("--from", help="The oldest version or commit.")] = None,
+    end: Annotated[str | None, typer.Option("--to", help="The newest version or commit.")] = None,
+    speed: Annotated[
+        bool, typer.Option("--speed", help="Look for a change of speed even if outcomes differ too.")
+    ] = False,
+    case: common.CaseGlobs = None,
+    profile: common.ProfileName = None,
+    impl: common.Impls = None,
+    settings_file: common.SettingsFile = None,
+) -> None:
+    """Find the build at which a case's outcome or speed changed. Exits 0 when it names one build."""
+    get_kernel(kernel)
+    settings = common.settings_from(settings_file, None, impl, kernel=kernel)
+    plan = make_plan(
+        settings, kernels=[kernel], profile=profile, case_filter=common.joined(case), targets=["local"]
+    )
+    if [bool(wheels), bool(package), bool(git)].count(True) != 1:
+        raise UsageError("name what to search: a list of wheels, --package or --git")
+    if wheels:
+        builds = candidates.listed([common.absolute_source(wheel) for wheel in wheels])
+    elif start is None or end is None:
+        raise UsageError("--package and --git need --from and --to")
+    else:
+        builds = (
+            candidates.commits(git, start, end) if git else candidates.releases(package or "", start, end)
+        )
+    finding = find_change(plan, builds, speed, common.say)
+    common.say(str(finding))
+    raise typer.Exit(Exit.GREEN if len(finding.suspects) == 1 else Exit.COULD_NOT_TELL)

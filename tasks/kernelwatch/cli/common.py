@@ -1,0 +1,138 @@
+"""Options and output that several commands share."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+from rich.console import Console
+from rich.markup import escape
+from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from kernelwatch import results
+from kernelwatch.errors import Exit, UsageError
+from kernelwatch.judging.model import Report
+from kernelwatch.judging.past import Past
+from kernelwatch.plan import Plan
+from kernelwatch.report.terminal import print_summary
+from kernelwatch.report.view import plain
+from kernelwatch.results import Cause, CheckResult, Profile
+from kernelwatch.running.check import run_check
+from kernelwatch.running.recorder import Recorder
+from kernelwatch.settings import Settings, load_settings, settings_file
+from kernelwatch.sources import Source
+
+KernelName = Annotated[
+    str, typer.Argument(metavar="KERNEL", help="sage2, flashkda, sol, nvfp4 or one of your own.")
+]
+SettingsFile = Annotated[
+    Path | None, typer.Option("--settings", help="Default: $KERNELWATCH_SETTINGS, else ./kernelwatch.toml.")
+]
+ProfileName = Annotated[Profile | None, typer.Option("--profile", help="Default: the settings', else quick.")]
+CaseGlobs = Annotated[
+    list[str] | None, typer.Option("--case", metavar="GLOB", help="Only cases whose id matches. Repeatable.")
+]
+Impls = Annotated[
+    list[str] | None,
+    typer.Option("--impl", metavar="SLOT=MODULE:FUNCTION", help="Test your own function. Repeatable."),
+]
+StoreUri = Annotated[
+    str | None, typer.Option("--store", metavar="URI", help="A folder or s3://bucket/prefix.")
+]
+NoKnownFailures = Annotated[bool, typer.Option("--no-known-failures", help="Let listed failures be red.")]
+
+
+def settings_from(
+    file: Path | None,
+    store: str | None = None,
+    impls: Sequence[str] | None = None,
+    no_known_failures: bool = False,
+    kernel: str | None = None,
+) -> Settings:
+    """The settings file, with the command line on top."""
+    settings = load_settings(file)
+    if store is not None:
+        settings = settings.with_store(store)
+    if no_known_failures:
+        settings = settings.model_copy(update={"known_failures": [], "use_shipped_known_failures": False})
+    for text in impls or ():
+        slot, equals, function = (part.strip() for part in text.partition("="))
+        if not equals:
+            raise UsageError(f"write --impl {text} as SLOT=module:function")
+        settings = settings.with_impl(slot, function)
+        if kernel and slot.partition(".")[0] != kernel:
+            raise UsageError(f"{slot} is not a slot of {kernel}, so nothing would test it")
+    return settings
+
+
+def absolute_source(text: str) -> str:
+    source = Source.parse(text, Path.cwd())
+    source.check_exists()
+    return str(source)
+
+
+def joined(globs: Sequence[str] | None) -> str | None:
+    return ",".join(globs) if globs else None
+
+
+def say(text: str) -> None:
+    print(plain(text), flush=True)
+
+
+def check_can_write(*paths: Path | None) -> None:
+    """Refuse before the work, not after it."""
+    for path in filter(None, paths):
+        with explaining_writes():
+            path.parent.mkdir(parents=True, exist_ok=True)
+        if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise UsageError(f"cannot write {path}")
+
+
+@contextmanager
+def explaining_writes() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"cannot write {error.filename}: {error.strerror}") from error
+
+
+@contextmanager
+def progress_bars() -> Iterator[Progress]:
+    """Drawn only on a terminal, and gone before the summary."""
+    console = Console(stderr=True)
+    columns = (SpinnerColumn(), TextColumn("{task.description}"), MofNCompleteColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bars:
+        yield bars
+
+
+def run_here(plan: Plan, past: Past, file: Path | None, verbose: bool = False) -> CheckResult:
+    """Run a plan's one check in this process, with no store."""
+    named = settings_file(file)
+    plan.settings_file = str(named) if named else None
+    (planned,) = plan.checks
+    with progress_bars() as bars:
+        bar = bars.add_task(escape(planned.kernel), total=len(planned.cases))
+
+        def show(progress: results.Progress) -> None:
+            last_line = plain(progress.log.strip().rpartition("\n")[2])[:70]
+            bars.update(bar, advance=bool(progress.case), description=escape(last_line))
+            if verbose:
+                bars.console.out(plain(progress.log), end="", highlight=False)
+
+        result = run_check(plan, planned, past, Recorder(show))
+    if result.problem and result.problem.cause is Cause.BAD_SETTINGS and not result.cases:
+        raise UsageError(result.problem.detail)
+    return result
+
+
+def finish(report: Report, *last_lines: str) -> NoReturn:
+    print_summary(report, Console(width=None if Console().is_terminal else 160))
+    for line in last_lines:
+        say(line)
+    misconfigured = any(
+        check.problem and check.problem.cause is Cause.BAD_SETTINGS for check in report.checks
+    )
+    status = report.verdict.exit_status
+    raise typer.Exit(Exit.USAGE if misconfigured and status is Exit.COULD_NOT_TELL else status)

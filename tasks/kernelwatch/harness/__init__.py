@@ -1,0 +1,1 @@
+"""What happens inside a worker process: placing inputs, calling, comparing and timing."""

@@ -1,0 +1,122 @@
+"""Measures what is really loaded in this process. Nothing here is taken from the settings."""
+
+import hashlib
+import importlib.metadata
+import json
+import os
+import platform
+import subprocess
+import sys
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+import torch
+
+from kernelwatch import __version__
+from kernelwatch.gpu import read_gpu
+from kernelwatch.results import Build, Environment
+from kernelwatch.sources import Installed, file_sha256
+
+_MAPS = Path("/proc/self/maps")
+
+
+def describe(device: torch.device, packages: Iterable[str], sources: Iterable[Installed]) -> Environment:
+    mapped = _mapped_libraries()
+    builds = {
+        package: _build(root, mapped, tuple(sources))
+        for package in sorted(set(packages))
+        if (root := package_root(package))
+    }
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"
+    return Environment(device=name, facts=_facts(device), builds=builds)
+
+
+def package_root(package: str) -> Path | None:
+    """The folder or file of a top-level module that has been imported."""
+    module = sys.modules.get(package)
+    location = next(iter(getattr(module, "__path__", [])), None) or getattr(module, "__file__", None)
+    return Path(location).absolute() if location else None
+
+
+@cache
+def _facts(device: torch.device) -> dict[str, str]:
+    facts: dict[str, object] = {
+        "kernelwatch": __version__,
+        "python": platform.python_version(),
+        "platform": platform.platform(),
+        "torch": torch.__version__,
+        "cuda": torch.version.cuda,
+        "triton": next((found.version for found in importlib.metadata.distributions(name="triton")), None),
+        "image": os.environ.get("KERNELWATCH_IMAGE"),
+    }
+    if device.type == "cuda":
+        properties = torch.cuda.get_device_properties(device)
+        facts["architecture"] = f"sm_{properties.major}{properties.minor}"
+        facts["gpu memory MiB"] = properties.total_memory // 2**20
+        if gpu := read_gpu():
+            facts["driver"] = gpu.driver
+            facts["power limit W"] = gpu.power_limit_watts
+            facts["max SM clock MHz"] = gpu.max_sm_clock_mhz
+            facts["max memory clock MHz"] = gpu.max_memory_clock_mhz
+    return {name: str(value) for name, value in facts.items() if value is not None}
+
+
+def _mapped_libraries() -> set[Path]:
+    lines = _MAPS.read_text(errors="replace").splitlines()
+    return {Path(path) for path in {line.split(maxsplit=5)[-1] for line in lines if ".so" in line}}
+
+
+def _build(root: Path, mapped: set[Path], sources: tuple[Installed, ...]) -> Build:
+    source = next((each for each in sources if root.is_relative_to(each.folder)), None)
+    inside = str(root.resolve())
+    own = [path for path in mapped if str(path) == inside or str(path).startswith(f"{inside}/")]
+    version, installed_commit = _distribution(root)
+    return Build(
+        version=version,
+        commit=installed_commit or checkout_commit(root),
+        code_sha256=_code_sha256(root),
+        binaries={path.name: _binary_sha256(path) for path in sorted(own)},
+        path=str(root),
+        source=source.source if source else None,
+        source_sha256=source.sha256 if source else None,
+    )
+
+
+_binary_sha256 = cache(file_sha256)
+
+
+@cache
+def _code_sha256(root: Path) -> str:
+    """Of the Python files alone, so that two compilations of one commit agree."""
+    digest = hashlib.sha256()
+    for path in sorted(root.rglob("*.py")) if root.is_dir() else [root] * (root.suffix == ".py"):
+        digest.update(f"{path.relative_to(root.parent)} {file_sha256(path)}\n".encode())
+    return digest.hexdigest()
+
+
+@cache
+def _distribution(root: Path) -> tuple[str | None, str | None]:
+    """The version and commit that were installed beside this very copy, not any other on the path."""
+    for record in root.parent.glob("*.dist-info/RECORD"):
+        listed = "\n" + record.read_text(encoding="utf-8")
+        if f"\n{root.name}/" in listed or f"\n{root.name}," in listed:
+            distribution = importlib.metadata.Distribution.at(record.parent)
+            origin = json.loads(distribution.read_text("direct_url.json") or "{}")
+            return distribution.version, origin.get("vcs_info", {}).get("commit_id")
+    return None, None
+
+
+@cache
+def checkout_commit(root: Path) -> str | None:
+    def git(*arguments: str) -> str:
+        command = ["git", "-C", str(root.parent), *arguments]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+
+    try:
+        # An untracked folder inside some checkout, as a .venv is, does not have that checkout's commit.
+        git("ls-files", "--error-unmatch", "--", root.name)
+        edited = git("status", "--porcelain", "--untracked-files=no", "--", root.name)
+        return git("rev-parse", "HEAD") + ("-dirty" if edited else "")
+    except (OSError, subprocess.CalledProcessError):
+        return None

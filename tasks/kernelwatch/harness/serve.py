@@ -1,0 +1,58 @@
+"""The worker process's main loop."""
+
+import faulthandler
+import os
+import sys
+import threading
+import warnings
+from multiprocessing import parent_process
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import torch
+
+from kernelwatch.errors import UsageError
+from kernelwatch.harness.session import CaptureError, Session
+from kernelwatch.running.protocol import CaptureBroke, Job, Refused, Run, Sample
+
+
+def serve(job: Job, connection: Connection, log: Path) -> None:
+    _send_output_to(log)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    os.chdir(job.folder)
+    first = sorted(job.sources.items(), key=lambda item: item[0] != job.kernel)
+    sys.path[:0] = [str(source.folder) for _, source in first]
+    sys.path.append(str(job.folder))
+    warnings.filterwarnings("ignore", message=".*deterministic.*")
+    torch.set_grad_enabled(False)
+
+    session = Session(job, connection.send)
+    if session.device.type == "cpu":
+        torch.set_num_threads(1)  # Sums then round alike on any number of cores, and hashes agree.
+    session.report_environment()
+    while True:
+        request: Run | Sample = connection.recv()
+        try:
+            connection.send(
+                session.run(request) if isinstance(request, Run) else session.sample(request.seconds)
+            )
+        except CaptureError:
+            connection.send(CaptureBroke())
+        except UsageError as error:
+            connection.send(Refused(str(error)))
+
+
+def _send_output_to(log: Path) -> None:
+    descriptor = os.open(log, os.O_WRONLY | os.O_APPEND)
+    os.dup2(descriptor, 1)
+    os.dup2(descriptor, 2)
+    sys.stdout = sys.stderr = os.fdopen(descriptor, "w", buffering=1, errors="replace")
+    faulthandler.enable()
+
+
+def _exit_with_parent() -> None:
+    """A check that is killed must not leave this process holding the GPU."""
+    parent = parent_process()
+    assert parent
+    parent.join()
+    os._exit(1)

@@ -1,0 +1,157 @@
+"""Runs cases, one after another, in one worker process."""
+
+import time
+import traceback
+from collections.abc import Callable
+from pkgutil import resolve_name
+from typing import Any
+
+import torch
+
+from kernelwatch.catalog import Mode
+from kernelwatch.errors import UsageError
+from kernelwatch.harness import slots
+from kernelwatch.harness.fingerprint import fingerprint
+from kernelwatch.harness.modes import MODES
+from kernelwatch.harness.provenance import describe
+from kernelwatch.harness.stage import Stage
+from kernelwatch.harness.subject import Subject
+from kernelwatch.harness.timing import Stopwatch, measure
+from kernelwatch.harness.trial import KernelFaultError, NotRunError, Trial
+from kernelwatch.harness.values import Draw
+from kernelwatch.registry import get_kernel
+from kernelwatch.results import CaseResult, Fault, Implementation, Skip, Status
+from kernelwatch.running.protocol import Done, InKernel, Job, Loaded, Run
+
+
+class CaptureError(Exception):
+    pass
+
+
+def _usable(trial: Trial) -> bool:
+    """An illegal access poisons the CUDA context for good."""
+    try:
+        trial.synchronize()
+    except RuntimeError:
+        return False
+    return True
+
+
+class Session:
+    def __init__(self, job: Job, send: Callable[[object], None]) -> None:
+        self.job = job
+        self.send = send
+        self.device = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
+        self.options = job.settings.options(job.kernel)
+        related = map(get_kernel, [job.kernel, *get_kernel(job.kernel).peers])
+        self.packages = {package for kernel in related for package in kernel.packages}
+        self.held: tuple[Stage, Stopwatch] | None = None
+
+    def report_environment(self, implementation: Implementation | None = None) -> None:
+        self.send(Loaded(describe(self.device, self.packages, self.job.sources.values()), implementation))
+
+    def run(self, request: Run) -> Done:
+        self.held = None
+        case = request.case
+        trial = Trial(case, self.device, self.job.profile, self.options, lambda x: self.send(InKernel(x)))
+        result = CaseResult(id=case.id, definition=case.definition, status=Status.PASS)
+        started = time.perf_counter()
+        stopped = self._attempt(request, trial, result)
+        result.seconds = round(time.perf_counter() - started, 3)
+        result.gates, result.figures, result.error_map = trial.gates, trial.figures, trial.error_map
+        if failed := [gate for gate in trial.gates if not gate.passed]:
+            result.status, result.skip = Status.FAIL, None
+            result.faults = sorted({*result.faults, *(gate.fault for gate in failed)})
+            result.message = "; ".join(filter(None, [*map(str, failed[:3]), result.message]))
+        broken_capture = stopped and case.mode is Mode.GRAPH
+        return Done(result, broken_capture or Fault.OUT_OF_BOUNDS in result.faults or not _usable(trial))
+
+    def sample(self, seconds: float) -> list[float]:
+        assert self.held, "no case is held"
+        stage, watch = self.held
+        with stage.trial.in_kernel():
+            return watch.burst(seconds)
+
+    def _attempt(self, request: Run, trial: Trial, result: CaseResult) -> bool:
+        """True if an exception cut the case short."""
+        try:
+            self._conduct(request, trial, result)
+        except (UsageError, CaptureError):
+            raise
+        except NotRunError as reason:
+            result.status, result.skip, result.message = Status.NOT_RUN, reason.skip, str(reason)
+        except KernelFaultError as fault:
+            traceback.print_exception(fault.__cause__ or fault)
+            result.status, result.faults, result.message = Status.FAIL, [fault.fault], str(fault)
+            return True
+        except Exception as error:
+            traceback.print_exc()
+            first_line = str(error).strip().partition("\n")[0]
+            result.status, result.message = Status.ERROR, f"{type(error).__name__}: {first_line}"
+            return True
+        return False
+
+    def _conduct(self, request: Run, trial: Trial, result: CaseResult) -> None:
+        case = request.case
+        result.implementation = implementation = slots.choose(self.job, trial)
+        self._require_hardware(trial, implementation)
+        function = slots.load(trial, implementation)
+        slots.prove_origin(self.job, trial, implementation)
+        self.packages.add(implementation.package)
+        self.report_environment(implementation)
+        slots.require_keywords(trial, implementation, function)
+
+        subject: Subject[Any] = resolve_name(case.subject)(trial, function)
+        stage = Stage(subject, subject.inputs(Draw(case, self.device)), case.layout)
+        started = time.perf_counter()
+        outputs = MODES[case.mode](stage)
+        trial.figures["first_call_ms"] = round(1000 * (time.perf_counter() - started), 3)
+        stage.audit()
+        result.output_hash = fingerprint(outputs) if outputs else None
+        if request.trusted_hash is None or result.output_hash != request.trusted_hash:
+            audits = len(trial.gates)
+            torch.set_float32_matmul_precision("highest")  # The kernel may have switched TF32 on.
+            subject.judge(stage.originals, outputs)
+            if len(trial.gates) == audits:
+                raise AssertionError(f"{case.subject} recorded no gate, so the case could not have failed")
+        del outputs
+        if request.timed and trial.passed and not implementation.portable:
+            self._time(request, stage, result)
+        # Some modules and binaries are loaded only by the first call.
+        slots.prove_origin(self.job, trial, implementation)
+        self.report_environment(implementation)
+
+    def _require_hardware(self, trial: Trial, implementation: Implementation) -> None:
+        case = trial.case
+        if case.needs_gpu and not trial.on_gpu:
+            raise NotRunError(Skip.NO_GPU, "needs a GPU")
+        if case.needs_gpu and implementation.portable:
+            raise NotRunError(Skip.NOT_INSTALLED, "needs the real kernel, which is not installed")
+        if (
+            trial.on_gpu
+            and torch.cuda.get_device_properties(self.device).total_memory < case.memory_gib << 30
+        ):
+            raise NotRunError(Skip.HARDWARE, f"needs a GPU with {case.memory_gib} GiB")
+
+    def _time(self, request: Run, stage: Stage, result: CaseResult) -> None:
+        trial, subject, warmup = stage.trial, stage.subject, self.options.warmup
+        launches = {} if request.hold else subject.peers(stage.inputs)
+        peers = {name: Stopwatch(launch, self.device, warmup) for name, launch in launches.items()}
+        with trial.in_kernel():
+            watch = Stopwatch(stage.launch, self.device, warmup)
+        # Beside a peer, both are timed alike, and the peer may not survive capture.
+        if trial.on_gpu and request.graph and not peers:
+            try:
+                graph, replayed = stage.capture()
+            except Exception as error:
+                raise CaptureError from error
+            if fingerprint(replayed) == result.output_hash:
+                watch.replay_instead(graph)
+        with trial.in_kernel():
+            if request.hold:
+                watch.burst()
+                result.timing, self.held = watch.timing(self.job.settings.timing.precision), (stage, watch)
+                return
+            timings = measure({"": watch} | peers, self.job.settings.timing, self.options.iterations)
+        result.timing, result.peers = timings.pop(""), timings
+        subject.note_speed(result.timing, result.peers)

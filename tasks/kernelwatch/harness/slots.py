@@ -1,0 +1,93 @@
+"""Finds the function that fills a slot, and proves where it came from."""
+
+import importlib
+import inspect
+from collections.abc import Callable
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
+from operator import attrgetter
+from typing import Any
+
+from kernelwatch.errors import KernelwatchError, UsageError
+from kernelwatch.harness.provenance import package_root
+from kernelwatch.harness.trial import KernelFaultError, NotRunError, Trial
+from kernelwatch.registry import get_kernel
+from kernelwatch.results import Fault, Implementation, Profile, Skip
+from kernelwatch.running.protocol import Job
+
+
+def package_of(function: str) -> str:
+    return function.partition(":")[0].partition(".")[0]
+
+
+def choose(job: Job, trial: Trial) -> Implementation:
+    slot = get_kernel(job.kernel).slot(trial.case.slot)
+    plugged = trial.options.impl.get(slot.name.partition(".")[2])
+    name = plugged or slot.default
+    if name is None:
+        raise NotRunError(Skip.NOT_SUPPLIED, f"nothing is plugged into the slot {slot.name}")
+    package = package_of(name)
+    installed = find_spec(package) is not None
+    if plugged and not installed:
+        raise UsageError(f"{slot.name}: there is no module {package!r} on the import path or in {job.folder}")
+    may_stand_in = (
+        job.profile is Profile.QUICK and not plugged and not (job.comparing and _supplied(job, package))
+    )
+    if slot.portable and may_stand_in and not (installed and trial.on_gpu):
+        return Implementation(name=slot.portable, package=package_of(slot.portable), portable=True)
+    if not installed:
+        raise NotRunError(Skip.NOT_INSTALLED, f"{package} is not installed; name a source for {job.kernel}")
+    return Implementation(name=name, package=package)
+
+
+def load(trial: Trial, implementation: Implementation) -> Callable[..., Any]:
+    module_name, _, attribute = implementation.name.partition(":")
+    with trial.in_kernel(Fault.IMPORT):
+        try:
+            module = importlib.import_module(module_name)
+        except ModuleNotFoundError as error:
+            if error.name is None or not f"{module_name}.".startswith(f"{error.name}."):
+                raise
+            module = None
+    try:
+        function: Callable[..., Any] = attrgetter(attribute)(module)
+    except AttributeError:
+        message = f"{trial.case.slot}: {implementation.name} does not exist"
+        if implementation.name in trial.options.impl.values():
+            raise UsageError(message) from None
+        if implementation.portable:
+            raise NotRunError(Skip.NOT_INSTALLED, message) from None
+        raise KernelFaultError(Fault.IMPORT, message) from None
+    return function
+
+
+def require_keywords(trial: Trial, implementation: Implementation, function: Callable[..., Any]) -> None:
+    try:
+        parameters = inspect.signature(function).parameters
+    except ValueError:  # A function of a C extension has no signature to ask.
+        return
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return
+    if lacking := [keyword for keyword in trial.case.keywords if keyword not in parameters]:
+        raise NotRunError(Skip.MISSING_OPTION, f"{implementation.name} takes no {' or '.join(lacking)}")
+
+
+def prove_origin(job: Job, trial: Trial, implementation: Implementation) -> None:
+    """Refuse to test some other installed copy in place of the source that was named."""
+    source = job.sources.get(job.kernel)
+    if source is None or implementation.portable:
+        return
+    own = set(get_kernel(job.kernel).packages)
+    wanted = own | {package_of(function) for function in trial.options.impl.values()}
+    supplied = {package for package in wanted if _supplied(job, package)}
+    if not supplied:
+        raise KernelwatchError(f"the source {source.source} provides none of {', '.join(sorted(wanted))}")
+    for package in supplied | (own if supplied & own else set()):
+        root = package_root(package)
+        if root and not root.is_relative_to(source.folder):
+            raise KernelwatchError(f"{package} was loaded from {root}, not from the source {source.source}")
+
+
+def _supplied(job: Job, package: str) -> bool:
+    source = job.sources.get(job.kernel)
+    return source is not None and PathFinder.find_spec(package, [str(source.folder)]) is not None

@@ -1,0 +1,138 @@
+"""The one way in which every kernel is timed."""
+
+import random
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from functools import cache
+
+import numpy as np
+import torch
+
+from kernelwatch.gpu import Clocks, read_clocks
+from kernelwatch.results import Timing
+from kernelwatch.settings.model import TimingSettings
+
+# A change of method makes old timings incomparable, so these names are part of the history's key.
+GRAPH, QUEUED, HOST = "graph-1", "queued-1", "host-1"
+
+_WARM_UP_SECONDS = 0.02
+_BURST_SECONDS = 0.01
+_CYCLES_PER_MS = 2_000_000
+_LONGEST_HOLD_MS = 5
+_FEWEST_SAMPLES, _FEWEST_TO_CONVERGE, _FEWEST_BURSTS = 5, 8, 4
+
+
+@cache
+def _cache_filler() -> torch.Tensor:
+    l2_bytes = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
+    return torch.zeros(3 * l2_bytes // 4, dtype=torch.int32, device="cuda")
+
+
+class Stopwatch:
+    """Times one launch from a cold L2, with the GPU held back until the host has queued all of it."""
+
+    def __init__(self, launch: Callable[[], object], device: torch.device, warmup: int | None = None) -> None:
+        self._launch = launch
+        self._on_gpu = device.type == "cuda"
+        self.method = QUEUED if self._on_gpu else HOST
+        self.samples_ms: list[float] = []
+        self._clocks: list[Clocks] = []
+        self._call()  # Compiles and autotunes.
+        self.peak_bytes = self._peak_bytes()
+        calls = [self._call()]
+        while len(calls) < (warmup or 0) or (warmup is None and sum(c[1] for c in calls) < _WARM_UP_SECONDS):
+            calls.append(self._call())
+        self.host_ms = 1000 * statistics.median(host for host, _ in calls)
+        self._seconds_each = statistics.median(total for _, total in calls)
+
+    def replay_instead(self, graph: torch.cuda.CUDAGraph) -> None:
+        """The caller has seen this graph give the right output on inputs that it was not captured with."""
+        self._launch, self.method = graph.replay, GRAPH
+
+    def burst(self, seconds: float = _BURST_SECONDS, count: int | None = None) -> list[float]:
+        count = count or max(1, min(round(seconds / (self._seconds_each + 1e-4)), 200))
+        samples = self._on_device(count) if self._on_gpu else [1000 * self._call()[1] for _ in range(count)]
+        self.samples_ms += samples
+        return samples
+
+    def converged(self, precision: float) -> bool:
+        """Whether the median's standard error is within `precision` of it."""
+        samples = np.array(self.samples_ms)
+        if len(samples) < _FEWEST_TO_CONVERGE:
+            return False
+        median = np.median(samples)
+        return bool(1.858 * np.median(abs(samples - median)) / len(samples) ** 0.5 <= precision * median)
+
+    def timing(self, precision: float) -> Timing:
+        samples = self.samples_ms
+        sm_clocks = [clocks.sm_mhz for clocks in self._clocks if clocks.sm_mhz]
+        return Timing(
+            method=self.method,
+            samples_ms=[float(f"{sample:.6g}") for sample in samples],
+            median_ms=statistics.median(samples),
+            mean_ms=statistics.fmean(samples),
+            min_ms=min(samples),
+            p95_ms=float(np.percentile(samples, 95)),
+            max_ms=max(samples),
+            converged=self.converged(precision),
+            host_ms=self.host_ms,
+            peak_bytes=self.peak_bytes,
+            sm_clock_mhz=statistics.median_low(sm_clocks) if sm_clocks else None,
+            memory_clock_mhz=self._clocks[-1].memory_mhz if self._clocks else None,
+            throttle_reasons=sorted({reason for c in self._clocks for reason in c.throttle_reasons}),
+        )
+
+    def _call(self) -> tuple[float, float]:
+        """Seconds until the call returns, and until its work is done."""
+        started = time.perf_counter()
+        self._launch()
+        returned = time.perf_counter()
+        if self._on_gpu:
+            torch.cuda.synchronize()
+        return returned - started, time.perf_counter() - started
+
+    def _peak_bytes(self) -> int | None:
+        """Requested rather than allocated bytes, which would depend on what earlier cases left cached."""
+        if not self._on_gpu:
+            return None
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_stats()["requested_bytes.all.current"]
+        self._call()
+        return int(torch.cuda.memory_stats()["requested_bytes.all.peak"] - before)
+
+    def _on_device(self, count: int) -> list[float]:
+        hold_ms = 0.05 + (0 if self.method == GRAPH else min(1.5 * self.host_ms, _LONGEST_HOLD_MS))
+        events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(count)]
+        for start, end in events:
+            _cache_filler().zero_()
+            torch.cuda._sleep(int(hold_ms * _CYCLES_PER_MS))
+            start.record()
+            self._launch()
+            end.record()
+        torch.cuda.synchronize()
+        self._clocks.append(read_clocks())
+        return [start.elapsed_time(end) for start, end in events]
+
+
+def measure(
+    watches: Mapping[str, Stopwatch], settings: TimingSettings, iterations: int | None = None
+) -> dict[str, Timing]:
+    """Take bursts from each in random order, until all are precise or the time is up."""
+    order = list(watches.values())
+    deadline = time.perf_counter() + settings.max_seconds * len(order)
+
+    def enough(bursts: int) -> bool:
+        fewest = min(len(watch.samples_ms) for watch in order)
+        if iterations:
+            return fewest >= iterations
+        if bursts >= _FEWEST_BURSTS and all(watch.converged(settings.precision) for watch in order):
+            return True
+        return fewest >= _FEWEST_SAMPLES and time.perf_counter() > deadline
+
+    bursts = 0
+    while not enough(bursts):
+        for watch in random.sample(order, len(order)):
+            watch.burst(count=1 if iterations else None)
+        bursts += 1
+    return {name: watch.timing(settings.precision) for name, watch in watches.items()}

@@ -1,0 +1,76 @@
+"""One case while it runs: what it has measured so far, and the ways in which it can stop early."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from pydantic import JsonValue
+
+from kernelwatch.catalog import Case
+from kernelwatch.results import ErrorMap, Fault, Gate, Profile, Skip
+
+Tensors = dict[str, torch.Tensor]
+
+
+class NotRunError(Exception):
+    def __init__(self, skip: Skip, reason: str) -> None:
+        super().__init__(reason)
+        self.skip = skip
+
+
+class KernelFaultError(Exception):
+    """The function under test went wrong in a way that leaves nothing to compare."""
+
+    def __init__(self, fault: Fault, message: str) -> None:
+        super().__init__(message)
+        self.fault = fault
+
+
+@dataclass
+class Trial:
+    case: Case
+    device: torch.device
+    profile: Profile = Profile.QUICK
+    options: Any = None
+    announce: Callable[[bool], None] = lambda inside: None
+    gates: list[Gate] = field(default_factory=list)
+    figures: dict[str, JsonValue] = field(default_factory=dict)
+    error_map: ErrorMap | None = None
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    @property
+    def passed(self) -> bool:
+        return all(gate.passed for gate in self.gates)
+
+    def gate(
+        self, name: str, value: float, limit: float, fault: Fault = Fault.MISMATCH, where: str = ""
+    ) -> None:
+        """Record a measurement that must not exceed its limit."""
+        self.gates.append(Gate(name=name, value=value, limit=limit, fault=fault, where=where))
+
+    def synchronize(self) -> None:
+        if self.on_gpu:
+            torch.cuda.synchronize()
+
+    @contextmanager
+    def in_kernel(self, fault: Fault = Fault.EXCEPTION) -> Iterator[None]:
+        """Whatever raises, crashes or hangs in here is the kernel's failure. Elsewhere it is our error."""
+        self.synchronize()
+        self.announce(True)
+        try:
+            yield
+            self.synchronize()
+        except (NotRunError, KernelFaultError, torch.OutOfMemoryError, MemoryError):
+            raise
+        except (Exception, SystemExit) as error:
+            first_line = str(error).strip().partition("\n")[0]
+            crashed = any(sign in first_line for sign in ("illegal", "misaligned", "launch failure"))
+            message = f"{type(error).__name__}: {first_line}"
+            raise KernelFaultError(Fault.CRASH if crashed and self.on_gpu else fault, message) from error
+        finally:
+            self.announce(False)

@@ -1,0 +1,1 @@
+"""Turns results into a verdict. Everything here is a pure function of its arguments."""

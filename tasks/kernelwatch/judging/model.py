@@ -1,0 +1,122 @@
+"""The verdict on a run, as it is stored in `report.json`."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+
+from kernelwatch.history import Verdict
+from kernelwatch.plan import Bump
+from kernelwatch.records import Document, Record
+from kernelwatch.results import CaseResult, Environment, Fault, Problem, Profile, Race, Status
+from kernelwatch.settings.known import KnownFailure
+
+Differences = dict[str, tuple[str | None, str | None]]
+
+
+def differences(before: dict[str, str], after: dict[str, str]) -> Differences:
+    names = sorted(before.keys() | after.keys())
+    return {
+        name: (before.get(name), after.get(name)) for name in names if before.get(name) != after.get(name)
+    }
+
+
+def worst(statuses: Iterable[Status]) -> Status:
+    return min(statuses, key=list(Status).index, default=Status.NOT_RUN)
+
+
+class Since(Record):
+    last_good: str | None
+    first_bad: str
+    changed: Differences = {}
+
+
+class Drift(Record):
+    """Other bits than `against` gave, yet within tolerance."""
+
+    against: str
+    changed: Differences = {}
+
+
+class Speed(Record):
+    median_ms: float
+    reference_ms: float | None = None
+    limit_ms: float | None = None
+    against: str = ""
+    note: str = ""
+
+
+class CaseVerdict(Record):
+    id: str
+    status: Status
+    message: str = ""
+    faults: list[Fault] = []
+    result: CaseResult | None = None
+    known: KnownFailure | None = None
+    fixed: bool = False
+    """It passes, though it is listed as failing or fails on a comparison's base."""
+    is_new: bool = False
+    recovered: bool = False
+    since: Since | None = None
+    drift: Drift | None = None
+    speed: Speed | None = None
+    race: Race | None = None
+    worst_ratio: float | None = None
+    reproduce: str = ""
+
+
+class AttemptNote(Record):
+    number: int
+    problem: Problem
+    node: str | None = None
+
+
+class CheckVerdict(Record):
+    kernel: str
+    target: str
+    status: Status
+    problem: Problem | None = None
+    is_new: bool = False
+    attempts: list[AttemptNote] = []
+    environment: Environment | None = None
+    base_environment: Environment | None = None
+    cases: list[CaseVerdict] = []
+    figures: dict[str, float] = {}
+    seconds: float = 0
+    log: str = ""
+
+    @property
+    def counts(self) -> Counter[Status]:
+        return Counter(case.status for case in self.cases)
+
+    @property
+    def tested_gpu_kernel(self) -> bool:
+        return bool(self.environment and self.environment.has_gpu) and any(
+            case.result and case.result.implementation and not case.result.implementation.portable
+            for case in self.cases
+            if case.status not in (Status.NOT_RUN, Status.ERROR)
+        )
+
+    @property
+    def stand_ins(self) -> list[str]:
+        used = (
+            case.result.implementation
+            for case in self.cases
+            if case.result and case.status is not Status.NOT_RUN
+        )
+        return sorted({each.name for each in used if each and each.portable})
+
+
+class Report(Document):
+    run: str
+    created: datetime
+    profile: Profile
+    case_filter: str | None = None
+    complete: bool = False
+    bump: Bump | None = None
+    verdict: Verdict
+    headline: str
+    problem: str | None = None
+    checks: list[CheckVerdict] = []
+
+    def cases(self) -> Iterator[tuple[CheckVerdict, CaseVerdict]]:
+        return ((check, case) for check in self.checks for case in check.cases)

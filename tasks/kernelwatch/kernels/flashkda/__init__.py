@@ -1,0 +1,1 @@
+"""FlashKDA: the forward pass of Kimi Delta Attention."""

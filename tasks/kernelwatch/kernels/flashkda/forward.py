@@ -1,0 +1,159 @@
+"""`flashkda.fwd` against the float64 recurrence, and bit for bit against upstream's reference."""
+
+import importlib.util
+import time
+from collections.abc import Callable
+from functools import cache
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from kernelwatch.harness.compare import Tolerance, difference, gate_close, gate_same_bits
+from kernelwatch.harness.provenance import checkout_commit
+from kernelwatch.harness.subject import Subject
+from kernelwatch.harness.trial import NotRunError, Tensors
+from kernelwatch.harness.values import Draw, dtype_named
+from kernelwatch.kernels.flashkda.cases import KdaSpec
+from kernelwatch.kernels.flashkda.oracle import Recurred, recur
+from kernelwatch.results import Skip, Timing
+from kernelwatch.sources import file_sha256
+
+HEAD_DIM = 128
+# Every product has bf16 operands (0.17% rms each), and the state is rounded to bf16 after each chunk.
+TOLERANCE = Tolerance(whole=0.011, local=0.014, row=0.03, channel=0.03, element=0.08, gain=0.003)
+_EVERY_SEQUENCE_UP_TO_TOKENS = 50_000
+
+
+def gate_state(subject: "Forward", name: str, actual: torch.Tensor, expected: torch.Tensor) -> None:
+    """Here a batch is a sequence, a row is a value channel, and a channel is a key channel."""
+    head_size = expected.float().square().mean(dim=(2, 3), keepdim=True).sqrt()
+    actual, expected, head_size = (x.transpose(1, 2) for x in (actual, expected, head_size))
+    gate_close(subject.trial, name, actual, expected, TOLERANCE, scale=head_size)
+
+
+class Forward(Subject[KdaSpec]):
+    def inputs(self, draw: Draw) -> Tensors:
+        spec = self.spec
+        shape = (spec.batch, sum(spec.lengths), spec.heads, HEAD_DIM)
+        inputs = {name: self._direction(draw, name, shape) for name in "qk"}
+        inputs |= {
+            "v": draw.normal("v", shape),
+            "g": draw.normal("g", shape),
+            "beta": draw.normal("beta", shape[:3]),
+        }
+        inputs |= {"A_log": draw.uniform(shape[2:3]), "dt_bias": draw.uniform(shape[2:])}
+        state = draw.normal("state", self._state_shape())
+        if spec.state_in:
+            inputs["initial_state"] = state.to(dtype_named(spec.state_in))
+        if len(spec.lengths) > 1:
+            inputs["cu_seqlens"] = torch.tensor([0, *accumulate(spec.lengths)], device=draw.device)
+        if not spec.upstream_inputs:
+            inputs["A_log"] -= 0.5
+            inputs["dt_bias"] = 1 - 9 * inputs["dt_bias"]
+        if spec.repeated_key:
+            inputs["q"] = inputs["k"] = inputs["k"][:, :1].expand(shape).contiguous()
+            for name, value in {"g": -12, "beta": 8, "A_log": 0, "dt_bias": 0}.items():
+                inputs[name].fill_(value)
+        return inputs
+
+    def buffers(self, inputs: Tensors) -> Tensors:
+        buffers = {"out": torch.empty_like(inputs["v"])}
+        if self.spec.state_out:
+            buffers["final_state"] = inputs["v"].new_empty(
+                self._state_shape(), dtype=dtype_named(self.spec.state_out)
+            )
+        return buffers
+
+    def call(self, inputs: Tensors, buffers: Tensors) -> Tensors:
+        return self.call_with(self.function, inputs, buffers)
+
+    def call_with(self, function: Callable[..., Any], inputs: Tensors, buffers: Tensors) -> Tensors:
+        function(
+            *(inputs[name] for name in ("q", "k", "v", "g", "beta")),
+            self.spec.scale,
+            buffers["out"],
+            A_log=inputs["A_log"],
+            dt_bias=inputs["dt_bias"],
+            lower_bound=self.spec.lower_bound,
+            initial_state=inputs.get("initial_state"),
+            final_state=buffers.get("final_state"),
+            cu_seqlens=inputs.get("cu_seqlens"),
+        )
+        return buffers
+
+    def judge(self, inputs: Tensors, outputs: Tensors) -> None:
+        sequences, rows, exact = self._recurrence(inputs)
+        out = outputs["out"].flatten(0, 1)[None]
+        gate_close(self.trial, "out", out, exact.output[None], TOLERANCE, scale=exact.spread[None], rows=rows)
+        self.trial.figures["out_vs_float64"] = difference(out[0, rows], exact.output)
+        self.trial.figures["output_abs_mean"] = float(out[0, rows].float().abs().mean())
+        if "final_state" in outputs:
+            gate_state(self, "final_state", outputs["final_state"][sequences], exact.state)
+            self.trial.figures["state_vs_float64"] = difference(
+                outputs["final_state"][sequences], exact.state
+            )
+        self._tensor_bytes = sum(tensor.nbytes for tensor in (inputs | outputs).values())
+
+    def note_speed(self, timing: Timing, peers: dict[str, Timing]) -> None:
+        figures = self.trial.figures
+        figures["tokens_per_second"] = self.spec.batch * sum(self.spec.lengths) / timing.mean_ms * 1000
+        if timing.peak_bytes is not None:
+            figures["peak_allocated_mib"] = (self._tensor_bytes + timing.peak_bytes) / 2**20
+            figures["process_peak_reserved_mib"] = torch.cuda.max_memory_reserved() / 2**20
+
+    def _recurrence(self, inputs: Tensors) -> tuple[list[int], torch.Tensor, Recurred]:
+        spec, device = self.spec, self.trial.device
+        lengths = spec.lengths * spec.batch
+        starts = [0, *accumulate(lengths)]
+        sequences = list(range(len(lengths)))
+        if sum(lengths) > _EVERY_SEQUENCE_UP_TO_TOKENS:
+            sequences = sorted({0, len(lengths) - 1})
+        rows = torch.cat([torch.arange(starts[index], starts[index + 1]) for index in sequences]).to(device)
+        state = inputs["initial_state"] if spec.state_in else torch.zeros(self._state_shape(), device=device)
+        chosen = [lengths[index] for index in sequences]
+        return sequences, rows, recur(inputs, rows, chosen, state[sequences], spec.scale, spec.lower_bound)
+
+    def _direction(self, draw: Draw, name: str, shape: tuple[int, ...]) -> torch.Tensor:
+        if not self.spec.upstream_inputs:
+            return draw.normal(name, shape)
+        return torch.nn.functional.normalize(draw.normal(name, shape, torch.float32), dim=-1).bfloat16()
+
+    def _state_shape(self) -> tuple[int, ...]:
+        return (self.spec.batch * len(self.spec.lengths), self.spec.heads, HEAD_DIM, HEAD_DIM)
+
+
+@cache
+def _upstream_reference(path: Path) -> Callable[..., None]:
+    spec = importlib.util.spec_from_file_location("flashkda_torch_ref", path)
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    reference: Callable[..., None] = module.torch_ref
+    return reference
+
+
+class UpstreamBits(Forward):
+    def judge(self, inputs: Tensors, outputs: Tensors) -> None:
+        if self.trial.options.impl:
+            # A more precise implementation is right without sharing upstream's roundings.
+            if not self.trial.options.reference:
+                raise NotRunError(
+                    Skip.NOT_SUPPLIED, "no upstream reference is named for this plugged-in function"
+                )
+        elif not self.trial.options.reference:
+            raise NotRunError(Skip.NOT_INSTALLED, "set kernels.flashkda.reference to a FlashKDA checkout")
+        path = Path(self.trial.options.reference, "tests", "torch_ref.py")
+        reference = _upstream_reference(path)
+        started = time.perf_counter()
+        expected = self.call_with(reference, inputs, self.buffers(inputs))
+        self.trial.synchronize()
+        self.trial.figures |= {
+            "reference_ms": 1000 * (time.perf_counter() - started),
+            "reference_commit": checkout_commit(path),
+            "reference_sha256": file_sha256(path),
+        }
+        for name, output in outputs.items():
+            gate_same_bits(self.trial, f"{name} against torch_ref", output, expected[name])
+            self.trial.figures[f"{name}_vs_reference"] = difference(output, expected[name])

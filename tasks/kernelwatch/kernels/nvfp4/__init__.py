@@ -1,0 +1,1 @@
+"""NVFP4 quantization and the row ring."""

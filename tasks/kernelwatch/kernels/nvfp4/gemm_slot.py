@@ -1,0 +1,67 @@
+"""`nvfp4.gemm`: the user's CuTe DSL class compiles for SM120, and on SM120 it carries the ring."""
+
+import importlib
+import importlib.metadata
+import re
+from collections.abc import Callable
+from importlib.util import find_spec
+from pkgutil import resolve_name
+from typing import Any
+
+import torch
+
+from kernelwatch.harness.subject import Subject
+from kernelwatch.harness.trial import NotRunError, Tensors
+from kernelwatch.harness.values import Draw
+from kernelwatch.kernels.nvfp4.cases import FEATURES, KERNEL, RingSpec
+from kernelwatch.kernels.nvfp4.projections import Projection
+from kernelwatch.kernels.nvfp4.ring import Gemm, Weight
+from kernelwatch.results import Skip
+
+_BLOCK_SCALED_MMA = re.compile(r"^\s*mma\.sync\S*(?=\S*\.block_scale)\S*\.kind::mxf4nvf4", re.MULTILINE)
+
+
+def _sm120() -> Any:
+    if find_spec("cutlass") is None:
+        raise NotRunError(Skip.NOT_INSTALLED, "needs nvidia-cutlass-dsl: install kernelwatch's [sm120] extra")
+    return importlib.import_module("kernelwatch.kernels.nvfp4.sm120")
+
+
+class Compiles(Subject[RingSpec]):
+    def inputs(self, draw: Draw) -> Tensors:
+        return {}
+
+    def call(self, inputs: Tensors, buffers: Tensors) -> Tensors:
+        k, n = FEATURES["attn_qkv_proj"]
+        self.ptx: str = _sm120().sm120_ptx(self.function, n, k)
+        return {}
+
+    def judge(self, inputs: Tensors, outputs: Tensors) -> None:
+        count = len(_BLOCK_SCALED_MMA.findall(self.ptx))
+        self.trial.gate("PTX that does not target sm_120a", ".target sm_120a" not in self.ptx, 0)
+        self.trial.gate("PTX with no block-scaled mxf4nvf4 instruction", count == 0, 0)
+        self.trial.figures |= {
+            "block_scaled_instructions": count,
+            "fused_alpha": _sm120().fuses_alpha(self.function),
+            "cutlass_dsl": importlib.metadata.version("nvidia-cutlass-dsl"),
+        }
+
+
+class Sm120Projection(Projection):
+    def inputs(self, draw: Draw) -> Tensors:
+        if not self.trial.on_gpu or torch.cuda.get_device_capability()[0] != 12:
+            raise NotRunError(Skip.HARDWARE, "the FP4 GEMM needs an SM120 card")
+        return super().inputs(draw)
+
+    def make_gemm(self, weight: Weight) -> Gemm:
+        gemm: Gemm = _sm120().Sm120Gemm(self.function, weight)
+        return gemm
+
+    def quantizer(self) -> Callable[..., None]:
+        name = self.trial.options.impl.get("quantize_into") or KERNEL.slot("nvfp4.quantize_into").default
+        function: Callable[..., None] = resolve_name(name or "")
+        return function
+
+    def must_match_bits(self) -> bool:
+        """An alpha applied after the GEMM rounds to bf16 twice."""
+        return bool(_sm120().fuses_alpha(self.function))

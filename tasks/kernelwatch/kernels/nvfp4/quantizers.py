@@ -1,0 +1,139 @@
+"""Both quantizer slots against the format's definition: every scale and code must be the nearest one."""
+
+import comfy_kitchen
+import torch
+from torch.nn.functional import pad
+
+from kernelwatch.catalog import Values
+from kernelwatch.harness.compare import gate_none, gate_same_bits, require_form, sampled_rows
+from kernelwatch.harness.subject import Launch, Subject, unpack
+from kernelwatch.harness.trial import Tensors
+from kernelwatch.harness.values import Draw, dtype_named
+from kernelwatch.kernels.nvfp4 import layout
+from kernelwatch.kernels.nvfp4.cases import QuantizeSpec
+from kernelwatch.kernels.nvfp4.layout import E2M1_MAX, E4M3_MAX, GROUP
+from kernelwatch.results import Fault
+
+# Back ends divide, or multiply by an approximate reciprocal: a few units in a float32's last place.
+_DIVISION_SLACK = 2.0**-20
+# Rounding Gaussian values to e2m1 costs 9.5%. One row of 16 values may cost twice that.
+_ROW_ERROR, _ROW_ERROR_OF_ONE_GROUP = 0.115, 0.22
+_EVERY_ROW_UP_TO = 50_000
+
+
+class _Quantizer(Subject[QuantizeSpec]):
+    def inputs(self, draw: Draw) -> Tensors:
+        spec = self.spec
+        x = draw.normal("x", (spec.rows, spec.columns), dtype_named(spec.dtype))
+        if spec.ties:
+            # Quarters, under scales that are powers of two: every back end sees the very same ties.
+            x = (8 * x).round().clamp(-24, 24) / 4
+            x[:, ::GROUP] = E2M1_MAX
+            return {"x": x, "global_scale": torch.tensor(2.0**-6, device=x.device)}
+        peak = x.amax().maximum(-x.amin()).float()
+        return {"x": x, "global_scale": peak * (spec.scale_factor / (E2M1_MAX * E4M3_MAX))}
+
+    def judge_format(self, inputs: Tensors, qdata: torch.Tensor, block_scales: torch.Tensor) -> None:
+        trial, whole = self.trial, inputs["global_scale"]
+        rows = sampled_rows(len(qdata), qdata.device, _EVERY_ROW_UP_TO)
+        x = inputs["x"][rows.clamp_max(self.spec.rows - 1)].float() * (rows < self.spec.rows)[:, None]
+        groups = pad(x, (0, -x.shape[1] % GROUP)).unflatten(1, (-1, GROUP))
+        all_scales = layout.unswizzle(block_scales.view(torch.uint8))
+        gate_none(trial, "block scales: NaN values", all_scales & 0x7F == 0x7F, Fault.NON_FINITE)
+        scales = all_scales[rows, : groups.shape[1]].view(torch.float8_e4m3fn).float().nan_to_num()
+
+        peak = groups.abs().amax(-1)
+        wanted = peak / E2M1_MAX / whole
+        low, high = (
+            (wanted * (1 + slack)).clamp_max(E4M3_MAX).to(torch.float8_e4m3fn).float()
+            for slack in (-_DIVISION_SLACK, _DIVISION_SLACK)
+        )
+        gate_none(
+            trial, "block scales: wrong values", (peak > 0) & (scales != low) & (scales != high), rows=rows
+        )
+
+        codes = layout.unpack_codes(qdata[rows], self.spec.hi_first).view(groups.shape)
+        step = (scales * whole)[..., None]
+        size, slack = groups.abs() / step, 0 if self.spec.ties else _DIVISION_SLACK
+        magnitude = codes & 7
+        wrong = (magnitude < layout.nearest_code(size * (1 - slack))) | (
+            magnitude > layout.nearest_code(size * (1 + slack))
+        )
+        wrong |= (magnitude > 0) & ((codes >= 8) != (groups < 0))
+        gate_none(trial, "codes: wrongly rounded values", (wrong & (step != 0)).flatten(1), rows=rows)
+        self._judge_error(groups.flatten(1), layout.decode(codes.flatten(1), scales, whole), rows)
+
+    def _judge_error(self, x: torch.Tensor, decoded: torch.Tensor, rows: torch.Tensor) -> None:
+        error, size = (decoded - x).norm(dim=1), x.norm(dim=1)
+        self.trial.figures["relative_l2"] = float(error.norm() / size.norm())
+        patterns = {pattern for _, pattern in self.trial.case.values}
+        # Otherwise the format itself loses more, and the gates above are the whole story.
+        if (
+            patterns <= {Values.SMALL_ROWS, Values.ZERO_BLOCK}
+            and self.spec.scale_factor == 1
+            and not self.spec.ties
+        ):
+            relative = torch.where(error == 0, 0, error / size)
+            limit = _ROW_ERROR + (_ROW_ERROR_OF_ONE_GROUP - _ROW_ERROR) * (GROUP / x.shape[1]) ** 0.5
+            self.trial.gate(
+                "worst row error", float(relative.max()), limit, where=f"row {int(rows[relative.argmax()])}"
+            )
+
+
+class Quantize(_Quantizer):
+    def call(self, inputs: Tensors, buffers: Tensors) -> Tensors:
+        keywords = ({"pad_16x": True} if self.spec.pad else {}) | (
+            {} if self.spec.hi_first else {"hi_first": False}
+        )
+        return unpack(self.function(inputs["x"], inputs["global_scale"], **keywords), "qdata", "block_scales")
+
+    def judge(self, inputs: Tensors, outputs: Tensors) -> None:
+        rows, columns = (size + -size % 16 for size in inputs["x"].shape)
+        require_form("qdata", outputs["qdata"], (rows, columns // 2), torch.uint8, self.trial.device)
+        shape = layout.scales_shape(rows, columns)
+        require_form("block_scales", outputs["block_scales"], shape, torch.float8_e4m3fn, self.trial.device)
+        self.judge_format(inputs, outputs["qdata"], outputs["block_scales"])
+
+
+class QuantizeInto(_Quantizer):
+    views = ("x",)
+
+    def buffers(self, inputs: Tensors) -> Tensors:
+        x = inputs["x"]
+        capacity = len(x) + -len(x) % 128 + self.spec.spare_rows
+        return {
+            "qdata": x.new_empty(capacity, x.shape[1] // 2, dtype=torch.uint8),
+            "block_scales": x.new_empty(layout.scales_shape(capacity, x.shape[1]), dtype=torch.float8_e4m3fn),
+        }
+
+    def call(self, inputs: Tensors, buffers: Tensors) -> Tensors:
+        self.function(
+            inputs["x"],
+            inputs["global_scale"],
+            buffers["qdata"],
+            buffers["block_scales"],
+            hi_first=self.spec.hi_first,
+        )
+        return buffers
+
+    def judge(self, inputs: Tensors, outputs: Tensors) -> None:
+        self.judge_format(inputs, outputs["qdata"], outputs["block_scales"])
+        if self.trial.on_gpu and self.spec.rows <= _EVERY_ROW_UP_TO:
+            their_data, their_scales = self._comfy(inputs)
+            if not self.spec.hi_first:  # Swapped here, since an older comfy-kitchen cannot.
+                their_data = their_data << 4 | their_data >> 4
+            rows = self.spec.rows
+            gate_same_bits(
+                self.trial, "qdata against comfy-kitchen", outputs["qdata"][:rows], their_data[:rows]
+            )
+            ours = outputs["block_scales"][: len(their_scales)]
+            gate_same_bits(self.trial, "block scales against comfy-kitchen", ours, their_scales)
+
+    def peers(self, inputs: Tensors) -> dict[str, Launch]:
+        return {"comfy_kitchen": lambda: self._comfy(inputs)} if self.trial.on_gpu else {}
+
+    def _comfy(self, inputs: Tensors) -> tuple[torch.Tensor, torch.Tensor]:
+        data, scales = comfy_kitchen.quantize_nvfp4(
+            inputs["x"], inputs["global_scale"], pad_16x=self.spec.rows % 16 > 0
+        )
+        return data, scales

@@ -1,0 +1,1 @@
+"""SageAttention 2."""

@@ -1,0 +1,87 @@
+"""`sage2.attention` against exact attention."""
+
+from typing import Any
+
+import torch
+
+from kernelwatch.catalog import Values
+from kernelwatch.harness.compare import (
+    Tolerance,
+    difference,
+    gate_close,
+    gate_finite,
+    require_form,
+    sampled_rows,
+)
+from kernelwatch.harness.subject import Subject, unpack
+from kernelwatch.harness.trial import Tensors, Trial
+from kernelwatch.harness.values import Draw, dtype_named
+from kernelwatch.kernels.attention import Attended, captured_qkv, exact_attention
+from kernelwatch.kernels.sage2.cases import AttentionSpec
+
+# P and V are each rounded to 3 mantissa bits (2.6% rms), and int8 Q and K add about 1%.
+TOLERANCE = Tolerance(whole=0.046, local=0.055, row=0.10, channel=0.15, element=0.35, gain=0.004)
+# An outlier coarsens the int8 step of its whole block, and sharpens the scores that the step acts on.
+_OUTLIER_FACTOR = 2.5
+_LSE_WORST, _LSE_BIAS = 0.06, 0.004
+_EVERY_ROW_UP_TO = 50_000
+
+
+def gate_attention(
+    trial: Trial, output: torch.Tensor, exact: Attended, rows: torch.Tensor, tolerance: Tolerance = TOLERANCE
+) -> None:
+    gate_close(trial, "output", output, exact.output, tolerance, scale=exact.spread, rows=rows)
+    trial.figures["vs_exact"] = difference(output[:, rows], exact.output)
+
+
+class Attention(Subject[AttentionSpec]):
+    views = ("q", "k", "v")
+
+    def inputs(self, draw: Draw) -> Tensors:
+        spec = self.spec
+        if spec.file:
+            return captured_qkv(draw, spec.file)
+        kv_shape = (spec.batch, spec.kv_tokens or spec.tokens, spec.kv_heads or spec.heads, spec.head_dim)
+        dtype = dtype_named(spec.dtype)
+        q = draw.normal("q", (spec.batch, spec.tokens, spec.heads, spec.head_dim), dtype)
+        k, v = draw.normal("k", kv_shape, dtype), draw.normal("v", kv_shape, dtype)
+        if spec.pointing:
+            q = k[:, draw.permutation(spec.tokens)] * spec.pointing
+        return {name: self._swapped(x).contiguous() for name, x in zip("qkv", (q, k, v), strict=True)}
+
+    def call(self, inputs: Tensors, buffers: Tensors) -> Tensors:
+        spec = self.spec
+        asked = {"is_causal": spec.causal, "sm_scale": spec.scale, "return_lse": spec.lse}
+        keywords: dict[str, Any] = {name: value for name, value in asked.items() if value}
+        result = self.function(inputs["q"], inputs["k"], inputs["v"], tensor_layout=spec.layout, **keywords)
+        return unpack(result, "output", "lse") if spec.lse else {"output": result}
+
+    def judge(self, inputs: Tensors, outputs: Tensors) -> None:
+        require_form("output", outputs["output"], inputs["q"].shape, inputs["q"].dtype, self.trial.device)
+        q, k, v = (self._swapped(inputs[name]) for name in "qkv")
+        rows = sampled_rows(q.shape[1], q.device, _EVERY_ROW_UP_TO)
+        exact = exact_attention(q, k, v, rows, self.spec.scale, self.spec.causal)
+        gate_attention(self.trial, self._swapped(outputs["output"]), exact, rows, self._tolerance())
+        if self.spec.lse:
+            self._judge_lse(outputs["lse"], exact.lse.transpose(1, 2))
+
+    def _tolerance(self) -> Tolerance:
+        if self.spec.file:
+            return TOLERANCE.times(self.trial.options.captured_tolerance_factor)
+        outliers = any(name != "v" and pattern is Values.OUTLIERS for name, pattern in self.trial.case.values)
+        return TOLERANCE.times(_OUTLIER_FACTOR if outliers else 1)
+
+    def _judge_lse(self, lse: torch.Tensor, expected: torch.Tensor) -> None:
+        require_form("lse", lse, expected.shape, torch.float32)
+        gate_finite(self.trial, "lse", lse)
+        # Upstream adds q times the mean key back in the input's own precision.
+        error = (lse - expected).nan_to_num() / (1 + expected.abs() / 8)
+        b, h, row = map(int, torch.unravel_index(error.abs().argmax(), error.shape))
+        self.trial.gate(
+            "lse: worst error", float(error.abs().max()), _LSE_WORST, where=f"batch {b}, head {h}, row {row}"
+        )
+        self.trial.gate("lse: bias", abs(float(error.mean())), _LSE_BIAS)
+
+    def _swapped(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Between the oracle's layout and the case's."""
+        return tensor.transpose(1, 2) if self.spec.layout == "HND" else tensor

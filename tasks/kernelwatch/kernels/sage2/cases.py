@@ -1,0 +1,197 @@
+"""Sage2's settings and cases."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import Field, PositiveInt
+
+from kernelwatch.catalog import (
+    Case,
+    Kernel,
+    KernelOptions,
+    Layout,
+    Slot,
+    Values,
+    execution_cases,
+    large_offset_cases,
+    value_cases,
+    view_cases,
+)
+from kernelwatch.errors import UsageError
+from kernelwatch.records import SettingsPath
+from kernelwatch.tensor_files import check_qkv_file
+
+_HERE = "kernelwatch.kernels.sage2"
+_TIMED_FROM_TOKENS = 1024
+
+
+class Sage2Options(KernelOptions):
+    lengths: list[PositiveInt] = Field(
+        default=[1, 31, 32, 33, 63, 64, 65, 127, 128, 129, 37760, 37761, 37810], min_length=1
+    )
+    tokens: int = Field(default=37810, gt=0)
+    heads: int = Field(default=56, gt=0)
+    seed: int = Field(default=440420, ge=0, lt=2**62)
+    qkv_file: SettingsPath | None = None
+    captured_tolerance_factor: float = Field(default=2.5, gt=0)
+    fixtures: SettingsPath | None = None
+
+    def check_files(self) -> None:
+        if self.qkv_file:
+            check_qkv_file(self.qkv_file)
+        if self.fixtures and not Path(self.fixtures, "manifest.json").is_file():
+            raise UsageError(f"cannot read {self.fixtures}/manifest.json: no such file")
+
+
+@dataclass(frozen=True)
+class AttentionSpec:
+    tokens: int
+    kv_tokens: int | None = None
+    batch: int = 1
+    heads: int = 2
+    kv_heads: int | None = None
+    head_dim: int = 128
+    dtype: str = "bfloat16"
+    layout: str = "NHD"
+    causal: bool = False
+    lse: bool = False
+    scale: float | None = None
+    pointing: float = 0
+    """If set, each query is this multiple of one key, so that every key decides some row."""
+    file: str | None = None
+
+
+@dataclass(frozen=True)
+class PrepareSpec:
+    tokens: int
+    batch: int = 1
+    heads: int = 3
+    head_dim: int = 128
+    dtype: str = "bfloat16"
+    needs_upstream: bool = False
+    file: str | None = None
+
+
+@dataclass(frozen=True)
+class FixtureSpec:
+    folder: str | None = None
+
+
+def _attention_cases(options: Sage2Options) -> Iterator[Case]:
+    base = Case("sage2.attention", "", f"{_HERE}.attention:Attention", AttentionSpec(333), options.seed)
+    for tokens in (1, 2, 63, 64, 65, 127, 128, 129, 255, 257, 1025):
+        yield base.variant(f"length/{tokens}", {"tokens": tokens})
+    for tokens, keys in ((1, 333), (333, 1), (65, 257), (257, 65), (128, 1100)):
+        yield base.variant(f"length/q{tokens}-kv{keys}", {"tokens": tokens, "kv_tokens": keys})
+
+    by_option: dict[str, dict[str, object]] = {
+        "batch": {"batch": 3},
+        "hnd": {"layout": "HND", "batch": 2, "heads": 3},
+        "grouped-heads": {"heads": 6, "kv_heads": 2},
+        "one-kv-head": {"heads": 4, "kv_heads": 1, "layout": "HND"},
+        "causal": {"causal": True},
+        "causal-hnd-128": {"causal": True, "layout": "HND", "tokens": 128},
+        "lse": {"lse": True},
+        "lse-causal-grouped": {"lse": True, "causal": True, "layout": "HND", "heads": 4, "kv_heads": 2},
+        "scale": {"scale": 0.05, "lse": True},
+        "float16": {"dtype": "float16"},
+        "head-dim-32": {"head_dim": 32},
+        "head-dim-64": {"head_dim": 64},
+        "head-dim-96": {"head_dim": 96},
+        "head-dim-64-causal-float16": {"head_dim": 64, "causal": True, "dtype": "float16"},
+    }
+    for name, spec in by_option.items():
+        keywords = {"causal": "is_causal", "lse": "return_lse", "scale": "sm_scale"}
+        yield base.variant(f"option/{name}", spec, keywords=tuple(keywords[k] for k in spec if k in keywords))
+
+    yield from value_cases(
+        base,
+        {
+            "q": (Values.ZERO_BLOCK, Values.OUTLIERS, Values.SMALL_ROWS),
+            "k": (Values.ZERO_CHANNEL, Values.ZERO_BLOCK, Values.COLLINEAR, Values.OFFSET, Values.OUTLIERS),
+            "v": (
+                Values.ZERO_CHANNEL,
+                Values.ZERO_BLOCK,
+                Values.OFFSET,
+                Values.OUTLIERS,
+                Values.CHANNEL_RANGE,
+            ),
+        },
+    )
+    yield base.variant("values/v-huge-float16", {"dtype": "float16"}, values=(("v", Values.HUGE),))
+    yield base.variant(
+        "values/k-offset-lse", {"lse": True}, values=(("k", Values.OFFSET),), keywords=("return_lse",)
+    )
+    yield base.variant("values/pointing", {"pointing": 1.5, "tokens": 1100})
+    yield base.variant("values/saturated-softmax", {"pointing": 16})
+    yield from execution_cases(base)
+    yield from view_cases(base)
+    yield base.variant("launch-bound", {"tokens": 256}, timed=True)
+
+    full = (
+        {"file": options.qkv_file} if options.qkv_file else {"tokens": options.tokens, "heads": options.heads}
+    )
+    yield base.variant("full", full, timed=True, full_size=True)
+    yield from large_offset_cases(base)
+
+
+def _prepare_cases(options: Sage2Options) -> Iterator[Case]:
+    base = Case("sage2.prepare_v", "", f"{_HERE}.prepared_v:PreparedV", PrepareSpec(333), options.seed)
+    fused = base.variant("", {"heads": options.heads, "needs_upstream": True}, layout=Layout.FUSED)
+    for index, tokens in enumerate(dict.fromkeys(options.lengths)):
+        long = tokens >= _TIMED_FROM_TOKENS
+        yield fused.variant(
+            f"length/{tokens}", {"tokens": tokens}, seed=options.seed + index, timed=long, full_size=long
+        )
+    if options.qkv_file:
+        yield fused.variant("captured", {"file": options.qkv_file}, timed=True, full_size=True)
+
+    # Ours takes another path beyond a few hundred tokens, so each class runs at both sizes.
+    long_base = base.variant("", {"tokens": 1100})
+    yield long_base.variant("ragged")
+    yield base.variant("option/batch", {"batch": 3})
+    yield long_base.variant("option/batch-long", {"batch": 2})
+    yield long_base.variant("option/float16", {"dtype": "float16"}, values=(("v", Values.HUGE),))
+    yield long_base.variant("option/head-dim-64", {"head_dim": 64})
+    yield base.variant("values/v-zero-channel-short", values=(("v", Values.ZERO_CHANNEL),))
+    yield from value_cases(long_base, {"v": Values})
+    yield from execution_cases(long_base)
+    yield from view_cases(long_base)
+    yield base.variant("launch-bound", {"tokens": 128}, timed=True)
+    yield from large_offset_cases(base)
+
+
+def fixture_cases(folder: str) -> list[Case]:
+    spec = FixtureSpec(folder)
+    return [
+        Case("sage2.fixtures", "stored", f"{_HERE}.fixtures:Stored", spec),
+        Case("sage2.fixtures", "replay", f"{_HERE}.fixtures:Replay", spec, needs_gpu=True),
+    ]
+
+
+def capture_case(folder: str | None) -> Case:
+    return Case(
+        "sage2.fixtures", "capture", f"{_HERE}.fixtures:Capture", FixtureSpec(folder), 73021, needs_gpu=True
+    )
+
+
+def _cases(options: Sage2Options) -> Iterator[Case]:
+    yield from _attention_cases(options)
+    yield from _prepare_cases(options)
+    yield capture_case(None)
+    if options.fixtures:
+        yield from fixture_cases(options.fixtures)
+
+
+KERNEL = Kernel(
+    name="sage2",
+    slots=(
+        Slot("sage2.attention", "sageattention:sageattn", f"{_HERE}.portable:sageattn"),
+        Slot("sage2.prepare_v", f"{_HERE}.prepare_v:prepare_v", f"{_HERE}.portable:prepare_v"),
+        Slot("sage2.fixtures", f"{_HERE}.fixtures:run_stages"),
+    ),
+    options=Sage2Options,
+    cases=_cases,
+    packages=("sageattention",),
+)

@@ -1,0 +1,101 @@
+"""`sage2.prepare_v` against the format's definition, and bit for bit against SageAttention's."""
+
+import torch
+
+from kernelwatch.catalog import Layout
+from kernelwatch.harness.compare import difference, gate_none, gate_same_bits, require_form
+from kernelwatch.harness.subject import Launch, Subject, unpack
+from kernelwatch.harness.trial import Tensors
+from kernelwatch.harness.values import Draw, dtype_named
+from kernelwatch.kernels.attention import captured_qkv
+from kernelwatch.kernels.sage2 import upstream
+from kernelwatch.kernels.sage2.cases import PrepareSpec
+from kernelwatch.kernels.sage2.portable import SCALE_MAX
+from kernelwatch.results import Fault, Profile
+
+# Upstream divides with fast math, which is off by up to 2 units in the last place of a float32.
+_DIVISION_SLACK = 2.0**-21
+_TOKEN_AT_PLACE = (0, 1, 8, 9, 2, 3, 10, 11, 4, 5, 12, 13, 6, 7, 14, 15)
+_ELEMENTS_AT_ONCE = 2**26
+_UPSTREAM_ELEMENTS = 2**31
+
+
+class PreparedV(Subject[PrepareSpec]):
+    views = ("v",)
+
+    def inputs(self, draw: Draw) -> Tensors:
+        spec = self.spec
+        if spec.file:
+            return {"v": captured_qkv(draw, spec.file)["v"]}
+        dtype = dtype_named(spec.dtype)
+        if self.trial.case.layout is Layout.FUSED and spec.needs_upstream:
+            # Drawn as the whole fused buffer, so that a seed means what it does in a model's own harness.
+            fused = draw.normal("v", (spec.batch, spec.tokens, 3, spec.heads, spec.head_dim), dtype)
+            return {"v": fused[:, :, 2].contiguous()}
+        return {"v": draw.normal("v", (spec.batch, spec.tokens, spec.heads, spec.head_dim), dtype)}
+
+    def call(self, inputs: Tensors, buffers: Tensors) -> Tensors:
+        self.trial.figures["stride"] = list(inputs["v"].stride())
+        return unpack(self.function(inputs["v"]), "fp8", "scale")
+
+    def judge(self, inputs: Tensors, outputs: Tensors) -> None:
+        v, fp8, scale = inputs["v"], outputs["fp8"], outputs["scale"]
+        batch, tokens, heads, channels = v.shape
+        require_form(
+            "fp8", fp8, (batch, channels, heads, tokens + -tokens % 64), torch.float8_e4m3fn, v.device
+        )
+        require_form("scale", scale, (batch, heads, channels), torch.float32, v.device)
+        self._against_definition(v, fp8, scale)
+        required = self.spec.needs_upstream and self.trial.profile is Profile.NIGHTLY
+        if required or (self._has_upstream() and v.numel() < _UPSTREAM_ELEMENTS // 4):
+            self._against_upstream(v, fp8, scale)
+        else:
+            self.trial.figures["vs_per_channel_fp8"] = "not run"
+
+    def peers(self, inputs: Tensors) -> dict[str, Launch]:
+        return (
+            {"per_channel_fp8": lambda: upstream.per_channel_fp8(inputs["v"])} if self._has_upstream() else {}
+        )
+
+    def _has_upstream(self) -> bool:
+        return self.trial.on_gpu and upstream.is_installed()
+
+    def _against_definition(self, v: torch.Tensor, fp8: torch.Tensor, scale: torch.Tensor) -> None:
+        peak = v.amax(dim=1).maximum(-v.amin(dim=1)).double()
+        wanted = peak / SCALE_MAX
+        gate_none(self.trial, "scale: NaN or infinite values", ~scale.isfinite(), Fault.NON_FINITE)
+        gate_none(
+            self.trial,
+            "scale: wrong values",
+            (peak > 0) & ((scale - wanted).abs() > _DIVISION_SLACK * wanted),
+        )
+
+        places = torch.arange(fp8.shape[-1], device=v.device)
+        token = places // 16 * 16 + torch.tensor(_TOKEN_AT_PLACE, device=v.device)[places % 16]
+        live, token = token < v.shape[1], token.clamp_max(v.shape[1] - 1)
+        factor = torch.where(peak > 0, SCALE_MAX / peak, 0).float()
+        wrong, missing = (torch.empty_like(fp8, dtype=torch.bool) for _ in range(2))
+        step = max(_ELEMENTS_AT_ONCE // v[:, :, 0].numel(), 1)
+        for start in range(0, v.shape[2], step):
+            some = slice(start, start + step)
+            scaled = (v[:, token, some] * factor[:, None, some]).permute(0, 3, 2, 1) * live
+            low, high = (
+                (scaled * (1 + s)).to(fp8.dtype).float() for s in (-_DIVISION_SLACK, _DIVISION_SLACK)
+            )
+            actual = fp8[:, :, some].float()
+            missing[:, :, some] = actual.isnan()
+            wrong[:, :, some] = (actual != low) & (actual != high) & ~actual.isnan()
+        gate_none(self.trial, "fp8: NaN values", missing, Fault.NON_FINITE)
+        gate_none(self.trial, "fp8: wrongly rounded or placed values", wrong)
+
+    def _against_upstream(self, v: torch.Tensor, fp8: torch.Tensor, scale: torch.Tensor) -> None:
+        their_fp8, their_scale = upstream.per_channel_fp8(v)
+        # Upstream makes NaN of an all-zero channel, where the definition above asks for zeros.
+        defined = (their_scale != 0).transpose(1, 2)[..., None]
+        their_fp8 = torch.where(defined, their_fp8.view(torch.uint8), fp8.view(torch.uint8)).view(fp8.dtype)
+        their_scale = torch.where(their_scale != 0, their_scale, scale)
+        for name, ours, theirs in (("fp8", fp8, their_fp8), ("scale", scale, their_scale)):
+            count = gate_same_bits(self.trial, f"{name} against per_channel_fp8", ours, theirs)
+            self.trial.figures[f"{name}_vs_per_channel_fp8"] = difference(ours, theirs) | {
+                "different_elements": count
+            }

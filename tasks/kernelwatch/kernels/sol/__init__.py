@@ -1,0 +1,1 @@
+"""Sol-Attn: block-sparse attention for video."""

@@ -1,0 +1,187 @@
+"""`sol.attention` against its own algorithm, against exact attention, and beside Sage2."""
+
+import random
+from functools import cached_property, lru_cache
+from pkgutil import resolve_name
+
+import torch
+from pydantic import JsonValue
+
+from kernelwatch.harness.compare import Tolerance, difference, gate_close, require_form
+from kernelwatch.harness.subject import Launch, Subject
+from kernelwatch.harness.trial import Tensors
+from kernelwatch.harness.values import Draw
+from kernelwatch.kernels.attention import Attended, captured_qkv, exact_attention
+from kernelwatch.kernels.sage2 import upstream as sage2
+from kernelwatch.kernels.sol.cases import ALL_EXACT, BLOCK, SolSpec
+from kernelwatch.kernels.sol.oracle import routed_attention
+from kernelwatch.kernels.sol.video import video_qkv
+
+TOLERANCES = {
+    # The probabilities, the pooled keys and values, and the output are each rounded to bf16.
+    "off": Tolerance(whole=0.005, local=0.007, row=0.015, channel=0.015, element=0.05, gain=0.002),
+    # Q and K's residuals in int8 move each score by about 1%.
+    "qk": Tolerance(whole=0.02, local=0.03, row=0.07, channel=0.06, element=0.2, gain=0.003),
+    # P and V in int8 as well.
+    "qk_pv": Tolerance(whole=0.035, local=0.045, row=0.09, channel=0.09, element=0.3, gain=0.005),
+}
+_EVERY_BLOCK_UP_TO = 64
+_SAMPLED_BLOCKS = 6
+_WORST_BLOCK_BUDGETS = 3
+
+
+def _sage2(inputs: Tensors) -> torch.Tensor:
+    # Sage2 reads Sol's layout as it is, so neither side pays for a copy.
+    output: torch.Tensor = resolve_name("sageattention:sageattn")(
+        *map(inputs.get, "qkv"), tensor_layout="NHD"
+    )
+    return output
+
+
+class _Scene:
+    """One set of video inputs with its dense outputs, which a whole sweep shares."""
+
+    inputs: Tensors | None = None
+
+    @cached_property
+    def exact(self) -> Attended:
+        assert self.inputs
+        q, k, v = (self.inputs[name] for name in "qkv")
+        return exact_attention(q, k, v, torch.arange(q.shape[1], device=q.device))
+
+    @cached_property
+    def sage2(self) -> torch.Tensor | str:
+        """Or why there is none. A missing or broken Sage2 is Sage2's red, not Sol's."""
+        assert self.inputs
+        if not (self.inputs["q"].is_cuda and sage2.is_installed()):
+            return "not run: sageattention is not installed"
+        try:
+            output = _sage2(self.inputs)
+        except Exception as error:
+            return f"not run: sageattention raised {type(error).__name__}"
+        is_right = (output - self.exact.output).norm() < 0.2 * self.exact.output.norm()
+        return output if is_right else "not run: sageattention's output is wrong"
+
+
+@lru_cache(maxsize=1)
+def _scene(key: object) -> _Scene:
+    return _Scene()
+
+
+class SolAttention(Subject[SolSpec]):
+    views = ("q", "k", "v")
+
+    def inputs(self, draw: Draw) -> Tensors:
+        spec = self.spec
+        self.scene = _scene(
+            (spec.file, spec.frame, spec.tokens, spec.heads, spec.conditioning, self.trial.case.seed)
+        )
+        if spec.frame is None:
+            return {name: draw.normal(name, (spec.batch, spec.tokens, spec.heads, 128)) for name in "qkv"}
+        if self.scene.inputs is None:
+            self.scene.inputs = captured_qkv(draw, spec.file) if spec.file else video_qkv(draw, spec)
+        return self.scene.inputs
+
+    def call(self, inputs: Tensors, buffers: Tensors) -> Tensors:
+        return {"output": self.function(inputs["q"], inputs["k"], inputs["v"], **self.spec.keywords())}
+
+    def judge(self, inputs: Tensors, outputs: Tensors) -> None:
+        spec, output = self.spec, outputs["output"]
+        require_form("output", output, inputs["q"].shape, torch.bfloat16, self.trial.device)
+        tokens = output.shape[1]
+        if spec.tau == ALL_EXACT:
+            self._gate_exact("all-exact output", inputs, output, 0, tokens)
+        else:
+            self._gate_routing(inputs, output)
+        if any(spec.sink_q):
+            self._gate_exact(
+                "sink rows", inputs, output, spec.sink_q[0] * BLOCK, min(spec.sink_q[1] * BLOCK, tokens)
+            )
+        if spec.frame:
+            self._gate_budget(output)
+            self._note_errors(output)
+
+    def peers(self, inputs: Tensors) -> dict[str, Launch]:
+        usable = self.spec.beside_sage2 and not isinstance(self.scene.sage2, str)
+        return {"sage2": lambda: _sage2(inputs)} if usable else {}
+
+    def _gate_exact(self, name: str, inputs: Tensors, output: torch.Tensor, start: int, end: int) -> None:
+        rows = torch.arange(start, end, device=output.device)
+        if self.spec.frame:
+            exact = Attended(*(part[:, start:end] for part in self.scene.exact))
+        else:
+            exact = exact_attention(inputs["q"], inputs["k"], inputs["v"], rows, self.spec.scale)
+        gate_close(
+            self.trial, name, output, exact.output, TOLERANCES[self.spec.int8], scale=exact.spread, rows=rows
+        )
+
+    def _gate_routing(self, inputs: Tensors, output: torch.Tensor) -> None:
+        rows = self._oracle_rows(output.shape[1]).to(output.device)
+        candidates = routed_attention(self.spec, inputs, rows)
+        sampled = output[:, rows].float().nan_to_num(0, 0, 0)
+        pooling = min(candidates, key=lambda name: float((sampled - candidates[name].output).norm()))
+        routed = candidates[pooling]
+        self.trial.figures["pooled_scores"] = f"per {pooling}"
+        tolerance = TOLERANCES[self.spec.int8]
+        gate_close(
+            self.trial,
+            "output",
+            output,
+            routed.output,
+            tolerance,
+            scale=routed.spread,
+            rows=rows,
+            slack=routed.slack,
+        )
+
+    def _oracle_rows(self, tokens: int) -> torch.Tensor:
+        blocks = range(-(-tokens // BLOCK))
+        chosen = set(blocks)
+        if len(blocks) > _EVERY_BLOCK_UP_TO:
+            # Each case samples other blocks, so a sweep covers many.
+            chosen = {0, self.spec.sink_blocks[1], *blocks[-2:]}
+            chosen |= set(random.Random(self.trial.case.id).sample(blocks, _SAMPLED_BLOCKS))
+        rows = torch.cat([torch.arange(BLOCK) + block * BLOCK for block in sorted(chosen)])
+        return rows[rows < tokens]
+
+    def _gate_budget(self, output: torch.Tensor) -> None:
+        video, budget = slice(self.spec.conditioning, None), self.trial.options.error_budget
+        exact = self.scene.exact.output[:, video]
+        error, size = (output[:, video] - exact).square().sum(-1), exact.square().sum(-1)
+        self.trial.gate(
+            "video: error against exact attention", float((error.sum() / size.sum()).sqrt()), budget
+        )
+        by_block = [torch.nn.functional.avg_pool1d(x.mT, BLOCK, ceil_mode=True) for x in (error, size)]
+        relative = (by_block[0] / by_block[1].clamp_min(1e-30)).sqrt()
+        b, head, block = map(int, torch.unravel_index(relative.argmax(), relative.shape))
+        where = f"batch {b}, head {head}, from row {self.spec.conditioning + block * BLOCK}"
+        limit = _WORST_BLOCK_BUDGETS * budget
+        self.trial.gate(
+            "video: worst block against exact attention", float(relative.max()), limit, where=where
+        )
+
+    def _note_errors(self, output: torch.Tensor) -> None:
+        spec = self.spec
+        spans = {
+            "conditioning": slice(spec.conditioning),
+            "video": slice(spec.conditioning, None),
+            "all": slice(None),
+        }
+
+        def by_span(other: torch.Tensor) -> JsonValue:
+            return {name: difference(output[:, span], other[:, span]) for name, span in spans.items()}
+
+        self.trial.figures |= {
+            "tau": spec.tau,
+            "sink": spec.sink,
+            "int8": spec.int8,
+            "sink_blocks": list(spec.sink_blocks),
+            "sink_q": list(spec.sink_q),
+            "conditioning_tokens": spec.conditioning,
+            "vs_exact": by_span(self.scene.exact.output),
+        }
+        if spec.beside_sage2:
+            dense = self.scene.sage2
+            self.trial.figures["vs_sage2"] = dense if isinstance(dense, str) else by_span(dense)
+            if not isinstance(dense, str):
+                self.trial.figures["sage2_checksum"] = float(dense.sum(dtype=torch.float32))

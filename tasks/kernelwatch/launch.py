@@ -1,0 +1,28 @@
+"""What a launcher and the check that it starts agree on."""
+
+import re
+
+from pydantic import ValidationError
+
+from kernelwatch.errors import UsageError
+from kernelwatch.results import Problem
+
+TERMINATION_LOG_VARIABLE = "KERNELWATCH_TERMINATION_LOG"
+ENDPOINT_VARIABLE = "AWS_ENDPOINT_URL_S3"
+
+
+def check_arguments(kernel: str, store: str, run: str, target: str, number: int) -> list[str]:
+    return ["check", kernel, "--store", store, "--attempt", f"{run}/{target}/{number}"]
+
+
+def parse_attempt(text: str) -> tuple[str, str, int]:
+    if not (match := re.fullmatch(r"([\w-]+)/([\w-]+)/(\d+)", text)):
+        raise UsageError(f"write --attempt {text} as RUN/TARGET/N")
+    return match[1], match[2], int(match[3])
+
+
+def parse_termination_message(text: str | None) -> Problem | None:
+    try:
+        return Problem.model_validate_json(text or "")
+    except ValidationError:
+        return None

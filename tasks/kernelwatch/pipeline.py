@@ -1,0 +1,125 @@
+"""The steps of a run that work on the store: plan, aggregate and publish."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from kernelwatch import baselines, history
+from kernelwatch.errors import CorruptError, UsageError
+from kernelwatch.judging.model import CheckVerdict, Report
+from kernelwatch.judging.past import Past
+from kernelwatch.judging.verdict import judge_check, judge_run, summarize
+from kernelwatch.plan import Bump, Plan, PlannedCheck, run_name
+from kernelwatch.results import Cause, CheckResult, Ending, Problem
+from kernelwatch.runs import Attempt, RunFolder
+from kernelwatch.settings import Settings
+from kernelwatch.store import Store
+
+COMPLETED = Ending(problem=Problem(cause=Cause.COMPLETED))
+
+
+def with_past(plan: Plan, store: Store) -> Plan:
+    """Fix which nights and baselines the run is judged against. Two builds are judged by each other."""
+    if plan.bump and plan.bump.head:
+        return plan
+    keys = history.recent_keys(store, plan.settings.slowdown.history_nights)
+    earlier = [key for key in keys if f"_{plan.run}_" not in key]
+    return plan.model_copy(update={"history": earlier, "baselines": baselines.current_keys(store)})
+
+
+def load_past(plan: Plan, store: Store) -> Past:
+    promoted = [baselines.read_baseline(store, key) for key in plan.baselines]
+    return Past(history.read_summaries(store, plan.history), promoted)
+
+
+def judge_stored(folder: RunFolder, plan: Plan, planned: PlannedCheck, past: Past) -> CheckVerdict:
+    attempts = [attempt.read() for attempt in folder.attempts(planned.kernel, planned.target)]
+    return judge_check(plan, planned, attempts, past)
+
+
+def aggregate(folder: RunFolder, plan: Plan) -> str:
+    """Store the run's verdict, and return the folder of that revision."""
+    try:
+        past = load_past(plan, folder.store)
+    except CorruptError as error:
+        past, plan = Past(), plan.model_copy(update={"problem": f"the history cannot be trusted: {error}"})
+    report = judge_run(plan, [judge_stored(folder, plan, planned, past) for planned in plan.checks])
+    return folder.add_report(report.to_bytes())
+
+
+def read_report(store: Store, revision: str) -> Report:
+    if report := store.read(f"{revision}/report.json", Report):
+        return report
+    raise UsageError(f"there is no report at {store.locate(revision)}")
+
+
+def publish(folder: RunFolder, revision: str) -> Report:
+    """Write the report's other forms beside it. A bump stays out of the nightly's history."""
+    from kernelwatch.report import render_all  # Matplotlib is slow to import, and DAG files import this.
+
+    store, report = folder.store, read_report(folder.store, revision)
+    past = Past() if report.problem else load_past(folder.plan(), store)
+    for name, text in render_all(report, past).items():
+        store.put(f"{revision}/{name}", text.encode())
+    if report.bump is None:
+        history.add_to_history(store, summarize(report, revision))
+    return report
+
+
+def read_results(paths: Sequence[Path]) -> list[CheckResult]:
+    try:
+        return [CheckResult.from_bytes(path.read_bytes(), str(path)) for path in paths]
+    except OSError as error:
+        raise UsageError(f"cannot read {error.filename}: {error.strerror}") from error
+
+
+def plan_for_results(results: Sequence[CheckResult], settings: Settings) -> Plan:
+    """The plan that a set of `check --output` files amounts to."""
+    pairs = [(result.kernel, result.target) for result in results]
+    for kernel, target in (pair for pair in pairs if pairs.count(pair) > 1):
+        raise UsageError(f"two results are for {kernel} on target {target}; give each its own --target")
+    if len({result.profile for result in results}) > 1:
+        raise UsageError("these results are of different profiles")
+    first = min(results, key=lambda result: result.started)
+    filters = sorted({result.case_filter for result in results if result.case_filter})
+    compared = next((result.comparison for result in results if result.comparison), None)
+    if compared and not all(result.comparison for result in results):
+        raise UsageError("results of `compare` and of `check` do not belong in one report")
+    return Plan(
+        run=run_name(first.started, " ".join(sorted(result.started.isoformat() for result in results))),
+        created=first.started,
+        profile=first.profile,
+        settings=settings,
+        case_filter=",".join(filters) or None,
+        complete=not filters and {kernel for kernel, _ in pairs} >= set(settings.enabled_kernels),
+        bump=Bump(base=compared.base, head=compared.head) if compared else None,
+        checks=[
+            PlannedCheck(
+                kernel=r.kernel,
+                target=r.target,
+                cases=r.planned,
+                timed_cases=sum(bool(c.timing) for c in r.cases),
+            )
+            for r in results
+        ],
+    )
+
+
+def judge_results(plan: Plan, results: Sequence[CheckResult], past: Past) -> Report:
+    checks = zip(plan.checks, results, strict=True)
+    return judge_run(
+        plan,
+        [judge_check(plan, planned, [Attempt.of(result, COMPLETED)], past) for planned, result in checks],
+    )
+
+
+def import_results(store: Store, plan: Plan, results: Sequence[CheckResult]) -> str:
+    """Store results that were made elsewhere as a run of their own, and publish it."""
+    folder = RunFolder(store, plan.run)
+    plan = folder.write_plan(with_past(plan, store))
+    for result in results:
+        attempt = folder.attempt(result.kernel, result.target, 1)
+        attempt.write_result(result)
+        attempt.write_ending(COMPLETED)
+    revision = aggregate(folder, plan)
+    publish(folder, revision)
+    return revision

@@ -1,0 +1,63 @@
+"""Finds faults of the machine and the settings before they can be mistaken for a kernel's."""
+
+import sys
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
+from pathlib import Path
+
+from kernelwatch.errors import UsageError
+from kernelwatch.gpu import GpuState
+from kernelwatch.results import Cause, Problem
+from kernelwatch.settings import Settings
+from kernelwatch.settings.targets import Target
+from kernelwatch.sources import Source
+
+# From inside a container NVML may not list other processes, but it still counts their memory.
+_IDLE_BYTES = 256 * 2**20
+
+
+def gpu_problems(gpu: GpuState | None, target: Target) -> list[Problem]:
+    if gpu is None:
+        return [Problem(cause=Cause.GPU_MISSING, detail="NVML sees no GPU")]
+    found: list[tuple[Cause, str]] = []
+    if target.gpu_model and not fnmatchcase(gpu.model, target.gpu_model):
+        found.append((Cause.GPU_WRONG, f"expected {target.gpu_model}, found {gpu.model}"))
+    if target.architecture and gpu.architecture != target.architecture:
+        found.append((Cause.GPU_WRONG, f"expected {target.architecture}, found {gpu.architecture}"))
+    if gpu.uncorrected_ecc_errors:
+        found.append(
+            (Cause.GPU_ECC, f"{gpu.uncorrected_ecc_errors} uncorrected ECC errors since the last reset")
+        )
+    if target.exclusive and (gpu.processes or (gpu.used_bytes or 0) > _IDLE_BYTES):
+        found.append(
+            (Cause.GPU_BUSY, f"another process is using the GPU ({(gpu.used_bytes or 0) >> 20} MiB)")
+        )
+    if gpu.free_bytes is not None and gpu.free_bytes < target.min_free_gib * 2**30:
+        found.append(
+            (Cause.GPU_MEMORY, f"{gpu.free_bytes / 2**30:.1f} GiB free, {target.min_free_gib:g} needed")
+        )
+    return [Problem(cause=cause, detail=detail) for cause, detail in found]
+
+
+def check_inputs(settings: Settings, kernels: Iterable[str]) -> None:
+    """Raise `UsageError` if this machine lacks something that the settings name."""
+    if find_spec("torch") is None:
+        raise UsageError("checks need torch: install kernelwatch with its [checks] or [all] extra")
+    for kernel in kernels:
+        options = settings.options(kernel)
+        options.check_files()
+        if options.source:
+            Source.parse(options.source, Path.cwd()).check_exists()
+            continue  # The source may be what provides a plugged-in function.
+        for slot, function in options.impl.items():
+            package = function.partition(":")[0].partition(".")[0]
+            if not (
+                package in sys.modules
+                or find_spec(package)
+                or PathFinder.find_spec(package, [str(Path.cwd())])
+            ):
+                raise UsageError(
+                    f"{kernel}.{slot}: there is no module {package!r} on the import path or in {Path.cwd()}"
+                )

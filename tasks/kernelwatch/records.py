@@ -1,0 +1,71 @@
+"""Base classes of everything that is stored or configured."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo, model_validator
+
+from kernelwatch.errors import CorruptError, unknown
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(ser_json_inf_nan="strings", defer_build=True)
+
+
+class Document(Record):
+    """A record that is a stored object of its own."""
+
+    format_version: Literal[1] = 1
+
+    def to_bytes(self) -> bytes:
+        return self.model_dump_json().encode()
+
+    @classmethod
+    def from_bytes(cls, data: bytes, origin: str) -> Self:
+        try:
+            return cls.model_validate_json(data)
+        except ValidationError as error:
+            first = error.errors()[0]
+            if first["loc"] == ("format_version",):
+                raise CorruptError(
+                    f"{origin} has format version {first['input']}; upgrade kernelwatch to read it"
+                ) from error
+            place = ".".join(map(str, first["loc"]))
+            detail = f"{place}: {first['msg']}" if place else first["msg"]
+            raise CorruptError(f"{origin} is not a valid {cls.__name__} ({detail})") from error
+
+
+class Section(BaseModel):
+    """A table of the settings file."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, table: Any) -> Any:
+        if isinstance(table, dict):
+            for key in table:
+                if key not in cls.model_fields:
+                    raise ValueError(unknown("key", key, cls.model_fields))
+        return table
+
+
+def settings_folder(info: ValidationInfo) -> Path:
+    folder: Path = info.context["folder"] if info.context else Path.cwd()
+    return folder
+
+
+def _beside_settings(path: str, info: ValidationInfo) -> str:
+    return str(settings_folder(info) / Path(path).expanduser())
+
+
+def _valid_name(name: str) -> str:
+    # A name becomes part of task ids, store keys and Kubernetes labels.
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9_-]{0,28}[a-z0-9])?", name):
+        raise ValueError(f"{name!r} must be 1 to 30 lower-case letters and digits, with - or _ between them")
+    return name
+
+
+SettingsPath = Annotated[str, AfterValidator(_beside_settings)]
+Name = Annotated[str, AfterValidator(_valid_name)]

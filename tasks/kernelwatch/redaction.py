@@ -1,0 +1,25 @@
+"""Keeps credentials out of logs, results and reports."""
+
+import os
+import re
+
+MASK = "***"
+EXTRA_NAMES_VARIABLE = "KERNELWATCH_SECRET_NAMES"
+
+_SECRET_NAME = re.compile(r"SECRET|PASSWORD|PASSWD|(^|_)TOKEN$|CREDENTIAL|(ACCESS|API)_KEY|^AIRFLOW_CONN_")
+_URL_CREDENTIALS = re.compile(r"(?<=://)(?!git@)[^/\s@]+(?=@)")
+_SHORTEST_SECRET = 8  # Masking "1" or "true" would shred the log and hide nothing.
+
+
+def redact(text: str) -> str:
+    """Mask the values of secret-looking environment variables, and credentials in URLs."""
+    extra = os.environ.get(EXTRA_NAMES_VARIABLE, "").split(",")
+    secrets = {
+        value
+        for name, value in os.environ.items()
+        if name != EXTRA_NAMES_VARIABLE and (name in extra or _SECRET_NAME.search(name))
+    }
+    for value in sorted(secrets, key=len, reverse=True):
+        if len(value) >= _SHORTEST_SECRET:
+            text = text.replace(value, MASK)
+    return _URL_CREDENTIALS.sub(MASK, text)

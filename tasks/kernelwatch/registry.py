@@ -1,0 +1,30 @@
+"""The kernels that this installation knows."""
+
+from functools import cache
+from importlib.metadata import entry_points
+from pkgutil import resolve_name
+from typing import Any
+
+from kernelwatch.catalog import Kernel
+from kernelwatch.errors import UsageError, unknown
+
+ENTRY_POINT_GROUP = "kernelwatch.kernels"
+
+_BUILT_IN = (
+    "kernelwatch.kernels.sage2.cases:KERNEL",
+    "kernelwatch.kernels.flashkda.cases:KERNEL",
+    "kernelwatch.kernels.sol.cases:KERNEL",
+    "kernelwatch.kernels.nvfp4.cases:KERNEL",
+)
+
+
+@cache
+def all_kernels() -> dict[str, Kernel[Any]]:
+    added = sorted(point.value for point in entry_points(group=ENTRY_POINT_GROUP))
+    return {kernel.name: kernel for kernel in map(resolve_name, [*_BUILT_IN, *added])}
+
+
+def get_kernel(name: str) -> Kernel[Any]:
+    if name not in all_kernels():
+        raise UsageError(unknown("kernel", name, all_kernels()))
+    return all_kernels()[name]

@@ -1,0 +1,61 @@
+"""The one-screen summary."""
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from kernelwatch.judging.model import Report
+from kernelwatch.report.view import LABELS, Note, device_of, notes, plain, problems, races
+from kernelwatch.results import Status
+
+_MOST_PROBLEMS = 5
+_STYLES = {Status.FAIL: "red", Status.SLOWER: "red", Status.ERROR: "yellow", Status.PASS: "green"}
+
+
+def print_summary(report: Report, console: Console) -> None:
+    def line(text: str, style: str = "") -> None:
+        console.print(Text(plain(text), style=style), soft_wrap=True)
+
+    line(report.headline, "bold red" if report.verdict.exit_status else "bold green")
+    if report.problem:
+        line(report.problem)
+    if report.checks:
+        console.print(_grid(report))
+    if report.bump and (timed := races(report)):
+        table = Table(
+            "case", "base ms", "head ms", "time ratio", "interval", "memory ratio", "change", box=None
+        )
+        table.columns[0].overflow = "fold"
+        for row in timed:
+            table.add_row(*(Text(plain(cell)) for cell in row))
+        console.print(table)
+    found = problems(report)
+    for problem in found[:_MOST_PROBLEMS]:
+        line(f"{LABELS[problem.status]}{' (new)' * problem.is_new}: {problem.title}", _STYLES[problem.status])
+        line(f"  {problem.message}")
+        if problem.case and problem.case.reproduce:
+            line(f"  {problem.case.reproduce}", "dim")
+        if problem.case and problem.case.result and "import" in problem.case.faults:
+            for text in problem.case.result.log.splitlines()[-6:]:
+                line(f"  | {text}", "dim")
+    if len(found) > _MOST_PROBLEMS:
+        line(f"... and {len(found) - _MOST_PROBLEMS} more problems")
+    for note in notes(report):
+        line(_short(note))
+
+
+def _short(note: Note) -> str:
+    if len(note.cases) > 3:
+        return f"{note.title}: {len(note.cases)} cases"
+    return f"{note.title}: {', '.join(case.id for _, case in note.cases)}"
+
+
+def _grid(report: Report) -> Table:
+    table = Table("kernel", "target", "ran on", "result", "cases", box=None)
+    for check in report.checks:
+        counts = ", ".join(
+            f"{check.counts[status]} {LABELS[status]}" for status in Status if check.counts[status]
+        )
+        cells = [Text(plain(cell)) for cell in (check.kernel, check.target, device_of(check))]
+        table.add_row(*cells, Text(LABELS[check.status], style=_STYLES.get(check.status, "")), counts)
+    return table

@@ -1,0 +1,133 @@
+"""What every form of the report shows, picked and worded once."""
+
+import re
+import statistics
+from collections.abc import Callable
+from typing import NamedTuple
+
+from kernelwatch.judging.model import CaseVerdict, CheckVerdict, Report
+from kernelwatch.judging.speed import TOO_LITTLE_HISTORY, TOO_NOISY
+from kernelwatch.results import Change, Fault, Status
+
+LABELS = {
+    Status.FAIL: "wrong",
+    Status.SLOWER: "slower",
+    Status.ERROR: "error",
+    Status.KNOWN: "known",
+    Status.PASS: "pass",
+    Status.NOT_RUN: "not run",
+}
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+def plain(text: str) -> str:
+    """Without the control characters that would drive a terminal or break XML."""
+    return _CONTROL.sub("\ufffd", text)
+
+
+class Entry(NamedTuple):
+    """A red case, or a check that went wrong as a whole."""
+
+    status: Status
+    title: str
+    message: str
+    is_new: bool
+    check: CheckVerdict
+    case: CaseVerdict | None = None
+
+
+class Note(NamedTuple):
+    title: str
+    explanation: str
+    cases: list[tuple[CheckVerdict, CaseVerdict]]
+
+
+def device_of(check: CheckVerdict) -> str:
+    device = check.environment.device if check.environment else "nothing"
+    return f"{device}, with stand-ins" if check.stand_ins else device
+
+
+def title_of(report: Report, check: CheckVerdict, name: str) -> str:
+    several_targets = any(other.target != check.target for other in report.checks)
+    return f"{name} on {check.target}" if several_targets else name
+
+
+def problems(report: Report) -> list[Entry]:
+    """New ones first, then the gravest. What one cause did to many cases is one entry."""
+    entries = []
+    for check in report.checks:
+        if check.problem:
+            entries.append(
+                Entry(
+                    Status.ERROR, f"{check.kernel} on {check.target}", str(check.problem), check.is_new, check
+                )
+            )
+        red = [case for case in check.cases if case.status.is_red and (case.result or not check.problem)]
+        unloaded = [case for case in red if Fault.IMPORT in case.faults]
+        for case in red:
+            name = case.id
+            if Fault.IMPORT in case.faults:
+                alike = [other for other in unloaded if other.message == case.message]
+                if case is not alike[0]:
+                    continue
+                name += f" and {len(alike) - 1} more cases" * (len(alike) > 1)
+            entries.append(
+                Entry(case.status, title_of(report, check, name), case.message, case.is_new, check, case)
+            )
+    return sorted(entries, key=lambda entry: (not entry.is_new, list(Status).index(entry.status)))
+
+
+def notes(report: Report) -> list[Note]:
+    """What is worth knowing, and is not red."""
+
+    def speed_is(words: str) -> Callable[[CaseVerdict], bool]:
+        return lambda case: (
+            (case.speed.note if case.speed else case.race.speed.change if case.race else "") == words
+        )
+
+    kinds: list[tuple[str, str, Callable[[CaseVerdict], object]]] = [
+        ("Recovered", "Red in the last run, and no longer.", lambda case: case.recovered),
+        (
+            "Newly fixed",
+            "Fails on the base and passes on the head.",
+            lambda case: case.fixed and not case.known,
+        ),
+        (
+            "Fixed",
+            "Listed as a known failure, but passes: remove the entry.",
+            lambda case: case.fixed and case.known,
+        ),
+        ("Known failures", "Still failing, and excused for now.", lambda case: case.status is Status.KNOWN),
+        (
+            "Changed bits (drift)",
+            "Within tolerance, but not the same output as before.",
+            lambda case: case.drift,
+        ),
+        ("Faster", "The head beats the base.", speed_is(Change.FASTER)),
+        (f"Speed: {TOO_NOISY}", "Timings vary so much that a slowdown could hide.", speed_is(TOO_NOISY)),
+        (
+            f"Speed: {TOO_LITTLE_HISTORY}",
+            "Judging speed takes five earlier runs.",
+            speed_is(TOO_LITTLE_HISTORY),
+        ),
+    ]
+    found = [
+        Note(title, why, [pair for pair in report.cases() if test(pair[1])]) for title, why, test in kinds
+    ]
+    return [note for note in found if note.cases]
+
+
+def races(report: Report) -> list[tuple[str, ...]]:
+    return [
+        (
+            title_of(report, check, case.id),
+            f"{statistics.median(race.base_ms):.4g}",
+            f"{statistics.median(race.head_ms):.4g}",
+            f"{race.speed.value:.3f}",
+            f"{race.speed.low:.3f} to {race.speed.high:.3f}",
+            f"{race.memory.value:.2f}" if race.memory else "not measured",
+            race.speed.change.value,
+        )
+        for check, case in report.cases()
+        if (race := case.race)
+    ]

@@ -1,0 +1,99 @@
+"""One kernel's check, from preflight to result."""
+
+import tempfile
+import time
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+from kernelwatch.catalog import Case
+from kernelwatch.errors import InstallError, UsageError
+from kernelwatch.gpu import read_gpu
+from kernelwatch.judging.past import Past
+from kernelwatch.judging.speed import expectation
+from kernelwatch.plan import Plan, PlannedCheck, all_cases
+from kernelwatch.preflight import check_inputs, gpu_problems
+from kernelwatch.registry import get_kernel
+from kernelwatch.results import Cause, CheckResult, Problem, Profile, Status
+from kernelwatch.running.comparison import run_comparison
+from kernelwatch.running.protocol import Job, Run
+from kernelwatch.running.recorder import Recorder
+from kernelwatch.running.suite import install_sources, run_cases
+from kernelwatch.running.worker import Worker, WorkerLostError, no_gpu_problem
+
+
+def run_check(
+    plan: Plan, planned: PlannedCheck, past: Past, recorder: Recorder, inspect_gpu: bool = False
+) -> CheckResult:
+    """Whatever stops the check is returned as the result's `problem`, with the cases that had finished."""
+    result = CheckResult(
+        kernel=planned.kernel,
+        target=planned.target,
+        profile=plan.profile,
+        started=datetime.now(UTC),
+        case_filter=plan.case_filter,
+        planned=planned.cases,
+        reproduce=plan.command(planned.kernel),
+    )
+    started = time.monotonic()
+    try:
+        result.problem = _gpu_problem(plan, planned) if inspect_gpu else None
+        if result.problem is None:
+            _run(plan, planned, past, recorder, result)
+    except UsageError as error:
+        result.problem = Problem(cause=Cause.BAD_SETTINGS, detail=str(error))
+    except InstallError as error:
+        result.problem = Problem(cause=Cause.INSTALL_FAILED, detail=str(error))
+    except WorkerLostError as error:
+        result.problem = Problem(cause=Cause.KILLED, detail=str(error))
+    if totals := get_kernel(planned.kernel).totals:
+        result.figures = totals(result.cases)
+    result.seconds, result.log = round(time.monotonic() - started, 2), recorder.log
+    return result
+
+
+def _gpu_problem(plan: Plan, planned: PlannedCheck) -> Problem | None:
+    target = plan.settings.targets[planned.target]
+    if plan.profile is Profile.NIGHTLY or target.gpu_model or target.architecture:
+        return next(iter(gpu_problems(read_gpu(), target)), None)
+    return None
+
+
+def _run(plan: Plan, planned: PlannedCheck, past: Past, recorder: Recorder, result: CheckResult) -> None:
+    kernel, settings = planned.kernel, plan.settings
+    if plan.bump and plan.bump.head:
+        settings = settings.with_options(kernel, source=plan.bump.head)
+    check_inputs(settings, [kernel])
+    wanted = set(planned.cases)
+    cases = [case for case in all_cases(settings, kernel) if case.id in wanted]
+    with tempfile.TemporaryDirectory(prefix="kernelwatch-") as scratch:
+        if plan.bump and plan.bump.head:
+            run_comparison(plan, cases, Path(scratch), recorder, result)
+            return
+        sources = install_sources(settings, kernel, settings.options(kernel).source, Path(scratch))
+        with Worker(Job(kernel, plan.profile, settings, sources), recorder.output) as worker:
+            result.problem = no_gpu_problem(worker)
+            result.environment = worker.environment
+            if result.problem is None:
+                _run_suite(plan, past, worker, cases, recorder, result)
+
+
+def _run_suite(
+    plan: Plan, past: Past, worker: Worker, cases: Sequence[Case], recorder: Recorder, check: CheckResult
+) -> None:
+    for case, result in run_cases(worker, cases, timed=True):
+        assert worker.environment
+        timing = result.timing
+        if timing and expectation(plan, past, check.kernel, worker.environment, result).exceeded_by(
+            timing.median_ms
+        ):
+            recorder.output(f"{case.id} looks slower; measuring it again in a fresh process\n")
+            worker.stop()
+            again = worker.run(Run(case, timed=True, trusted_hash=result.output_hash))
+            if again.status is not Status.PASS:
+                result = again
+            elif again.timing and again.timing.method == timing.method:
+                result.second_timing = again.timing
+        check.cases.append(result)
+        check.environment = worker.environment
+        recorder.finished(result, worker.environment)

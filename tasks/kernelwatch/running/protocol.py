@@ -1,0 +1,67 @@
+"""The messages between a check and its worker process."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kernelwatch.catalog import Case
+from kernelwatch.results import CaseResult, Environment, Implementation, Profile
+from kernelwatch.settings import Settings
+from kernelwatch.sources import Installed
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a worker needs to know, whichever case it runs."""
+
+    kernel: str
+    profile: Profile
+    settings: Settings
+    sources: dict[str, Installed] = field(default_factory=dict)
+    comparing: bool = False
+    """The kernel's source is what is being asked about, so nothing may stand in for it."""
+    folder: Path = field(default_factory=Path.cwd)
+
+
+@dataclass(frozen=True)
+class Run:
+    case: Case
+    timed: bool = False
+    graph: bool = True
+    hold: bool = False
+    """Keep the case ready for `Sample` instead of timing it."""
+    trusted_hash: str | None = None
+    """Output with this hash has passed the oracle before."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Loaded:
+    environment: Environment
+    implementation: Implementation | None = None
+
+
+@dataclass(frozen=True)
+class InKernel:
+    """Decides whose fault it is if the worker dies now."""
+
+    inside: bool
+
+
+@dataclass(frozen=True)
+class Done:
+    result: CaseResult
+    tainted: bool = False
+
+
+@dataclass(frozen=True)
+class CaptureBroke:
+    """Graph capture raised, which leaves CUDA in doubt: start afresh and time without a graph."""
+
+
+@dataclass(frozen=True)
+class Refused:
+    message: str

@@ -1,0 +1,104 @@
+"""Times two builds against each other, in turns, on one device."""
+
+import random
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from kernelwatch.catalog import Case
+from kernelwatch.judging.speed import peak_limit
+from kernelwatch.results import CaseResult, Change, Fault, Race, Ratio, Status
+from kernelwatch.running.protocol import Run
+from kernelwatch.running.worker import Worker, WorkerLostError
+from kernelwatch.settings import Settings
+from kernelwatch.stats.ratios import paired_ratio
+
+BURSTS, BURST_SECONDS = 6, 0.008
+
+
+@dataclass
+class Heat:
+    """One case's rounds. Index 0 is the base and 1 the head."""
+
+    case: Case
+    hashes: tuple[str | None, str | None]
+    graph: bool = True
+    method: str = ""
+    medians: tuple[list[float], list[float]] = field(default_factory=lambda: ([], []))
+    peaks: list[int | None] = field(default_factory=list)
+    broken: tuple[int, CaseResult] | None = None
+    """The side that stopped passing, and how."""
+
+
+def run_races(
+    workers: Sequence[Worker], heats: Sequence[Heat], settings: Settings, say: Callable[[str], None]
+) -> list[Race]:
+    """Each round uses fresh processes, since one process's timings agree better than two processes' do."""
+    open_heats = list(heats)
+    for number in range(1, settings.bump.max_rounds + 1):
+        if not open_heats:
+            break
+        say(f"timing round {number}: {len(open_heats)} cases\n")
+        for worker in random.sample(workers, len(workers)):
+            worker.stop()
+            worker.start()
+        for heat in open_heats:
+            _run_round(workers, heat)
+        open_heats = [
+            heat for heat in open_heats if not (heat.broken or _settled(heat, len(heats), settings))
+        ]
+    return [_race(heat, len(heats), settings) for heat in heats if not heat.broken]
+
+
+def speed_ratio(base_ms: Sequence[float], head_ms: Sequence[float], cases: int, settings: Settings) -> Ratio:
+    tail = settings.slowdown.false_alarm_rate / cases
+    return paired_ratio(base_ms, head_ms, tail, settings.bump.min_slowdown)
+
+
+def _settled(heat: Heat, cases: int, settings: Settings) -> bool:
+    enough = len(heat.medians[0]) >= settings.bump.min_rounds
+    return enough and speed_ratio(*heat.medians, cases, settings).change is not Change.TOO_NOISY
+
+
+def _run_round(workers: Sequence[Worker], heat: Heat) -> None:
+    timings = {}
+    for side in random.sample((0, 1), 2):
+        held = workers[side].run(Run(heat.case, True, heat.graph, hold=True, trusted_hash=heat.hashes[side]))
+        if held.timing is None:
+            heat.broken = side, held
+            return
+        timings[side] = held.timing
+    if timings[0].method != timings[1].method:
+        heat.graph = False  # One side does not survive capture, so neither is timed by it.
+        _run_round(workers, heat)
+        return
+    samples: tuple[list[float], list[float]] = ([], [])
+    for side in [side for _ in range(BURSTS) for side in random.sample((0, 1), 2)]:
+        try:
+            samples[side].extend(workers[side].sample(BURST_SECONDS))
+        except WorkerLostError as lost:
+            status, faults = (Status.FAIL, [lost.fault]) if lost.fault else (Status.ERROR, list[Fault]())
+            heat.broken = side, CaseResult(id=heat.case.id, status=status, faults=faults, message=str(lost))
+            return
+    heat.method, heat.peaks = timings[0].method, [timings[side].peak_bytes for side in (0, 1)]
+    for medians, side_samples in zip(heat.medians, samples, strict=True):
+        medians.append(statistics.median(side_samples))
+
+
+def _race(heat: Heat, cases: int, settings: Settings) -> Race:
+    base_ms, head_ms = heat.medians
+    race = Race(
+        id=heat.case.id,
+        method=heat.method,
+        base_ms=base_ms,
+        head_ms=head_ms,
+        speed=speed_ratio(base_ms, head_ms, cases, settings),
+    )
+    base, head = heat.peaks
+    if base is not None and head is not None:
+        # Peak memory is counted, not sampled, so its interval is a point.
+        value = max(head, 1) / max(base, 1)
+        grew, shrank = head > peak_limit(base, settings.slowdown), base > peak_limit(head, settings.slowdown)
+        change = Change.SLOWER if grew else Change.FASTER if shrank else Change.UNCHANGED
+        race.memory = Ratio(value=value, low=value, high=value, change=change)
+    return race

@@ -1,0 +1,66 @@
+"""Runs a list of cases on one build."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from kernelwatch.catalog import Case
+from kernelwatch.errors import InstallError
+from kernelwatch.plan import matches
+from kernelwatch.registry import get_kernel
+from kernelwatch.results import CaseResult, Fault, Profile, Skip, Status
+from kernelwatch.running.protocol import Job, Run
+from kernelwatch.running.worker import Worker
+from kernelwatch.settings import Settings
+from kernelwatch.sources import Installed, Source, install
+
+_MOST_HANGS = 3
+
+
+def install_sources(
+    settings: Settings, kernel: str, source: str | None, scratch: Path
+) -> dict[str, Installed]:
+    """The kernel's own source, and those of the kernels that it is measured against."""
+
+    def installed(name: str, text: str) -> Installed:
+        return install(Source.parse(text, Path.cwd()), scratch / name, settings.open_store)
+
+    sources = {kernel: installed(kernel, source)} if source else {}
+    for peer in get_kernel(kernel).peers:
+        if peer_source := settings.options(peer).source:
+            try:
+                sources[peer] = installed(peer, peer_source)
+            except InstallError:
+                continue  # The peer's own check reports this.
+    return sources
+
+
+def run_cases(worker: Worker, cases: Sequence[Case], timed: bool) -> Iterator[tuple[Case, CaseResult]]:
+    unloadable: dict[str, CaseResult] = {}
+    hangs: Counter[str] = Counter()
+    for case in cases:
+        if result := _left_out(worker.job, case):
+            pass
+        elif case.slot in unloadable:
+            result = unloadable[case.slot].model_copy(update={"id": case.id, "definition": case.definition})
+        elif hangs[case.slot] >= _MOST_HANGS:
+            message = f"not tried, after {_MOST_HANGS} hangs in {case.slot}"
+            result = CaseResult(id=case.id, definition=case.definition, status=Status.ERROR, message=message)
+        else:
+            result = worker.run(Run(case, timed=timed and case.timed))
+            hangs[case.slot] += Fault.HANG in result.faults
+            if Fault.IMPORT in result.faults:
+                unloadable[case.slot] = result
+        yield case, result
+
+
+def _left_out(job: Job, case: Case) -> CaseResult | None:
+    if rule := next((rule for rule in job.settings.skip if matches(case.id, rule.cases)), None):
+        skip, reason = Skip.SETTINGS, rule.reason
+    elif case.full_size and job.profile is Profile.QUICK:
+        skip, reason = Skip.PROFILE, "only on the nightly profile"
+    else:
+        return None
+    return CaseResult(
+        id=case.id, definition=case.definition, status=Status.NOT_RUN, skip=skip, message=reason
+    )

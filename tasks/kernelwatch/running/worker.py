@@ -1,0 +1,204 @@
+"""A process that runs cases, and is replaced when one takes it down."""
+
+import multiprocessing
+import signal
+import tempfile
+import time
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+from kernelwatch.errors import KernelwatchError, UsageError
+from kernelwatch.redaction import redact
+from kernelwatch.results import (
+    CaseResult,
+    Cause,
+    Environment,
+    Fault,
+    Implementation,
+    Problem,
+    Profile,
+    Status,
+)
+from kernelwatch.running.protocol import CaptureBroke, Done, InKernel, Job, Loaded, Refused, Run, Sample
+
+_START_SECONDS = 300
+_GPU_CASE_SECONDS, _CPU_CASE_SECONDS = 300, 60  # A first call on a GPU may compile for minutes.
+_TICK_SECONDS = 2
+_LOG_READ_BYTES = 64 * 1024
+_CASE_LOG_CHARACTERS = 4000
+_OUTSIDE_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
+
+def _serve(job: Job, connection: Connection, log: Path) -> None:
+    from kernelwatch.harness.serve import serve
+
+    serve(job, connection, log)
+
+
+class WorkerLostError(KernelwatchError):
+    def __init__(self, message: str, fault: Fault | None) -> None:
+        super().__init__(message)
+        self.fault = fault
+
+
+class Worker:
+    def __init__(self, job: Job, on_output: Callable[[str], None] = lambda text: None) -> None:
+        self.job = job
+        self.environment: Environment | None = None
+        self._on_output = on_output
+        self._running: tuple[BaseProcess, Connection] | None = None
+        self._ready = False
+        self._log = tempfile.NamedTemporaryFile(prefix="kernelwatch-", suffix=".log")  # noqa: SIM115
+        self._case_log = ""
+        self._in_kernel = False
+        self._implementation: Implementation | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        self.stop()
+        self._log.close()
+
+    def start(self) -> None:
+        """Begin to start a process, unless one is running."""
+        if self._running:
+            return
+        # Forked from a server that has imported torch but never touched CUDA, a worker starts in a moment.
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(["kernelwatch.harness.serve"])
+        ours, theirs = context.Pipe()
+        process = context.Process(target=_serve, args=(self.job, theirs, Path(self._log.name)))
+        process.start()
+        theirs.close()
+        self._running, self._ready, self._in_kernel = (process, ours), False, False
+
+    def stop(self) -> None:
+        if self._running:
+            process, connection = self._running
+            self._running = None
+            process.kill()
+            process.join(30)
+            connection.close()
+            self._drain_log()
+
+    def describe(self) -> Environment:
+        self.start()
+        if not self._ready:
+            self._absorb(self._receive(_START_SECONDS, time.monotonic()))
+            self._ready = True
+        assert self.environment
+        return self.environment
+
+    def run(self, request: Run) -> CaseResult:
+        self._case_log, self._implementation = "", None
+        try:
+            reply = self._ask(request)
+        except WorkerLostError as lost:
+            result = CaseResult(
+                id=request.case.id,
+                definition=request.case.definition,
+                status=Status.FAIL if lost.fault else Status.ERROR,
+                faults=[lost.fault] if lost.fault else [],
+                message=str(lost),
+                implementation=self._implementation,
+            )
+            if lost.fault and not self._implementation:
+                result.faults.append(Fault.IMPORT)
+            reply = Done(result)
+        if isinstance(reply, CaptureBroke):
+            self.stop()
+            return self.run(Run(request.case, request.timed, False, request.hold, request.trusted_hash))
+        assert isinstance(reply, Done)
+        if reply.tainted:
+            self.stop()
+        reply.result.message = redact(reply.result.message)[:_CASE_LOG_CHARACTERS]
+        reply.result.log = self._case_log if reply.result.status.is_red else ""
+        return reply.result
+
+    def sample(self, seconds: float) -> list[float]:
+        """A burst of timings of the case that the last `run` held."""
+        reply = self._ask(Sample(seconds))
+        assert isinstance(reply, list)
+        return reply
+
+    def _ask(self, request: Run | Sample) -> object:
+        on_gpu = self.describe().has_gpu
+        limit = self.job.settings.case_timeout_seconds or (_GPU_CASE_SECONDS if on_gpu else _CPU_CASE_SECONDS)
+        assert self._running
+        started = time.monotonic()
+        try:
+            self._running[1].send(request)
+        except OSError:
+            raise self._lost() from None
+        while self._absorb(reply := self._receive(limit, started)):
+            pass
+        self._drain_log()
+        if isinstance(reply, Refused):
+            raise UsageError(reply.message)
+        return reply
+
+    def _absorb(self, message: object) -> bool:
+        """Take in a message that is no reply."""
+        if isinstance(message, InKernel):
+            self._in_kernel = message.inside
+        elif isinstance(message, Loaded):
+            earlier = self.environment.builds if self.environment else {}
+            self.environment = message.environment
+            self.environment.builds = earlier | self.environment.builds
+            self._implementation = message.implementation
+        return isinstance(message, InKernel | Loaded)
+
+    def _receive(self, limit: float, started: float) -> object:
+        assert self._running
+        process, connection = self._running
+        while not connection.poll(min(_TICK_SECONDS, limit)):
+            self._drain_log()
+            if not process.is_alive():  # A child of the kernel's may be keeping the pipe open.
+                raise self._lost()
+            if time.monotonic() - started > limit:
+                self.stop()
+                where = "the kernel" if self._in_kernel else "the harness"
+                fault = Fault.HANG if self._in_kernel else None
+                raise WorkerLostError(f"{where} gave no answer within {limit:g} s", fault)
+        try:
+            return connection.recv()
+        except (EOFError, OSError):
+            raise self._lost() from None
+
+    def _lost(self) -> WorkerLostError:
+        assert self._running
+        process = self._running[0]
+        process.join(10)
+        code = process.exitcode or 0
+        self.stop()
+        if -code in _OUTSIDE_SIGNALS:
+            return WorkerLostError(
+                f"the worker was killed by {signal.Signals(-code).name}; out of memory?", None
+            )
+        how = f"died of {signal.strsignal(-code)}" if code < 0 else f"exited with status {code}"
+        if self._in_kernel:
+            return WorkerLostError(f"the process {how} in the kernel", Fault.CRASH)
+        last_line = self._case_log.strip().rpartition("\n")[2]
+        return WorkerLostError(f"the worker {how} outside the kernel: {last_line}", None)
+
+    def _drain_log(self) -> None:
+        """Whole lines only while the worker lives, since half a secret would not be recognised."""
+        data = self._log.read()
+        if self._running:
+            unfinished = len(data.rpartition(b"\n")[2])
+            self._log.seek(-unfinished, 1)
+            data = data[: len(data) - unfinished]
+        if text := redact(data.decode(errors="replace"))[-_LOG_READ_BYTES:]:
+            self._case_log = (self._case_log + text)[-_CASE_LOG_CHARACTERS:]
+            self._on_output(text)
+
+
+def no_gpu_problem(worker: Worker) -> Problem | None:
+    if worker.describe().has_gpu or worker.job.profile is Profile.QUICK:
+        return None
+    return Problem(cause=Cause.GPU_MISSING, detail="the nightly profile needs a GPU, and torch sees none")

@@ -1,0 +1,123 @@
+"""A run's objects in the store. Each is written once and never changed."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from kernelwatch.errors import CorruptError, UsageError
+from kernelwatch.plan import Plan
+from kernelwatch.results import CaseResult, CheckResult, Ending, Environment, Progress
+from kernelwatch.store import Store
+
+
+@dataclass
+class Attempt:
+    """All that one try at a check left behind."""
+
+    number: int
+    result: CheckResult | None = None
+    ending: Ending | None = None
+    corrupt: str | None = None
+    cases: list[CaseResult] = field(default_factory=list)
+    environment: Environment | None = None
+    log: str = ""
+
+    @classmethod
+    def of(cls, result: CheckResult, ending: Ending | None, number: int = 1) -> "Attempt":
+        return cls(number, result, ending, None, result.cases, result.environment, result.log)
+
+
+@dataclass(frozen=True)
+class AttemptFolder:
+    store: Store
+    key: str
+    number: int
+
+    def add_progress(self, index: int, progress: Progress) -> None:
+        self.store.write(f"{self.key}/progress/{index:06d}.json", progress)
+
+    def claim_process(self) -> bool:
+        """False if some process has already run as this attempt."""
+        return self.store.put(f"{self.key}/started", datetime.now(UTC).isoformat().encode())
+
+    def write_result(self, result: CheckResult) -> None:
+        self.store.write(f"{self.key}/result.json", result)
+
+    def write_ending(self, ending: Ending) -> None:
+        self.store.write(f"{self.key}/ending.json", ending)
+
+    def read_ending(self) -> Ending | None:
+        return self.store.read(f"{self.key}/ending.json", Ending)
+
+    def read_progress(self, skip: int = 0) -> list[Progress]:
+        names = self.store.names(f"{self.key}/progress")[skip:]
+        return [each for name in names if (each := self.store.read(f"{self.key}/progress/{name}", Progress))]
+
+    def read(self) -> Attempt:
+        attempt = Attempt(self.number)
+        try:
+            attempt.ending = self.read_ending()
+            if result := self.store.read(f"{self.key}/result.json", CheckResult):
+                return Attempt.of(result, attempt.ending, self.number)
+        except CorruptError as error:
+            attempt.corrupt = str(error)
+        try:
+            for progress in self.read_progress():
+                attempt.cases += [progress.case] if progress.case else []
+                attempt.environment = progress.environment or attempt.environment
+                attempt.log += progress.log
+        except CorruptError as error:
+            attempt.corrupt = str(error)
+        return attempt
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    store: Store
+    run: str
+
+    @property
+    def key(self) -> str:
+        return f"runs/{self.run}"
+
+    def write_plan(self, plan: Plan) -> Plan:
+        """Returns the plan that stands, which is the first one written."""
+        return plan if self.store.write(f"{self.key}/plan.json", plan) else self.plan()
+
+    def find_plan(self) -> Plan | None:
+        return self.store.read(f"{self.key}/plan.json", Plan)
+
+    def plan(self) -> Plan:
+        if plan := self.find_plan():
+            return plan
+        raise UsageError(f"there is no run {self.run} in {self.store.locate()}")
+
+    def attempt(self, kernel: str, target: str, number: int) -> AttemptFolder:
+        return AttemptFolder(self.store, f"{self.key}/checks/{target}/{kernel}/{number:03d}", number)
+
+    def attempts(self, kernel: str, target: str) -> list[AttemptFolder]:
+        numbers = self._numbers(f"{self.key}/checks/{target}/{kernel}")
+        return [self.attempt(kernel, target, number) for number in numbers]
+
+    def new_attempt(self, kernel: str, target: str) -> AttemptFolder:
+        """Numbered by the store, since Airflow's own count restarts when a run is deleted."""
+        number = self._claim(
+            f"{self.key}/checks/{target}/{kernel}", "claimed", datetime.now(UTC).isoformat().encode()
+        )
+        return self.attempt(kernel, target, number)
+
+    def add_report(self, report: bytes) -> str:
+        """Store a verdict as the run's next revision, and return that revision's folder."""
+        return f"{self.key}/reports/{self._claim(f'{self.key}/reports', 'report.json', report):03d}"
+
+    def latest_report(self) -> str | None:
+        numbers = self._numbers(f"{self.key}/reports")
+        return f"{self.key}/reports/{numbers[-1]:03d}" if numbers else None
+
+    def _numbers(self, folder: str) -> list[int]:
+        return sorted(int(name) for name in self.store.names(folder) if name.isdecimal())
+
+    def _claim(self, folder: str, name: str, data: bytes) -> int:
+        number = max(self._numbers(folder), default=0) + 1
+        while not self.store.put(f"{folder}/{number:03d}/{name}", data):
+            number += 1
+        return number

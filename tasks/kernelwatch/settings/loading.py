@@ -1,0 +1,77 @@
+"""Reads the settings file, and says where it is wrong."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from kernelwatch.errors import UsageError, unknown
+from kernelwatch.records import Section
+from kernelwatch.registry import all_kernels
+from kernelwatch.settings.model import Settings
+
+SETTINGS_VARIABLE = "KERNELWATCH_SETTINGS"
+RESOLVED_VARIABLE = "KERNELWATCH_RESOLVED_SETTINGS"
+"""How `kernelwatch run` hands its settings, with the command line applied, to the embedded Airflow."""
+DEFAULT_FILE = Path("kernelwatch.toml")
+_LARGEST_FILE = 2**20
+
+SectionT = TypeVar("SectionT", bound=Section)
+
+
+def settings_file(named: Path | None = None) -> Path | None:
+    """The file that was named, else the variable's, else the one in this folder, if there is one."""
+    if named:
+        return named.absolute()
+    if os.environ.get(SETTINGS_VARIABLE):
+        return Path(os.environ[SETTINGS_VARIABLE]).absolute()
+    return DEFAULT_FILE.absolute() if DEFAULT_FILE.exists() else None
+
+
+def load_settings(named: Path | None = None) -> Settings:
+    path = settings_file(named)
+    if path is None:
+        return Settings()
+    try:
+        if path.stat().st_size > _LARGEST_FILE:
+            raise UsageError("a settings file may be 1 MiB at most")
+        return _validated(tomllib.loads(path.read_text(encoding="utf-8-sig")), path.parent)
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path}: not UTF-8 text; save it as UTF-8") from error
+    except (tomllib.TOMLDecodeError, UsageError) as error:
+        raise UsageError(f"{path}: {error}") from error
+
+
+def _validated(document: dict[str, Any], folder: Path) -> Settings:
+    for name in document.keys() & all_kernels().keys():
+        raise UsageError(f"unknown key {name!r}; did you mean [kernels.{name}]?")
+    settings = _section(Settings, document, folder)
+    for name, table in settings.kernels.items():
+        if name not in all_kernels():
+            raise UsageError(f"kernels: {unknown('kernel', name, all_kernels())}")
+        options = _section(all_kernels()[name].options, table, folder, "kernels", name)
+        settings = settings.with_options(name, **options.model_dump(mode="json", exclude_unset=True))
+        for slot, function in options.impl.items():
+            try:
+                settings = settings.with_impl(f"{name}.{slot}", function)
+            except UsageError as error:
+                raise UsageError(f"kernels.{name}.impl: {error}") from error
+    if settings.uses_pods and not settings.store.startswith("s3://"):
+        raise UsageError("store: pods cannot reach a folder; name s3://bucket/prefix")
+    return settings
+
+
+def _section(kind: type[SectionT], table: dict[str, Any], folder: Path, *place: str) -> SectionT:
+    try:
+        return kind.model_validate(table, context={"folder": folder})
+    except ValidationError as error:
+        problems = []
+        for problem in error.errors():
+            key = ".".join(str(part) for part in (*place, *problem["loc"]) if part != "[key]")
+            message = problem["msg"].removeprefix("Value error, ")
+            problems.append(f"{key}: {message}" if key else message)
+        raise UsageError("\n  ".join(problems)) from error

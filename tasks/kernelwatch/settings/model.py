@@ -1,0 +1,133 @@
+"""The settings and their defaults."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from kernelwatch.catalog import KernelOptions
+from kernelwatch.errors import UsageError, unknown
+from kernelwatch.records import Name, Section, SettingsPath, settings_folder
+from kernelwatch.registry import all_kernels, get_kernel
+from kernelwatch.results import Profile
+from kernelwatch.settings.known import KnownFailure, shipped_known_failures
+from kernelwatch.settings.targets import Target
+from kernelwatch.store import Store, open_store
+
+
+def _absolute_store(uri: str, folder: Path) -> str:
+    if not uri.strip() or ("://" in uri and not re.match(r"s3://[\w.-]+(/|$)", uri)):
+        raise ValueError("name a folder or s3://bucket/prefix, with no credentials in it")
+    return uri if "://" in uri else str(folder / Path(uri).expanduser())
+
+
+StoreUri = Annotated[str, AfterValidator(lambda uri, info: _absolute_store(uri, settings_folder(info)))]
+
+
+class TimingSettings(Section):
+    precision: float = Field(default=0.002, gt=0, lt=1)
+    max_seconds: float = Field(default=0.5, gt=0)
+
+
+class SlowdownSettings(Section):
+    min_slowdown: float = Field(default=0.02, gt=0)
+    min_memory_growth: float = Field(default=0.05, gt=0)
+    false_alarm_rate: float = Field(default=0.01, gt=0, lt=1)
+    too_noisy: float = Field(default=0.10, gt=0)
+    history_nights: int = Field(default=90, ge=5, le=400)
+    judge_cpu: bool = False
+
+
+class BumpSettings(Section):
+    allowed_sources: list[str] = []
+    allowed_images: list[str] = []
+    min_slowdown: float = Field(default=0.01, gt=0)
+    min_rounds: int = Field(default=4, ge=3)
+    max_rounds: int = Field(default=10, ge=3, le=50)
+
+    @model_validator(mode="after")
+    def _rounds_in_order(self) -> Self:
+        if self.max_rounds < self.min_rounds:
+            raise ValueError("max_rounds is below min_rounds")
+        return self
+
+
+class SkipRule(Section):
+    cases: list[str] = Field(min_length=1)
+    reason: str = Field(min_length=1)
+
+
+class Alert(Section):
+    kind: Literal["slack", "email", "webhook"]
+    conn_id: str
+    to: list[str] = []
+
+    @model_validator(mode="after")
+    def _email_has_recipients(self) -> Self:
+        if self.kind == "email" and not self.to:
+            raise ValueError("an email alert needs `to`")
+        return self
+
+
+class Settings(Section):
+    profile: Profile | None = None
+    store: StoreUri = Field(".kernelwatch/store", validate_default=True)
+    store_endpoint_url: str | None = Field(default=None, pattern=r"^https?://[^@\s]+$")
+    store_conn_id: str | None = None
+    airflow_home: SettingsPath = Field(".kernelwatch/airflow", validate_default=True)
+    schedule: str = "0 2 * * *"
+    case_timeout_seconds: float | None = Field(default=None, gt=0)
+    drift_is_red: bool = False
+    use_shipped_known_failures: bool = True
+    timing: TimingSettings = TimingSettings()
+    slowdown: SlowdownSettings = SlowdownSettings()
+    bump: BumpSettings = BumpSettings()
+    kernels: dict[str, dict[str, Any]] = {}
+    targets: dict[Name, Target] = Field(default={"local": Target()}, min_length=1)
+    known_failures: list[KnownFailure] = []
+    skip: list[SkipRule] = []
+    alerts: list[Alert] = []
+
+    @property
+    def uses_pods(self) -> bool:
+        return any(target.pod for target in self.targets.values())
+
+    @property
+    def default_profile(self) -> Profile:
+        return self.profile or (Profile.NIGHTLY if self.uses_pods else Profile.QUICK)
+
+    @property
+    def enabled_kernels(self) -> list[str]:
+        return [name for name in all_kernels() if self.options(name).enabled]
+
+    @property
+    def all_known_failures(self) -> list[KnownFailure]:
+        return self.known_failures + (shipped_known_failures() if self.use_shipped_known_failures else [])
+
+    def options(self, kernel: str) -> KernelOptions:
+        options: KernelOptions = get_kernel(kernel).options.model_validate(self.kernels.get(kernel, {}))
+        return options
+
+    def open_store(self) -> Store:
+        return open_store(self.store, self.store_endpoint_url)
+
+    def with_store(self, uri: str) -> Self:
+        try:
+            return self.model_copy(update={"store": _absolute_store(uri, Path.cwd())})
+        except ValueError as error:
+            raise UsageError(f"store: {error}") from error
+
+    def with_options(self, kernel: str, **changes: Any) -> Self:
+        tables = self.kernels | {kernel: self.kernels.get(kernel, {}) | changes}
+        return self.model_copy(update={"kernels": tables})
+
+    def with_impl(self, slot: str, function: str) -> Self:
+        """Put a `module:function` in a slot."""
+        owners = {each.name: kernel.name for kernel in all_kernels().values() for each in kernel.slots}
+        if slot not in owners:
+            raise UsageError(unknown("slot", slot, owners))
+        if not re.fullmatch(r"[^\W\d][\w.]*:[^\W\d][\w.]*", function):
+            raise UsageError(f"{slot}: write {function!r} as module:function")
+        plugged = self.options(owners[slot]).impl | {slot.partition(".")[2]: function}
+        return self.with_options(owners[slot], impl=plugged)

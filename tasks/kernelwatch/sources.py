@@ -1,0 +1,152 @@
+"""Where a build comes from: a pip requirement, a wheel, or a folder to put on the import path."""
+
+import hashlib
+import importlib.metadata
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from pydantic import AfterValidator, ValidationInfo
+
+from kernelwatch.errors import InstallError, UsageError
+from kernelwatch.records import settings_folder
+from kernelwatch.redaction import redact
+from kernelwatch.store import Store
+
+_STORE_PREFIX = "store:"
+_UNCLAIMED_ON_PYPI = ("flash-kda", "sol-kernel")
+
+
+@dataclass(frozen=True)
+class Source:
+    kind: Literal["requirement", "wheel", "stored wheel", "folder"]
+    location: str
+    sha256: str | None = None
+
+    @classmethod
+    def parse(cls, text: str, folder: Path) -> Self:
+        """Read a source as typed. Relative paths start at `folder`."""
+        text = text.strip()
+        if re.match(r"[A-Za-z0-9][\w.-]*\s*(\[[^\]]*\])?\s*@", text):
+            return cls("requirement", _checked_requirement(text))
+        location, marker, digest = text.partition("#sha256=")
+        if marker and not re.fullmatch(r"[0-9a-fA-F]{64}", digest):
+            raise UsageError(f"source {text!r}: #sha256= needs 64 hex digits")
+        if location.startswith(_STORE_PREFIX):
+            if not digest or not location.endswith(".whl"):
+                raise UsageError(f"source {text!r}: write a stored wheel as store:KEY.whl#sha256=HEX")
+            return cls("stored wheel", location.removeprefix(_STORE_PREFIX), digest.lower())
+        if "://" in location:
+            raise UsageError(f"source {redact(text)!r}: write a URL as a pip requirement, NAME @ URL")
+        path = folder / Path(location).expanduser()
+        if location.endswith(".whl"):
+            return cls("wheel", str(path), digest.lower() or None)
+        if marker:
+            raise UsageError(f"source {text!r}: only a wheel takes #sha256=")
+        if "/" in location or location in (".", ".."):
+            return cls("folder", str(path))
+        if location and path.is_dir():
+            raise UsageError(
+                f"source {text!r} could be a package or the folder of that name: "
+                f"write ./{text} or {text}==VERSION"
+            )
+        return cls("requirement", _checked_requirement(location))
+
+    def __str__(self) -> str:
+        prefix = _STORE_PREFIX if self.kind == "stored wheel" else ""
+        return prefix + self.location + (f"#sha256={self.sha256}" if self.sha256 else "")
+
+    def check_exists(self) -> None:
+        if self.kind == "folder" and not Path(self.location).is_dir():
+            raise UsageError(f"source folder {self.location} does not exist")
+        if self.kind == "wheel" and not Path(self.location).is_file():
+            raise UsageError(f"source wheel {self.location} does not exist")
+
+
+def _checked_requirement(text: str) -> str:
+    try:
+        requirement = Requirement(text)
+    except InvalidRequirement as error:
+        raise UsageError(f"source {redact(text)!r} is not a pip requirement, a wheel or a folder") from error
+    if canonicalize_name(requirement.name) in _UNCLAIMED_ON_PYPI and not requirement.url:
+        raise UsageError(f"upstream does not publish {requirement.name} on PyPI; name a wheel or a folder")
+    if redact(text) != text:
+        raise UsageError(
+            f"source {redact(text)!r} holds a credential, and sources are stored with each run; "
+            "give it to pip through its own configuration"
+        )
+    return text
+
+
+def _absolute_source(text: str, info: ValidationInfo) -> str:
+    try:
+        return str(Source.parse(text, settings_folder(info)))
+    except UsageError as error:
+        raise ValueError(str(error)) from error
+
+
+SourceText = Annotated[str, AfterValidator(_absolute_source)]
+
+
+@dataclass(frozen=True)
+class Installed:
+    source: str
+    folder: Path
+    sha256: str | None = None
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def install(source: Source, into: Path, open_store: Callable[[], Store]) -> Installed:
+    """Make a source importable from a folder. Its dependencies are left as the environment has them."""
+    source.check_exists()
+    if source.kind == "folder":
+        return Installed(str(source), Path(source.location))
+    with tempfile.TemporaryDirectory() as scratch:
+        wheel = _as_wheel(source, Path(scratch), open_store)
+        digest = file_sha256(wheel)
+        if source.sha256 not in (None, digest):
+            raise UsageError(f"{source.location} has SHA-256 {digest}, not {source.sha256}")
+        run_pip("install", "--no-deps", "--no-index", "--upgrade", "--target", str(into), "--", str(wheel))
+    return Installed(str(source), into, digest)
+
+
+def _as_wheel(source: Source, scratch: Path, open_store: Callable[[], Store]) -> Path:
+    if source.kind == "wheel":
+        return Path(source.location)
+    if source.kind == "stored wheel":
+        store = open_store()
+        data = store.get_uploaded(source.location)
+        if data is None:
+            raise UsageError(f"source wheel {store.locate(source.location)} does not exist")
+        (scratch / Path(source.location).name).write_bytes(data)
+    else:
+        # CUDA extensions must be built against the torch that will load them.
+        run_pip("wheel", "--no-deps", "--no-build-isolation", "-w", str(scratch), "--", source.location)
+    wheels = list(scratch.glob("*.whl"))
+    if not wheels:
+        raise InstallError(f"{source} does not apply to this Python or platform")
+    return wheels[0]
+
+
+def run_pip(*arguments: str) -> str:
+    try:
+        importlib.metadata.version("pip")
+    except importlib.metadata.PackageNotFoundError as error:
+        raise UsageError("installing a source needs pip in kernelwatch's environment") from error
+    command = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--no-input", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        last_lines = "\n".join(done.stderr.strip().splitlines()[-8:])
+        raise InstallError(redact(f"pip {arguments[0]} failed for {arguments[-1]}:\n{last_lines}"))
+    return done.stdout

@@ -1,0 +1,30 @@
+"""A ratio of two builds' timings, with an interval that allows for differences between processes."""
+
+import math
+import statistics
+from collections.abc import Sequence
+
+from scipy.special import stdtrit
+
+from kernelwatch.results import Change, Ratio
+
+_SMALLEST_SPREAD = 0.0005  # Rounds that happen to agree do not make the timer finer than it is.
+
+
+def t_quantile(degrees_of_freedom: int, tail: float) -> float:
+    return -float(stdtrit(degrees_of_freedom, tail))
+
+
+def paired_ratio(base: Sequence[float], head: Sequence[float], tail: float, smallest: float) -> Ratio:
+    """One value a side for each round. `tail` is the chance of the truth lying beyond either end."""
+    logs = [math.log(after / before) for before, after in zip(base, head, strict=True)]
+    centre, spread = statistics.fmean(logs), max(statistics.stdev(logs), _SMALLEST_SPREAD)
+    reach = t_quantile(len(logs) - 1, tail) * spread / math.sqrt(len(logs))
+    threshold = math.log1p(smallest)
+    if abs(centre) > max(threshold, reach):
+        change = Change.SLOWER if centre > 0 else Change.FASTER
+    else:
+        change = Change.UNCHANGED if abs(centre) + reach < 2 * threshold else Change.TOO_NOISY
+    return Ratio(
+        value=math.exp(centre), low=math.exp(centre - reach), high=math.exp(centre + reach), change=change
+    )

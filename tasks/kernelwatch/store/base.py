@@ -1,0 +1,49 @@
+"""What every store offers."""
+
+from abc import ABC, abstractmethod
+from typing import TypeVar
+
+from kernelwatch.errors import UsageError
+from kernelwatch.records import Document
+
+DocumentT = TypeVar("DocumentT", bound=Document)
+
+
+def checked_key(key: str) -> str:
+    """Refuse a key that could leave the store's folder or prefix."""
+    if "\\" in key or not key.isprintable() or any(part in ("", ".", "..") for part in key.split("/")):
+        raise UsageError(f"{key!r} is not a valid store key")
+    return key
+
+
+class Store(ABC):
+    @abstractmethod
+    def put(self, key: str, data: bytes) -> bool:
+        """Write a new object, whole or not at all. False if the key is taken."""
+
+    @abstractmethod
+    def get(self, key: str) -> bytes | None:
+        """Read an object that `put` wrote. None if there is none."""
+
+    @abstractmethod
+    def names(self, folder: str, limit: int | None = None) -> list[str]:
+        """The objects and folders directly under `folder`, in ascending order."""
+
+    @abstractmethod
+    def locate(self, key: str = "") -> str:
+        """A path or URI to show to people."""
+
+    def get_uploaded(self, key: str) -> bytes | None:
+        """Read an object that another tool wrote. The caller verifies it."""
+        return self.get(key)
+
+    def write(self, key: str, document: Document) -> bool:
+        return self.put(key, document.to_bytes())
+
+    def read(self, key: str, kind: type[DocumentT]) -> DocumentT | None:
+        data = self.get(key)
+        return None if data is None else kind.from_bytes(data, self.locate(key))
+
+    def check_writable(self) -> None:
+        """Raise `StoreError` unless writes are accepted. Leaves one small marker behind."""
+        self.put("runs/.store", b"kernelwatch\n")

@@ -1,0 +1,50 @@
+"""A store in a local folder."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from kernelwatch.errors import StoreRefusedError
+from kernelwatch.store.base import Store, checked_key
+
+
+class FolderStore(Store):
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def put(self, key: str, data: bytes) -> bool:
+        path = self.root / checked_key(key)
+        draft = path.with_name(f".{uuid.uuid4().hex}")
+        with self._explaining("write to"):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                draft.write_bytes(data)
+                os.link(draft, path)  # Atomic like a rename, but never replaces.
+            except FileExistsError:
+                return False
+            finally:
+                draft.unlink(missing_ok=True)
+        return True
+
+    def get(self, key: str) -> bytes | None:
+        path = self.root / checked_key(key)
+        with self._explaining("read"):
+            return path.read_bytes() if path.is_file() else None
+
+    def names(self, folder: str, limit: int | None = None) -> list[str]:
+        path = self.root / checked_key(folder)
+        with self._explaining("read"):
+            found = [entry.name for entry in path.iterdir()] if path.is_dir() else []
+        return sorted(name for name in found if not name.startswith("."))[:limit]
+
+    def locate(self, key: str = "") -> str:
+        return str(self.root / key)
+
+    @contextmanager
+    def _explaining(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StoreRefusedError(f"cannot {action} the store {self.root}: {error.strerror}") from error

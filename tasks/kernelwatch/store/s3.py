@@ -1,0 +1,120 @@
+"""A store in an S3 bucket, or on a server that speaks S3."""
+
+import hashlib
+import mimetypes
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import boto3
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
+
+from kernelwatch.errors import CorruptError, StoreError, StoreRefusedError, UsageError
+from kernelwatch.redaction import redact
+from kernelwatch.store.base import Store, checked_key
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
+
+CLIENT_CONFIG = Config(
+    retries={"mode": "standard", "total_max_attempts": 4},
+    connect_timeout=5,
+    read_timeout=30,
+    # boto3's own checksums break some S3-compatible servers; ours travels as metadata.
+    request_checksum_calculation="when_required",
+    response_checksum_validation="when_required",
+)
+_PAGE = 1000
+
+
+class S3Store(Store):
+    def __init__(self, uri: str, endpoint_url: str | None = None, client: "S3Client | None" = None) -> None:
+        self.bucket, _, prefix = uri.removeprefix("s3://").partition("/")
+        if not self.bucket:
+            raise UsageError(f"store {uri!r} names no bucket")
+        self.prefix = f"{checked_key(prefix.strip('/'))}/" if prefix.strip("/") else ""
+        with self._explaining():
+            self.client = client or boto3.client("s3", endpoint_url=endpoint_url, config=CLIENT_CONFIG)
+
+    def put(self, key: str, data: bytes) -> bool:
+        full_key = self.prefix + checked_key(key)
+        writer = uuid.uuid4().hex
+        with self._explaining():
+            try:
+                self.client.put_object(
+                    Bucket=self.bucket,
+                    Key=full_key,
+                    Body=data,
+                    IfNoneMatch="*",
+                    ContentType=mimetypes.guess_type(key)[0] or "application/octet-stream",
+                    Metadata={"sha256": hashlib.sha256(data).hexdigest(), "writer": writer},
+                )
+            except ClientError as error:
+                if _code(error) not in ("PreconditionFailed", "ConditionalRequestConflict"):
+                    raise
+                # A retry after a lost reply collides with its own first try.
+                metadata = self.client.head_object(Bucket=self.bucket, Key=full_key)["Metadata"]
+                return _lowered(metadata).get("writer") == writer
+        return True
+
+    def get(self, key: str) -> bytes | None:
+        data, metadata = self._download(key)
+        if data is not None and hashlib.sha256(data).hexdigest() != metadata.get("sha256"):
+            raise CorruptError(f"{self.locate(key)} fails its checksum")
+        return data
+
+    def get_uploaded(self, key: str) -> bytes | None:
+        return self._download(key)[0]
+
+    def names(self, folder: str, limit: int | None = None) -> list[str]:
+        prefix = f"{self.prefix}{checked_key(folder)}/"
+        with self._explaining():
+            return sorted(islice(self._list(prefix, min(limit or _PAGE, _PAGE)), limit))
+
+    def locate(self, key: str = "") -> str:
+        return f"s3://{self.bucket}/{self.prefix}{key}".rstrip("/")
+
+    def _list(self, prefix: str, page_size: int) -> Iterator[str]:
+        pages = self.client.get_paginator("list_objects_v2").paginate(
+            Bucket=self.bucket, Prefix=prefix, Delimiter="/", PaginationConfig={"PageSize": page_size}
+        )
+        for page in pages:
+            keys = [entry["Key"] for entry in page.get("Contents", [])]
+            keys += [entry["Prefix"] for entry in page.get("CommonPrefixes", [])]
+            names = (key.removeprefix(prefix).rstrip("/") for key in sorted(keys))
+            yield from (name for name in names if name and not name.startswith("."))
+
+    def _download(self, key: str) -> tuple[bytes | None, dict[str, str]]:
+        with self._explaining():
+            try:
+                reply = self.client.get_object(Bucket=self.bucket, Key=self.prefix + checked_key(key))
+            except ClientError as error:
+                if _code(error) == "NoSuchKey":
+                    return None, {}
+                raise
+            return reply["Body"].read(), _lowered(reply["Metadata"])
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except ClientError as error:
+            # Only the code: some servers echo the access key in their message.
+            refused = error.response["ResponseMetadata"]["HTTPStatusCode"] in (400, 403, 404)
+            kind = StoreRefusedError if refused else StoreError
+            raise kind(f"the store {self.locate()} answered {_code(error)}") from None
+        except (NoCredentialsError, ParamValidationError, ValueError) as error:
+            raise StoreRefusedError(redact(f"cannot use the store {self.locate()}: {error}")) from None
+        except BotoCoreError as error:
+            raise StoreError(redact(f"cannot reach the store {self.locate()}: {error}")) from None
+
+
+def _code(error: ClientError) -> str:
+    return error.response.get("Error", {}).get("Code", "an error")
+
+
+def _lowered(metadata: dict[str, str]) -> dict[str, str]:
+    return {name.lower(): value for name, value in metadata.items()}

@@ -1,0 +1,52 @@
+"""Checks users' safetensors files from their headers alone, before any work starts."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from safetensors import SafetensorError, safe_open
+
+from kernelwatch.errors import UsageError
+
+FLOAT_TYPES = ("BF16", "F16", "F32")
+
+
+class Entry(NamedTuple):
+    shape: list[int]
+    dtype: str
+
+
+class TensorFile:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        if not Path(path).is_file():
+            raise UsageError(f"cannot read {path}: no such file")
+        try:
+            with safe_open(path, framework="numpy") as file:
+                slices = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
+                self.entries = {name: Entry(s.get_shape(), s.get_dtype()) for name, s in slices.items()}
+        except (OSError, SafetensorError) as error:
+            raise UsageError(f"cannot read {path} as safetensors: {error}") from error
+
+    def entry(self, name: str, dtypes: tuple[str, ...]) -> Entry:
+        if name not in self.entries:
+            some = ", ".join(sorted(self.entries)[:6]) or "nothing"
+            raise UsageError(f"{self.path} has no tensor {name!r}; it holds {some}")
+        found = self.entries[name]
+        if found.dtype not in dtypes or 0 in found.shape:
+            raise UsageError(
+                f"{self.path}: {name} is {found.dtype} {found.shape}; expected non-empty {' or '.join(dtypes)}"
+            )
+        return found
+
+
+def check_qkv_file(path: str) -> int:
+    """Require q, k and v of one shape, [batch,] tokens, heads, 128. Returns the number of tokens."""
+    file = TensorFile(path)
+    q, k, v = (file.entry(name, FLOAT_TYPES).shape for name in "qkv")
+    if not q == k == v or len(q) not in (3, 4) or q[-1] != 128:
+        raise UsageError(f"{path}: q, k and v must all be [batch, tokens, heads, 128], not {q}, {k} and {v}")
+    if q[-2] > max(q[-3], 256):
+        raise UsageError(
+            f"{path}: {q} looks like [batch, heads, tokens, 128]; save it with tokens before heads"
+        )
+    return q[-3]
