@@ -41,7 +41,12 @@ def contests():
     """Each is a name, our launch, the peer's, and the fewest bytes that the work must move."""
     for tokens in (TOKENS, 4096, 1024, 128, 1):
         v = torch.randn(1, tokens, 3, HEADS, 128, dtype=torch.bfloat16, device=GPU)[:, :, 2]
-        yield f"`prepare_v`, {tokens} x {HEADS} x 128", partial(prepare_v, v), partial(per_channel_fp8, v), 3 * v.numel()
+        yield (
+            f"`prepare_v`, {tokens} x {HEADS} x 128",
+            partial(prepare_v, v),
+            partial(per_channel_fp8, v),
+            3 * v.numel(),
+        )
     for columns in (5376, 7168):
         x = torch.randn(TOKENS, columns, dtype=torch.bfloat16, device=GPU)
         scale = global_scale(x)
@@ -53,17 +58,29 @@ def contests():
             partial(comfy_kitchen.quantize_nvfp4, x, scale, pad_16x=True),
             x.nbytes + data.nbytes + scales.nbytes,
         )
-        yield f"`global_scale`, {TOKENS} x {columns}", partial(global_scale, x), partial(portable.global_scale, x), x.nbytes
+        yield (
+            f"`global_scale`, {TOKENS} x {columns}",
+            partial(global_scale, x),
+            partial(portable.global_scale, x),
+            x.nbytes,
+        )
     for case in all_cases(Settings(), "nvfp4"):
         if case.full_size and case.id.startswith("nvfp4.quantize_into/ring/"):
             subject = Projection(Trial(case, GPU), quantize_into)
             inputs = subject.inputs(Draw(case, GPU))
-            yield f"ring, {case.spec.linear}", partial(subject.call, inputs, {}), subject.peers(inputs)["whole_tensor"], None
+            yield (
+                f"ring, {case.spec.linear}",
+                partial(subject.call, inputs, {}),
+                subject.peers(inputs)["whole_tensor"],
+                None,
+            )
 
 
 def main():
     bandwidth = copy_bytes_per_ms()
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, copy bandwidth {bandwidth / 1e9:.2f} TB/s\n")
+    print(
+        f"{torch.cuda.get_device_name()}, torch {torch.__version__}, copy bandwidth {bandwidth / 1e9:.2f} TB/s\n"
+    )
     print("| Kernel | Ours, ms | Peer, ms | Ratio | Share of copy bandwidth | Host, ms (ours, peer) |")
     print("|---|---|---|---|---|---|")
     for name, our_launch, peer_launch, moved in contests():

@@ -42,6 +42,9 @@ class AttemptFolder:
     def write_result(self, result: CheckResult) -> None:
         self.store.write(f"{self.key}/result.json", result)
 
+    def has_result(self) -> bool:
+        return "result.json" in self.store.names(self.key)
+
     def write_ending(self, ending: Ending) -> None:
         self.store.write(f"{self.key}/ending.json", ending)
 

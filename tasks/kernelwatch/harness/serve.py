@@ -29,6 +29,8 @@ def serve(job: Job, connection: Connection, log: Path) -> None:
     session = Session(job, connection.send)
     if session.device.type == "cpu":
         torch.set_num_threads(1)  # Sums then round alike on any number of cores, and hashes agree.
+    else:
+        torch.zeros(1, device=session.device)  # A GPU that cannot even start is no case's failure.
     session.report_environment()
     while True:
         request: Run | Sample = connection.recv()

@@ -1,5 +1,6 @@
 """Runs cases, one after another, in one worker process."""
 
+import sys
 import time
 import traceback
 from collections.abc import Callable
@@ -46,9 +47,15 @@ class Session:
         related = map(get_kernel, [job.kernel, *get_kernel(job.kernel).peers])
         self.packages = {package for kernel in related for package in kernel.packages}
         self.held: tuple[Stage, Stopwatch] | None = None
+        self._measured_at: set[object] = set()
 
-    def report_environment(self, implementation: Implementation | None = None) -> None:
-        self.send(Loaded(describe(self.device, self.packages, self.job.sources.values()), implementation))
+    def report_environment(self, implementation: Implementation | None = None, called: bool = False) -> None:
+        """Measured again only when something new may have been loaded."""
+        moment = (len(sys.modules), implementation and implementation.name, called)
+        if moment not in self._measured_at:
+            self._measured_at.add(moment)
+            self._environment = describe(self.device, self.packages, self.job.sources.values())
+        self.send(Loaded(self._environment, implementation))
 
     def run(self, request: Run) -> Done:
         self.held = None
@@ -119,7 +126,7 @@ class Session:
             self._time(request, stage, result)
         # Some modules and binaries are loaded only by the first call.
         slots.prove_origin(self.job, trial, implementation)
-        self.report_environment(implementation)
+        self.report_environment(implementation, called=True)
 
     def _require_hardware(self, trial: Trial, implementation: Implementation) -> None:
         case = trial.case

@@ -29,7 +29,7 @@ def attend(scores: torch.Tensor, values: torch.Tensor) -> Attended:
     return Attended(output, spread, (peak + total.log()).squeeze(-1))
 
 
-def oracle_dtype(scores: int) -> torch.dtype:
+def _oracle_dtype(scores: int) -> torch.dtype:
     """Most cards are slow at float64, and float32 is still a thousand times finer than any tolerance."""
     return torch.float64 if scores <= _FLOAT64_UP_TO_SCORES else torch.float32
 
@@ -44,7 +44,7 @@ def exact_attention(
 ) -> Attended:
     batch, _, heads, channels = q.shape
     keys = k.shape[1]
-    dtype = oracle_dtype(batch * heads * len(rows) * keys)
+    dtype = _oracle_dtype(batch * heads * len(rows) * keys)
     shape = (batch, len(rows), heads, channels)
     result = Attended(*(q.new_empty(size, dtype=torch.float32) for size in (shape, shape, shape[:3])))
     step = max(_SCORES_AT_ONCE // keys, 1)

@@ -22,6 +22,12 @@ def _absolute_store(uri: str, folder: Path) -> str:
     return uri if "://" in uri else str(folder / Path(uri).expanduser())
 
 
+def _valid_schedule(text: str) -> str:
+    if text and not re.fullmatch(r"@(hourly|daily|weekly|monthly)|[\w*/,#-]+( +[\w*/,#-]+){4}", text):
+        raise ValueError(f'{text!r} is not a cron expression such as "0 2 * * *"; "" runs it by hand only')
+    return text
+
+
 StoreUri = Annotated[str, AfterValidator(lambda uri, info: _absolute_store(uri, settings_folder(info)))]
 
 
@@ -76,7 +82,7 @@ class Settings(Section):
     store_endpoint_url: str | None = Field(default=None, pattern=r"^https?://[^@\s]+$")
     store_conn_id: str | None = None
     airflow_home: SettingsPath = Field(".kernelwatch/airflow", validate_default=True)
-    schedule: str = "0 2 * * *"
+    schedule: Annotated[str, AfterValidator(_valid_schedule)] = "0 2 * * *"
     case_timeout_seconds: float | None = Field(default=None, gt=0)
     drift_is_red: bool = False
     use_shipped_known_failures: bool = True

@@ -99,4 +99,4 @@ def _pruned(logs: Series, bounds: list[int], noise: float) -> list[int]:
 
 
 def _typical(level: Series) -> list[float]:
-    return level.tolist() if len(level) == 2 else [median(level)]  # type: ignore[no-any-return]
+    return level.tolist() if len(level) == 2 else [median(level)]

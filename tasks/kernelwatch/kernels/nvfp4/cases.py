@@ -62,6 +62,8 @@ class QuantizeSpec:
     scale_factor: float = 1.0
     """The global scale, as a multiple of the one that just fits the largest value."""
     ties: bool = False
+    backend: str | None = None
+    """The comfy-kitchen back end to ask for, in place of the one that it would pick."""
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,10 @@ def _format_cases(base: Case) -> Iterator[Case]:
 
 def _cases(options: Nvfp4Options) -> Iterator[Case]:
     whole = Case("nvfp4.quantize", "", f"{_HERE}.quantizers:Quantize", QuantizeSpec(272), options.seed)
-    yield from _format_cases(whole)
+    for case in _format_cases(whole):
+        yield case
+        if case.name.startswith("values/"):  # Where the CUDA extension cannot load, a GPU gets this code.
+            yield case.variant(f"eager/{case.name}", {"backend": "eager"}, needs_gpu=True)
     for rows, columns in ((1, 16), (127, 40), (129, 100)):
         spec = {"rows": rows, "columns": columns, "pad": True}
         yield whole.variant(f"option/pad-{rows}x{columns}", spec, keywords=("pad_16x",))

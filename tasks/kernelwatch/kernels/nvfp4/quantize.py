@@ -1,7 +1,5 @@
 """NVFP4 quantization into the caller's buffers, as Triton kernels. Needs only torch and Triton."""
 
-from typing import NamedTuple
-
 import torch
 import triton
 import triton.language as tl
@@ -9,18 +7,8 @@ import triton.language as tl
 from kernelwatch.kernels.nvfp4.layout import E2M1_MAX, E4M3_MAX, GROUP, scales_shape
 
 _DTYPES = (torch.bfloat16, torch.float16, torch.float32)
-
-
-class Tuning(NamedTuple):
-    rows: int = 32
-    columns: int = 256
-    warps: int = 4
-    peak_rows: int = 16
-    peak_columns: int = 1024
-    peak_warps: int = 8
-
-
-TUNING = Tuning()
+_TILE_ROWS, _TILE_COLUMNS = 8, 256  # One warp's worth, which needs no barrier.
+_PEAK_ROWS, _PEAK_COLUMNS = 64, 256
 
 
 # comfy-kitchen is built with fast math, so matching its bits takes its very instructions.
@@ -51,7 +39,7 @@ def _quantize(
     scales: tl.tensor,
     rows: int,
     capacity: int,
-    stride: int,
+    stride: tl.int64,
     WIDTH: tl.constexpr,
     HI_FIRST: tl.constexpr,
     ROWS: tl.constexpr,
@@ -89,7 +77,7 @@ def _peak(
     x: tl.tensor,
     peak: tl.tensor,
     rows: int,
-    stride: int,
+    stride: tl.int64,
     WIDTH: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
@@ -112,7 +100,7 @@ def global_scale(x: torch.Tensor) -> torch.Tensor:
     _refuse_unsupported(x)
     rows, columns = x.shape
     scale = torch.zeros((), dtype=torch.float32, device=x.device)
-    tiles = triton.cdiv(rows, TUNING.peak_rows) * triton.cdiv(columns, TUNING.peak_columns)
+    tiles = triton.cdiv(rows, _PEAK_ROWS) * triton.cdiv(columns, _PEAK_COLUMNS)
     with torch.cuda.device(x.device):
         _peak[(tiles,)](
             x,
@@ -120,9 +108,9 @@ def global_scale(x: torch.Tensor) -> torch.Tensor:
             rows,
             x.stride(0),
             columns,
-            TUNING.peak_rows,
-            TUNING.peak_columns,
-            num_warps=TUNING.peak_warps,
+            _PEAK_ROWS,
+            _PEAK_COLUMNS,
+            num_warps=8,
         )
         _peak_to_scale[(1,)](scale, x, 1 / (E2M1_MAX * E4M3_MAX), num_warps=1)
     return scale
@@ -143,12 +131,12 @@ def quantize_into(
     _refuse_bad_buffers(x, global_scale, qdata, block_scales)
     _refuse_unsupported(x)
     rows, columns = x.shape
-    tiles = len(block_scales) // TUNING.rows * triton.cdiv(columns, TUNING.columns)
+    tiles = len(block_scales) // _TILE_ROWS * triton.cdiv(columns, _TILE_COLUMNS)
     with torch.cuda.device(x.device):
         _quantize[(tiles,)](
             *(x, global_scale, qdata.view(torch.int32), block_scales.view(torch.uint8)),
-            *(rows, len(qdata), x.stride(0), columns, int(hi_first), TUNING.rows, TUNING.columns),
-            num_warps=TUNING.warps,
+            *(rows, len(qdata), x.stride(0), columns, int(hi_first), _TILE_ROWS, _TILE_COLUMNS),
+            num_warps=1,
         )
 
 

@@ -1,5 +1,7 @@
 """Both quantizer slots against the format's definition: every scale and code must be the nearest one."""
 
+from contextlib import nullcontext
+
 import comfy_kitchen
 import torch
 from torch.nn.functional import pad
@@ -85,7 +87,9 @@ class Quantize(_Quantizer):
         keywords = ({"pad_16x": True} if self.spec.pad else {}) | (
             {} if self.spec.hi_first else {"hi_first": False}
         )
-        return unpack(self.function(inputs["x"], inputs["global_scale"], **keywords), "qdata", "block_scales")
+        with comfy_kitchen.use_backend(self.spec.backend) if self.spec.backend else nullcontext():
+            result = self.function(inputs["x"], inputs["global_scale"], **keywords)
+        return unpack(result, "qdata", "block_scales")
 
     def judge(self, inputs: Tensors, outputs: Tensors) -> None:
         rows, columns = (size + -size % 16 for size in inputs["x"].shape)
@@ -118,7 +122,8 @@ class QuantizeInto(_Quantizer):
 
     def judge(self, inputs: Tensors, outputs: Tensors) -> None:
         self.judge_format(inputs, outputs["qdata"], outputs["block_scales"])
-        if self.trial.on_gpu and self.spec.rows <= _EVERY_ROW_UP_TO:
+        # comfy-kitchen's CUDA back end takes no float32.
+        if self.trial.on_gpu and self.spec.rows <= _EVERY_ROW_UP_TO and self.spec.dtype != "float32":
             their_data, their_scales = self._comfy(inputs)
             if not self.spec.hi_first:  # Swapped here, since an older comfy-kitchen cannot.
                 their_data = their_data << 4 | their_data >> 4

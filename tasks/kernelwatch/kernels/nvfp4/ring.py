@@ -1,7 +1,9 @@
 """A linear layer that quantizes its input a chunk of rows at a time, into one reusable buffer."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache
+from itertools import cycle
 from typing import NamedTuple, Protocol
 
 import comfy_kitchen
@@ -96,28 +98,51 @@ def comfy_gemm(weight: Weight) -> Gemm:
     return ComfyFp4Gemm(weight) if _has_fp4_gemm(weight.qdata.device) else DequantizingGemm(weight)
 
 
+class Slot(NamedTuple):
+    qdata: torch.Tensor
+    block_scales: torch.Tensor
+    stream: torch.cuda.Stream | None
+
+
 class RowRing:
+    """Two slots, each with a stream of its own, so that one chunk's GEMM fills the other's last wave."""
+
     def __init__(
-        self, capacity: int, features: int, device: torch.device, quantize_into: Callable[..., None]
+        self,
+        capacity: int,
+        features: int,
+        device: torch.device,
+        quantize_into: Callable[..., None],
+        slots: int = 2,
     ) -> None:
         if capacity <= 0 or capacity % 128:
             raise ValueError(f"capacity must be a positive multiple of 128, not {capacity}")
         self.capacity = capacity
         self.quantize_into = quantize_into
-        self.qdata = torch.empty(capacity, features // 2, dtype=torch.uint8, device=device)
-        self.block_scales = torch.empty(
-            scales_shape(capacity, features), dtype=torch.float8_e4m3fn, device=device
-        )
+        self.slots = [
+            Slot(
+                torch.empty(capacity, features // 2, dtype=torch.uint8, device=device),
+                torch.empty(scales_shape(capacity, features), dtype=torch.float8_e4m3fn, device=device),
+                torch.cuda.Stream(device) if index and device.type == "cuda" else None,
+            )
+            for index in range(slots)
+        ]
 
     @property
     def nbytes(self) -> int:
-        return self.qdata.nbytes + self.block_scales.nbytes
+        return sum(slot.qdata.nbytes + slot.block_scales.nbytes for slot in self.slots)
 
     def linear(self, x: torch.Tensor, scale: torch.Tensor, gemm: Gemm) -> torch.Tensor:
-        """`x @ weight.T`, with `scale` the global scale of all of `x`."""
+        """`x @ weight.T`, with `scale` the global scale of all of `x`. Ordered on the current stream."""
         output = x.new_empty(len(x), len(gemm.weight.qdata))
         multiply = gemm.bind(scale, x.dtype)
-        for chunk, out in zip(x.split(self.capacity), output.split(self.capacity), strict=True):
-            self.quantize_into(chunk, scale, self.qdata, self.block_scales, hi_first=gemm.hi_first)
-            multiply(self.qdata, self.block_scales, out)
+        side_streams = [slot.stream for slot in self.slots if slot.stream]
+        for stream in side_streams:
+            stream.wait_stream(torch.cuda.current_stream(x.device))
+        for chunk, out, slot in zip(x.split(self.capacity), output.split(self.capacity), cycle(self.slots)):
+            with torch.cuda.stream(slot.stream) if slot.stream else nullcontext():
+                self.quantize_into(chunk, scale, slot.qdata, slot.block_scales, hi_first=gemm.hi_first)
+                multiply(slot.qdata, slot.block_scales, out)
+        for stream in side_streams:
+            torch.cuda.current_stream(x.device).wait_stream(stream)
         return output

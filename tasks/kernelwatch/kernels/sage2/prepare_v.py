@@ -1,10 +1,8 @@
 """Sage2's V preparation as one Triton kernel. Needs only torch and Triton.
 
 A channel's scale depends on all of its tokens, so V is read twice. Each program takes the maximum of one
-tile and then quantizes a tile from about one head earlier, which is still in L2.
+tile and then quantizes a tile from about half a head earlier, which is still in L2.
 """
-
-from typing import NamedTuple
 
 import torch
 import triton
@@ -12,18 +10,9 @@ import triton.language as tl
 
 _SCALE_MAX = 2.25
 _ONE_PROGRAM_UP_TO_TOKENS = 512
-
-
-class Tuning(NamedTuple):
-    tokens: int = 128
-    channels: int = 128
-    warps: int = 4
-    lead: int = 256
-    """How many tiles the maxima run ahead by, beyond one head, so that a program seldom has to wait."""
-    hints: int = 1
-
-
-TUNING = Tuning()
+# Half a head of 37,810 tokens is 4.8 MB. Whole heads, with those in flight, no longer fit in an H100's L2.
+_STRIP_CHANNELS, _TILE_TOKENS = 64, 256
+_LEAD_TILES = 32  # How far the maxima run ahead beyond one strip, so that a program seldom has to wait.
 
 
 @triton.jit
@@ -52,47 +41,51 @@ def _scaled_fp8x4(a: tl.tensor, b: tl.tensor, c: tl.tensor, d: tl.tensor, factor
 
 
 @triton.jit
-def _load(columns: tl.tensor, token: tl.tensor, tokens: int, stride: int, POLICY: tl.constexpr) -> tl.tensor:
+def _load(
+    columns: tl.tensor, token: tl.tensor, tokens: int, stride: tl.int64, POLICY: tl.constexpr
+) -> tl.tensor:
     pointers = columns[None, :] + token[:, None].to(tl.int64) * stride
-    return tl.load(pointers, (token < tokens)[:, None], 0.0, eviction_policy=POLICY).to(tl.float32)
+    return tl.load(pointers, (token < tokens)[:, None], 0.0, eviction_policy=POLICY)
 
 
 @triton.jit
 def _tile_peak(
-    columns: tl.tensor, tile: int, tokens: int, stride: int, TOKENS: tl.constexpr, HINTS: tl.constexpr
+    columns: tl.tensor, tile: int, tokens: int, stride: tl.int64, TOKENS: tl.constexpr
 ) -> tl.tensor:
-    token = tile * TOKENS + tl.arange(0, TOKENS)
-    return tl.max(tl.abs(_load(columns, token, tokens, stride, "evict_last" if HINTS == 2 else "")), axis=0)
+    values = _load(columns, tile * TOKENS + tl.arange(0, TOKENS), tokens, stride, "").to(tl.float32)
+    return tl.maximum(tl.max(tl.abs(values), axis=0), 0.0)  # Drops NaN, as upstream does.
 
 
 @triton.jit
-def _quantize_tile(
-    columns: tl.tensor,
-    output_rows: tl.tensor,
+def _load_words(
+    columns: tl.tensor, word: tl.tensor, tokens: int, stride: tl.int64
+) -> "tuple[tl.tensor, ...]":
+    """Output word 4g + a holds tokens 16g + 2a + (0, 1, 8, 9), the order that the fp8 matrix unit wants."""
+    token = word // 4 * 16 + word % 4 * 2
+    return (
+        _load(columns, token, tokens, stride, "evict_first"),
+        _load(columns, token + 1, tokens, stride, "evict_first"),
+        _load(columns, token + 8, tokens, stride, "evict_first"),
+        _load(columns, token + 9, tokens, stride, "evict_first"),
+    )
+
+
+@triton.jit
+def _store_words(
+    rows: tl.tensor,
+    word: tl.tensor,
+    values: "tuple[tl.tensor, ...]",
     peak: tl.tensor,
     scale_max: float,
-    tile: int,
     tokens: int,
-    stride: int,
-    TOKENS: tl.constexpr,
-    HINTS: tl.constexpr,
 ) -> None:
     factor = tl.where(peak < 1.1754944e-38, 0.0, _divide(scale_max, peak))
-    # Output word 4g + a holds tokens 16g + 2a + (0, 1, 8, 9), the order that the fp8 matrix unit wants.
-    word = tile * (TOKENS // 4) + tl.arange(0, TOKENS // 4)
-    token = word // 4 * 16 + word % 4 * 2
-    LAST_USE: tl.constexpr = "evict_first" if HINTS else ""
+    a, b, c, d = values
     packed = _scaled_fp8x4(
-        _load(columns, token, tokens, stride, LAST_USE),
-        _load(columns, token + 1, tokens, stride, LAST_USE),
-        _load(columns, token + 8, tokens, stride, LAST_USE),
-        _load(columns, token + 9, tokens, stride, LAST_USE),
-        factor[None, :],
+        a.to(tl.float32), b.to(tl.float32), c.to(tl.float32), d.to(tl.float32), factor[None, :]
     )
     inside = word < tl.cdiv(tokens, 64) * 16
-    tl.store(
-        output_rows[:, None] + word[None, :], tl.trans(packed), inside[None, :], eviction_policy=LAST_USE
-    )
+    tl.store(rows[:, None] + word[None, :], tl.trans(packed), inside[None, :], eviction_policy="evict_first")
 
 
 @triton.jit
@@ -102,8 +95,8 @@ def _locate(
     strip: int,
     tokens: int,
     heads: int,
-    batch_stride: int,
-    head_stride: int,
+    batch_stride: tl.int64,
+    head_stride: tl.int64,
     HEAD_DIM: tl.constexpr,
     CHANNELS: tl.constexpr,
 ) -> "tuple[tl.tensor, tl.tensor]":
@@ -123,9 +116,9 @@ def _prepare_short(
     scale_max: float,
     tokens: int,
     heads: int,
-    batch_stride: int,
-    stride: int,
-    head_stride: int,
+    batch_stride: tl.int64,
+    stride: tl.int64,
+    head_stride: tl.int64,
     HEAD_DIM: tl.constexpr,
     CHANNELS: tl.constexpr,
     TOKENS: tl.constexpr,
@@ -134,10 +127,11 @@ def _prepare_short(
     columns, rows = _locate(v, output, strip, tokens, heads, batch_stride, head_stride, HEAD_DIM, CHANNELS)
     peak = tl.zeros((CHANNELS,), tl.float32)
     for tile in range(tl.cdiv(tokens, TOKENS)):
-        peak = tl.maximum(peak, _tile_peak(columns, tile, tokens, stride, TOKENS, 0))
+        peak = tl.maximum(peak, _tile_peak(columns, tile, tokens, stride, TOKENS))
     tl.store(scales + strip * CHANNELS + tl.arange(0, CHANNELS), _divide(peak, scale_max))
     for tile in range(tl.cdiv(tokens, TOKENS)):
-        _quantize_tile(columns, rows, peak, scale_max, tile, tokens, stride, TOKENS, 0)
+        word = tile * (TOKENS // 4) + tl.arange(0, TOKENS // 4)
+        _store_words(rows, word, _load_words(columns, word, tokens, stride), peak, scale_max, tokens)
 
 
 @triton.jit(do_not_specialize=["tokens", "heads", "strips", "lag"])
@@ -148,16 +142,15 @@ def _prepare_long(
     scale_max: float,
     tokens: int,
     heads: int,
-    batch_stride: int,
-    stride: int,
-    head_stride: int,
+    batch_stride: tl.int64,
+    stride: tl.int64,
+    head_stride: tl.int64,
     peaks: tl.tensor,
     strips: int,
     lag: int,
     HEAD_DIM: tl.constexpr,
     CHANNELS: tl.constexpr,
     TOKENS: tl.constexpr,
-    HINTS: tl.constexpr,
 ) -> None:
     tiles = tl.cdiv(tokens, TOKENS)
     finished = peaks + strips * CHANNELS  # One counter a strip, each in a cache line of its own.
@@ -168,7 +161,7 @@ def _prepare_long(
         columns, rows = _locate(
             v, output, strip, tokens, heads, batch_stride, head_stride, HEAD_DIM, CHANNELS
         )
-        peak = tl.maximum(_tile_peak(columns, ticket % tiles, tokens, stride, TOKENS, HINTS), 0.0)
+        peak = _tile_peak(columns, ticket % tiles, tokens, stride, TOKENS)
         # Non-negative floats order as their bits do.
         tl.atomic_max(
             peaks + strip * CHANNELS + tl.arange(0, CHANNELS), peak.to(tl.int32, bitcast=True), sem="relaxed"
@@ -177,16 +170,20 @@ def _prepare_long(
         tl.atomic_add(finished + strip * 32, 1, sem="release")
     if ticket >= lag:
         strip, tile = (ticket - lag) // tiles, (ticket - lag) % tiles
-        while tl.atomic_add(finished + strip * 32, 0, sem="acquire") < tiles:
-            pass
         columns, rows = _locate(
             v, output, strip, tokens, heads, batch_stride, head_stride, HEAD_DIM, CHANNELS
         )
+        word = tile * (TOKENS // 4) + tl.arange(0, TOKENS // 4)
+        values = _load_words(
+            columns, word, tokens, stride
+        )  # Before the wait, which then hides their latency.
+        while tl.atomic_add(finished + strip * 32, 0, sem="acquire") < tiles:
+            pass
         channel = strip * CHANNELS + tl.arange(0, CHANNELS)
         peak = tl.load(peaks + channel, cache_modifier=".cg").to(tl.float32, bitcast=True)
         if tile == 0:
             tl.store(scales + channel, _divide(peak, scale_max))
-        _quantize_tile(columns, rows, peak, scale_max, tile, tokens, stride, TOKENS, HINTS)
+        _store_words(rows, word, values, peak, scale_max, tokens)
 
 
 def prepare_v(v: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -206,20 +203,11 @@ def prepare_v(v: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         if tokens <= _ONE_PROGRAM_UP_TO_TOKENS:
             _prepare_short[(batch * heads * head_dim // 32,)](*shared, head_dim, 32, 128)
             return fp8, scales
-        channels = min(TUNING.channels, head_dim)
-        strips, tiles = batch * heads * head_dim // channels, triton.cdiv(tokens, TUNING.tokens)
-        lag = tiles + TUNING.lead
-        peaks = torch.zeros(strips * (channels + 32) + 1, dtype=torch.int32, device=v.device)
+        strips, tiles = batch * heads * head_dim // _STRIP_CHANNELS, triton.cdiv(tokens, _TILE_TOKENS)
+        lag = tiles + _LEAD_TILES
+        peaks = torch.zeros(strips * (_STRIP_CHANNELS + 32) + 1, dtype=torch.int32, device=v.device)
         _prepare_long[(strips * tiles + lag,)](
-            *shared,
-            peaks,
-            strips,
-            lag,
-            head_dim,
-            channels,
-            TUNING.tokens,
-            TUNING.hints,
-            num_warps=TUNING.warps,
+            *shared, peaks, strips, lag, head_dim, _STRIP_CHANNELS, _TILE_TOKENS
         )
     return fp8, scales
 

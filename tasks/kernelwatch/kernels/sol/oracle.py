@@ -10,12 +10,12 @@ import torch
 from torch.nn.functional import pad
 
 from kernelwatch.harness.trial import Tensors
-from kernelwatch.kernels.attention import Attended, attend, oracle_dtype
+from kernelwatch.kernels.attention import Attended, attend
 from kernelwatch.kernels.sol.cases import BLOCK, SolSpec
 
 # Upstream scores a pooled block for each query; comfy-kitchen scores it once for each block of queries.
 POOLINGS = ("row", "block")
-_MEAN_KEY_ROUNDING = 0.009  # Five standard deviations of rounding a block's mean key to bf16.
+_MEAN_KEY_ROUNDING = 0.025  # Five standard deviations of summing a block's keys in bf16, as some builds do.
 _COVARIANCE_ROUNDING = 0.01
 
 
@@ -23,7 +23,7 @@ class Routed(NamedTuple):
     output: torch.Tensor
     spread: torch.Tensor
     slack: torch.Tensor
-    """How far each row moves if the blocks that sit right at the threshold go the other way."""
+    """How far each row moves if mean keys are kept in bf16, and if blocks at the threshold go the other way."""
 
 
 def _block_means(x: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
@@ -70,30 +70,32 @@ def _one_head(
     padding = -len(k) % BLOCK
     scores = pad(q[rows] @ k.T, (0, padding), value=-torch.inf).unflatten(1, (-1, BLOCK))
     padded_v = pad(v, (0, 0, 0, padding))
-    exact = [
-        attend(scores.masked_fill(~route[..., None], -torch.inf).flatten(1), padded_v) for route in routes
-    ]
+    exact: list[Attended] = []
+    for route in routes:
+        if exact and torch.equal(route, routes[0]):
+            exact.append(exact[0])
+        else:
+            exact.append(attend(scores.masked_fill(~route[..., None], -torch.inf).flatten(1), padded_v))
+
+    def pooled(queries: torch.Tensor, keys: torch.Tensor, variant: int) -> tuple[torch.Tensor, torch.Tensor]:
+        centre = keys.mean(0)
+        scores = queries @ (keys - centre).T + (q[rows] @ centre)[:, None] + lengths.log()
+        return _merged(exact[variant], attend(scores.masked_fill(routes[variant], -torch.inf), mean_v))
 
     results = []
-    centre = mean_k.mean(0)
     for queries in (q[rows], mean_q[rows // BLOCK]):
-        pooled_scores = queries @ (mean_k - centre).T + (q[rows] @ centre)[:, None] + lengths.log()
-        (output, spread), (least, _), (most, _) = (
-            _merged(part, attend(pooled_scores.masked_fill(route, -torch.inf), mean_v))
-            for part, route in zip(exact, routes, strict=True)
-        )
-        results.append(
-            Routed(output, spread, 1.5 * ((least - output).norm(dim=-1) + (most - output).norm(dim=-1)))
-        )
+        output, spread = pooled(queries, mean_k, 0)
+        others = [(mean_k, 1), (mean_k, 2), (mean_k.bfloat16().to(k.dtype), 0)]
+        moves = [(pooled(queries, *other)[0] - output).norm(dim=-1) for other in others]
+        results.append(Routed(output, spread, 1.5 * torch.stack(moves).sum(0)))
     return results
 
 
 def routed_attention(spec: SolSpec, inputs: Tensors, rows: torch.Tensor) -> dict[str, Routed]:
     """The chosen rows of the output, as [batch, row, head, ...], under each way of pooling."""
-    batch, tokens, heads, _ = inputs["q"].shape
-    dtype = oracle_dtype(batch * heads * len(rows) * tokens)
+    batch, _, heads, _ = inputs["q"].shape
     by_head = [
-        _one_head(spec, rows, *(inputs[name][b, :, head].to(dtype) for name in "qkv"))
+        _one_head(spec, rows, *(inputs[name][b, :, head].float() for name in "qkv"))
         for b in range(batch)
         for head in range(heads)
     ]

@@ -1,0 +1,108 @@
+"""The tasks of a run, and the forms that start one."""
+
+from datetime import timedelta
+from typing import Any
+
+from airflow.sdk import Asset, BaseOperator, Param, TaskGroup
+from airflow.sdk.definitions.param import ParamsDict
+
+from kernelwatch.requests import ALL_KERNELS, plan_bump, plan_nightly
+from kernelwatch.results import Profile
+from kernelwatch.settings import Settings
+from kernelwatch_airflow.operators.local import LocalKernelOperator
+from kernelwatch_airflow.operators.steps import AggregateOperator, GateOperator, PlanOperator, PublishOperator
+
+NIGHTLY_REPORT = Asset("kernelwatch_nightly_report")
+BUMP_REPORT = Asset("kernelwatch_bump_report")
+
+
+def add_tasks(settings: Settings, *, is_bump: bool = False) -> None:
+    """plan -> one check a kernel and target -> aggregate -> publish -> gate, in the current DAG."""
+    # A bucket may blink; a folder that fails once will fail again.
+    common: dict[str, Any] = {
+        "settings": settings,
+        "retries": int(settings.store.startswith("s3://")),
+        "retry_delay": timedelta(seconds=10),
+    }
+    plan = PlanOperator(
+        task_id="plan", planner=plan_bump if is_bump else plan_nightly, is_bump=is_bump, **common
+    )
+    with TaskGroup("check", tooltip="One task a kernel and target") as checks:
+        for kernel in settings.enabled_kernels:
+            for target in settings.targets:
+                _check(settings, kernel, target)
+    aggregate = AggregateOperator(task_id="aggregate", is_bump=is_bump, **common)
+    publish = PublishOperator(task_id="publish", asset=BUMP_REPORT if is_bump else NIGHTLY_REPORT, **common)
+    plan >> checks >> aggregate >> publish >> GateOperator(task_id="gate", **common)
+
+
+def _check(settings: Settings, kernel: str, target: str) -> BaseOperator:
+    arguments: dict[str, Any] = {
+        "task_id": f"{kernel}.{target}",
+        "settings": settings,
+        "kernel": kernel,
+        "target": target,
+        "pool": settings.targets[target].pool,
+        "doc_md": f"Checks `{kernel}` on `{target}`, and is red exactly when that check is. The Report link says why.",
+    }
+    if settings.targets[target].pod is None:
+        return LocalKernelOperator(retries=0, **arguments)
+    from kernelwatch_airflow.operators.pod import (
+        GpuKernelPodOperator,
+    )  # Kubernetes' client is slow to import.
+
+    return GpuKernelPodOperator(**arguments)
+
+
+def _optional_text(title: str, description: str) -> Param:
+    return Param(None, type=["null", "string"], title=title, description=description)
+
+
+def _selection(settings: Settings) -> dict[str, Param]:
+    return {
+        "profile": Param(
+            settings.default_profile.value,
+            type="string",
+            enum=[profile.value for profile in Profile],
+            title="Profile",
+            description="quick runs small shapes on whatever is there; nightly runs everything on a GPU.",
+        ),
+        "case_filter": _optional_text(
+            "Case filter", "Globs on case ids, separated by commas, such as */values/*."
+        ),
+    }
+
+
+def nightly_params(settings: Settings) -> ParamsDict:
+    names = settings.enabled_kernels
+    kernels = Param(
+        names,
+        type="array",
+        items={"type": "string", "enum": names},
+        minItems=1,
+        examples=names,
+        title="Kernels",
+        description="The tasks of the others are skipped.",
+    )
+    return ParamsDict({"kernels": kernels, **_selection(settings)})
+
+
+def bump_params(settings: Settings) -> ParamsDict:
+    kernel = Param(
+        ALL_KERNELS,
+        type="string",
+        enum=[ALL_KERNELS, *settings.enabled_kernels],
+        title="Kernel",
+        description="A head is a build of one kernel. An image can be tried on all.",
+    )
+    return ParamsDict(
+        {
+            "kernel": kernel,
+            "head": _optional_text(
+                "Head", "The proposed build. It must match bump.allowed_sources in the settings."
+            ),
+            "base": _optional_text("Base", "The build to compare it with. Empty means the current pin."),
+            "image": _optional_text("Image", "Another check image. It must match bump.allowed_images."),
+            **_selection(settings),
+        }
+    )

@@ -1,0 +1,70 @@
+"""What every way of launching a check does before and after it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from airflow.sdk import Context
+from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowSkipException
+
+from kernelwatch import pipeline
+from kernelwatch.judging.verdict import problem_of
+from kernelwatch.launch import check_arguments
+from kernelwatch.plan import Plan, PlannedCheck
+from kernelwatch.report.view import LABELS, plain
+from kernelwatch.results import Ending, Status
+from kernelwatch.runs import AttemptFolder, RunFolder
+from kernelwatch.settings import Settings
+from kernelwatch_airflow.context import run_folder
+
+_MOST_LOGGED = 20
+
+
+@dataclass(frozen=True)
+class CheckRun:
+    folder: RunFolder
+    plan: Plan
+    planned: PlannedCheck
+
+    @classmethod
+    def open(cls, settings: Settings, context: Context, kernel: str, target: str) -> "CheckRun":
+        folder = run_folder(settings, context)
+        plan = folder.plan()
+        if (planned := plan.check(kernel, target)) is None:
+            raise AirflowSkipException(f"this run plans no case of {kernel} on {target}")
+        return cls(folder, plan, planned)
+
+    def attempts(self) -> list[AttemptFolder]:
+        return self.folder.attempts(self.planned.kernel, self.planned.target)
+
+    def new_attempt(self) -> AttemptFolder:
+        return self.folder.new_attempt(self.planned.kernel, self.planned.target)
+
+    def arguments(self, attempt: AttemptFolder) -> list[str]:
+        store = self.folder.store.locate()
+        return check_arguments(
+            self.planned.kernel, store, self.folder.run, self.planned.target, attempt.number
+        )
+
+    def conclude(self, attempt: AttemptFolder, ending: Ending, log: Any) -> dict[str, str]:
+        """Record the ending, then judge as the run's verdict will, so that the task is red exactly when it is."""
+        left = attempt.read()
+        left.ending = ending
+        ending = ending.model_copy(update={"problem": problem_of(left)})
+        log.info("Attempt %d ended: %s", attempt.number, plain(str(ending.problem)))
+        attempt.write_ending(ending)
+
+        past = pipeline.load_past(self.plan, self.folder.store)
+        check = pipeline.judge_stored(self.folder, self.plan, self.planned, past)
+        red = [case for case in check.cases if case.status.is_red and case.result]
+        for case in red[:_MOST_LOGGED]:
+            log.error("%s", plain(f"{LABELS[case.status]}: {case.id}: {case.message}\n  {case.reproduce}"))
+        if not check.status.is_red:
+            return {"key": attempt.key, "status": check.status.value}
+        reasons = [f"{len(red)} red cases, the first {red[0].id}"] if red else []
+        message = plain(
+            "; ".join(reasons + ([str(check.problem)] if check.problem else []))
+            or "planned cases are missing"
+        )
+        if check.status is Status.ERROR and ending.problem.cause.may_pass:
+            raise AirflowException(message)
+        raise AirflowFailException(message)  # A wrong answer is never retried.

@@ -1,0 +1,100 @@
+"""Runs a check as a subprocess of the Airflow worker."""
+
+import fcntl
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from airflow.sdk import BaseOperator, Context
+
+from kernelwatch.gpu import read_gpu
+from kernelwatch.launch import TERMINATION_LOG_VARIABLE, parse_termination_message
+from kernelwatch.results import Cause, Ending, Problem
+from kernelwatch.settings import Settings
+from kernelwatch_airflow.context import name_of_run, store_address_variables, store_credential_variables
+from kernelwatch_airflow.links import ReportLink
+from kernelwatch_airflow.operators.check import CheckRun
+
+
+@contextmanager
+def _gpu_to_ourselves() -> Iterator[None]:
+    """One check at a time on this machine's GPU, whichever run or Airflow it belongs to."""
+    if read_gpu() is None:
+        yield
+        return
+    descriptor = os.open(
+        Path(tempfile.gettempdir(), f"kernelwatch-gpu-{os.getuid()}.lock"), os.O_RDONLY | os.O_CREAT
+    )
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+class LocalKernelOperator(BaseOperator):
+    operator_extra_links = (ReportLink(),)
+
+    def __init__(self, *, settings: Settings, kernel: str, target: str, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.settings, self.kernel, self.target = settings, kernel, target
+        self.run: str | None = None
+        self.report_anchor = f"#check-{kernel}-{target}"
+        self._group: int | None = None
+
+    def execute(self, context: Context) -> dict[str, str]:
+        self.run = name_of_run(context["dag_run"])
+        check = CheckRun.open(self.settings, context, self.kernel, self.target)
+        attempt = check.new_attempt()
+        with _gpu_to_ourselves(), tempfile.NamedTemporaryFile("r") as last_words:
+            problem = self._run(check.arguments(attempt), last_words.name)
+            problem = parse_termination_message(last_words.read()) or problem
+        return check.conclude(attempt, Ending(problem=problem), self.log)
+
+    def on_kill(self) -> None:
+        if self._group:
+            with suppress(ProcessLookupError):
+                os.killpg(self._group, signal.SIGKILL)
+
+    def _run(self, arguments: list[str], termination_log: str) -> Problem:
+        variables = store_address_variables(self.settings) | store_credential_variables(self.settings)
+        seconds = self.settings.targets[self.target].deadline_seconds
+        too_late = threading.Event()
+
+        def stop() -> None:
+            too_late.set()
+            self.on_kill()
+
+        deadline = threading.Timer(seconds, stop)
+        with subprocess.Popen(
+            [sys.executable, "-P", "-m", "kernelwatch", *arguments],
+            env=os.environ | variables | {TERMINATION_LOG_VARIABLE: termination_log},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+            start_new_session=True,
+        ) as process:
+            self._group = process.pid
+            deadline.start()
+            try:
+                for line in process.stdout or ():
+                    self.log.info("%s", line.rstrip())
+                process.wait()
+            finally:
+                deadline.cancel()
+                self.on_kill()
+                self._group = None
+        if too_late.is_set():
+            return Problem(cause=Cause.DEADLINE, detail=f"still running after {seconds} s")
+        if process.returncode < 0:
+            return Problem(cause=Cause.KILLED, detail=f"by signal {-process.returncode}")
+        return Problem(cause=Cause.COMPLETED)

@@ -1,0 +1,118 @@
+"""The pod for one attempt at a check."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from kernelwatch.launch import ENDPOINT_VARIABLE, TERMINATION_LOG_VARIABLE
+from kernelwatch.redaction import EXTRA_NAMES_VARIABLE
+from kernelwatch.runs import AttemptFolder
+from kernelwatch.settings.targets import Pod, Volume
+
+CONTAINER = "base"
+_USER = 10001
+
+
+def pod_name(kernel: str, target: str, attempt: AttemptFolder) -> str:
+    """The same on every try, so that a restarted task finds its pod and never starts a second."""
+    digest = hashlib.sha256(attempt.store.locate(attempt.key).encode()).hexdigest()[:12]
+    return f"kw-{kernel[:20]}-{target[:20]}-{digest}".replace("_", "-")
+
+
+def pod_manifest(
+    pod: Pod,
+    *,
+    name: str,
+    image: str,
+    arguments: Sequence[str],
+    variables: Mapping[str, str],
+    deadline_seconds: int,
+) -> dict[str, Any]:
+    resources = {"cpu": pod.cpu, "memory": pod.memory} | (
+        {pod.gpu_resource: str(pod.gpus)} if pod.gpus else {}
+    )
+    volumes = {f"volume-{index}": volume for index, volume in enumerate(pod.volumes)}
+    container = {
+        "name": CONTAINER,
+        "image": image,
+        "imagePullPolicy": pod.image_pull_policy,
+        "args": [_literal(argument) for argument in arguments],
+        "env": _variables(pod, {**variables, "KERNELWATCH_IMAGE": image}),
+        "envFrom": [{"secretRef": {"name": pod.store_secret}}] if pod.store_secret else None,
+        # No CPU limit: a throttled host would show as a slower kernel.
+        "resources": {"requests": resources, "limits": {k: v for k, v in resources.items() if k != "cpu"}},
+        "volumeMounts": [
+            {"name": "shm", "mountPath": "/dev/shm"},
+            *(
+                {"name": key, "mountPath": v.mount_path, "readOnly": v.read_only}
+                for key, v in volumes.items()
+            ),
+        ],
+        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+    }
+    spec = {
+        "containers": [_present(container)],
+        "restartPolicy": "Never",
+        "activeDeadlineSeconds": deadline_seconds,
+        "terminationGracePeriodSeconds": 10,
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "serviceAccountName": pod.service_account,
+        "runtimeClassName": pod.runtime_class,
+        "nodeSelector": pod.node_selector or None,
+        "tolerations": [toleration.model_dump(exclude_none=True) for toleration in pod.tolerations] or None,
+        "imagePullSecrets": [{"name": secret} for secret in pod.image_pull_secrets] or None,
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": _USER,
+            "runAsGroup": _USER,
+            "fsGroup": _USER,
+            "fsGroupChangePolicy": "OnRootMismatch",
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "volumes": [
+            {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": pod.shared_memory}},
+            *({"name": key} | _origin(volume) for key, volume in volumes.items()),
+        ],
+    }
+    metadata = {"name": name, "namespace": pod.namespace}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": _present(spec)}
+
+
+def prefer_other_nodes(manifest: dict[str, Any], nodes: Sequence[str]) -> None:
+    """Added to whatever affinity the template has. Only a preference: the pool may have one node."""
+    for node in dict.fromkeys(nodes):
+        affinity = manifest["spec"].setdefault("affinity", {}).setdefault("nodeAffinity", {})
+        elsewhere = {"key": "metadata.name", "operator": "NotIn", "values": [node]}
+        affinity.setdefault("preferredDuringSchedulingIgnoredDuringExecution", []).append(
+            {"weight": 100, "preference": {"matchFields": [elsewhere]}}
+        )
+
+
+def _present(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _literal(text: str) -> str:
+    """Kubernetes would replace $(NAME) with that variable's value, a Secret's too."""
+    return text.replace("$", "$$")
+
+
+def _origin(volume: Volume) -> dict[str, Any]:
+    if volume.claim:
+        return {"persistentVolumeClaim": {"claimName": volume.claim, "readOnly": volume.read_only}}
+    return {"hostPath": {"path": volume.host_path}}
+
+
+def _variables(pod: Pod, given: Mapping[str, str]) -> list[dict[str, Any]]:
+    plain = {
+        **given,
+        **({ENDPOINT_VARIABLE: pod.store_endpoint_url} if pod.store_endpoint_url else {}),
+        **({EXTRA_NAMES_VARIABLE: ",".join(pod.secret_env)} if pod.secret_env else {}),
+        TERMINATION_LOG_VARIABLE: "/dev/termination-log",
+        **pod.env,
+    }
+    return [{"name": name, "value": _literal(value)} for name, value in plain.items()] + [
+        {"name": name, "valueFrom": {"secretKeyRef": {"name": ref.secret, "key": ref.key}}}
+        for name, ref in pod.secret_env.items()
+    ]

@@ -1,0 +1,118 @@
+"""The tasks around the checks: plan, aggregate, publish and gate."""
+
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from airflow.sdk import Asset, BaseOperator, Context, TriggerRule
+from airflow.sdk.exceptions import AirflowFailException
+
+from kernelwatch import pipeline
+from kernelwatch.errors import UsageError
+from kernelwatch.history import Verdict
+from kernelwatch.plan import Bump, Plan
+from kernelwatch.redaction import redact
+from kernelwatch.report.view import LABELS, plain, problems
+from kernelwatch.runs import RunFolder
+from kernelwatch.settings import Settings, settings_file
+from kernelwatch_airflow.alerts import send_alerts
+from kernelwatch_airflow.context import name_of_run, run_folder
+from kernelwatch_airflow.links import ReportLink
+
+Planner = Callable[[Settings, Mapping[str, Any]], Plan]
+
+
+class _Step(BaseOperator):
+    def __init__(self, *, settings: Settings, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.doc_md = self.__doc__
+        self.settings = settings
+
+    def _revision(self, context: Context) -> str:
+        """From the task before, never "the latest": that could be an earlier try's green."""
+        (upstream,) = self.upstream_task_ids
+        if revision := context["ti"].xcom_pull(task_ids=upstream):
+            return str(revision)
+        raise AirflowFailException(f"{upstream} stored no report, so this run is not green")
+
+    def _empty_plan(self, folder: RunFolder, problem: str, is_bump: bool) -> Plan:
+        profile, bump = self.settings.default_profile, Bump() if is_bump else None
+        return Plan(
+            run=folder.run, created=datetime.now(UTC), profile=profile, problem=redact(problem), bump=bump
+        )
+
+
+class PlanOperator(_Step):
+    """Decides which cases must report, and which nights and baselines they are judged against."""
+
+    def __init__(self, *, planner: Planner, is_bump: bool, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.planner, self.is_bump = planner, is_bump
+
+    def execute(self, context: Context) -> str:
+        folder, named = run_folder(self.settings, context), settings_file()
+        try:
+            plan = self.planner(self.settings, context["params"])
+            plan.run, plan.settings_file = folder.run, str(named) if named else None
+            plan = pipeline.with_past(plan, folder.store)
+        except UsageError as error:
+            plan = self._empty_plan(folder, str(error), self.is_bump)
+        plan = folder.write_plan(plan)
+        if plan.problem:
+            raise AirflowFailException(plain(plan.problem))
+        self.log.info("Run %s plans %d cases", plan.run, sum(len(check.cases) for check in plan.checks))
+        return plan.run
+
+
+class AggregateOperator(_Step):
+    """Reaches one verdict from the store. Whatever was planned and is missing is an error."""
+
+    def __init__(self, *, is_bump: bool, **kwargs: Any) -> None:
+        super().__init__(trigger_rule=TriggerRule.ALL_DONE, **kwargs)
+        self.is_bump = is_bump
+
+    def execute(self, context: Context) -> str:
+        folder = run_folder(self.settings, context)
+        plan = folder.find_plan() or self._empty_plan(folder, "the plan task stored no plan", self.is_bump)
+        return pipeline.aggregate(folder, plan)
+
+
+class PublishOperator(_Step):
+    """Writes the HTML, JUnit and Markdown reports, adds a nightly to the history, and sends alerts."""
+
+    def __init__(self, *, asset: Asset, **kwargs: Any) -> None:
+        super().__init__(outlets=[asset], **kwargs)
+
+    def execute(self, context: Context) -> str:
+        folder, revision = run_folder(self.settings, context), self._revision(context)
+        report = pipeline.publish(folder, revision)
+        location = folder.store.locate(f"{revision}/report.json")
+        context["outlet_events"][self.outlets[0]].extra = {
+            "run": report.run,
+            "verdict": report.verdict.value,
+            "report": location,
+        }
+        self.log.info("%s Report: %s", report.headline, location)
+        if report.bump is None:
+            send_alerts(self.settings.alerts, report, folder.store, context, self.log)
+        return revision
+
+
+class GateOperator(_Step):
+    """Fails unless the verdict is green. Airflow takes a run's state from its last task."""
+
+    operator_extra_links = (ReportLink(),)
+    report_anchor = ""
+    run: str | None = None
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(trigger_rule=TriggerRule.ALL_DONE, **kwargs)
+
+    def execute(self, context: Context) -> None:
+        self.run = name_of_run(context["dag_run"])
+        report = pipeline.read_report(run_folder(self.settings, context).store, self._revision(context))
+        for entry in problems(report)[:20]:
+            self.log.error("%s", plain(f"{LABELS[entry.status]}: {entry.title}: {entry.message}"))
+        if report.verdict is not Verdict.GREEN:
+            raise AirflowFailException(plain(" ".join(filter(None, [report.headline, report.problem]))))
+        self.log.info(report.headline)

@@ -1,0 +1,98 @@
+"""The report as one HTML file that needs nothing else, not even scripts."""
+
+import statistics
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from markupsafe import Markup
+
+from kernelwatch.history import CheckSummary
+from kernelwatch.judging.model import CaseVerdict, CheckVerdict, Report
+from kernelwatch.judging.past import Past
+from kernelwatch.judging.verdict import summarize
+from kernelwatch.report import plots, view
+from kernelwatch.report.templating import render
+from kernelwatch.results import Gate, Status
+
+# These bound the page's size and the time to draw it. `report.json` always has everything.
+_MOST_OPENED, _MOST_MAPS, _MOST_TRENDS, _MOST_RACES = 150, 30, 12, 60
+
+
+class Plot(NamedTuple):
+    title: str
+    drawing: Markup
+
+
+def render_html(report: Report, past: Past) -> str:
+    tonight = {(check.kernel, check.target): check for check in summarize(report, "").checks}
+
+    def trend(check: CheckVerdict, case: CaseVerdict) -> Markup | None:
+        nights = _nights(past, tonight[check.kernel, check.target], case)
+        return plots.latency(nights, case.speed.limit_ms) if len(nights) > 1 and case.speed else None
+
+    found = view.problems(report)
+    slower = [entry for entry in found[:_MOST_OPENED] if entry.status is Status.SLOWER][:_MOST_TRENDS]
+    timed = [(check, case) for check, case in report.cases() if case.speed and not case.status.is_red]
+    moved_most = sorted(timed, key=lambda pair: -_movement(pair[1]))[:_MOST_TRENDS]
+    races = sorted(
+        (case.race for _, case in report.cases() if case.race), key=lambda race: -abs(race.speed.value - 1)
+    )
+    return render(
+        "report.html",
+        report=report,
+        view=view,
+        problems=found,
+        most_opened=_MOST_OPENED,
+        most_maps=_MOST_MAPS,
+        problem_plots={entry.title: trend(entry.check, entry.case) for entry in slower if entry.case},
+        trends=[
+            Plot(view.title_of(report, check, case.id), drawing)
+            for check, case in moved_most
+            if (drawing := trend(check, case))
+        ],
+        timed_count=len(timed),
+        tradeoffs=list(_tradeoffs(report)),
+        race_plot=plots.base_against_head(races[:_MOST_RACES]) if races else None,
+        kernels=list(dict.fromkeys(check.kernel for check in report.checks)),
+        targets=list(dict.fromkeys(check.target for check in report.checks)),
+        grid={(check.kernel, check.target): check for check in report.checks},
+        tightest=_tightest,
+    )
+
+
+def _nights(past: Past, tonight: CheckSummary, case: CaseVerdict) -> list[plots.Night]:
+    now = tonight.cases.get(case.id)
+    if not (now and now.method and tonight.device):
+        return []
+    trail = [*past.on_device(tonight.kernel, tonight.device, case.id, now.definition), (tonight, now)]
+    return [
+        plots.Night(check, seen.median_ms, seen.status)
+        for check, seen in trail
+        if seen.method == now.method and seen.median_ms
+    ]
+
+
+def _movement(case: CaseVerdict) -> float:
+    return (
+        abs(case.speed.median_ms / case.speed.reference_ms - 1)
+        if case.speed and case.speed.reference_ms
+        else 0
+    )
+
+
+def _tradeoffs(report: Report) -> Iterator[Plot]:
+    for check in report.checks:
+        peers = [
+            case.result.peers["sage2"].median_ms
+            for case in check.cases
+            if case.result and "sage2" in case.result.peers
+        ]
+        for int8, by_sink in plots.sol_points(check.cases).items():
+            drawing = plots.speed_against_error(by_sink, statistics.median(peers) if peers else None)
+            yield Plot(view.title_of(report, check, f"int8 {int8}"), drawing)
+
+
+def _tightest(case: CaseVerdict) -> Gate | None:
+    """The gate that is nearest to its limit."""
+    gates = [gate for gate in case.result.gates if gate.limit] if case.result else []
+    return max(gates, key=lambda gate: gate.value / gate.limit, default=None)

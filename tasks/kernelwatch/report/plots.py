@@ -1,0 +1,177 @@
+"""The report's plots, as inline SVG that takes its colours from the page."""
+
+import io
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import cycle, pairwise
+from typing import Any, NamedTuple
+
+import matplotlib
+import numpy as np
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
+
+from kernelwatch.history import CheckSummary
+from kernelwatch.judging.model import CaseVerdict, differences
+from kernelwatch.report.view import plain
+from kernelwatch.results import Change, Race, Status
+from kernelwatch.stats.changes import find_changes, median
+
+# Placeholders that become the page's own variables, so that one drawing serves light and dark.
+_INK, _MUTED, _ACCENT, _BAD = "#010101", "#020202", "#030303", "#040404"
+_VARIABLES = {_INK: "--ink", _MUTED: "--muted", _ACCENT: "--accent", _BAD: "--bad"}
+_STYLE: Any = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "kernelwatch",
+    "text.parse_math": False,
+    "font.size": 9,
+    "font.family": "sans-serif",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "legend.frameon": False,
+    **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.labelcolor", "ytick.labelcolor"), _INK),
+    **dict.fromkeys(("axes.edgecolor", "xtick.color", "ytick.color"), _MUTED),
+}
+_VARIES_NIGHTLY = ("node", "kernelwatch", "kernelwatch code", "kernelwatch commit")
+_DRAWING = threading.Lock()  # Matplotlib's style is global, and the history page is served from threads.
+
+
+class Night(NamedTuple):
+    check: CheckSummary
+    milliseconds: float
+    status: Status
+
+
+@contextmanager
+def _axes(height: float, left: float = 0.12) -> Iterator[Axes]:
+    with _DRAWING, matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
+        figure = Figure(figsize=(6.4, height))
+        figure.subplots_adjust(left=left, right=0.97, bottom=0.5 / height, top=1 - 0.35 / height)
+        yield figure.add_subplot()
+
+
+def _svg(axes: Axes) -> Markup:
+    text = io.StringIO()
+    assert isinstance(axes.figure, Figure)
+    axes.figure.savefig(
+        text, format="svg", transparent=True, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
+    )
+    drawing = text.getvalue()
+    for placeholder, variable in _VARIABLES.items():
+        drawing = drawing.replace(placeholder, f"var({variable})")
+    return Markup(drawing[drawing.index("<svg") :])
+
+
+def _legend(axes: Axes) -> None:
+    axes.legend(
+        loc="lower left",
+        bbox_to_anchor=(-0.02, 1),
+        ncols=5,
+        handletextpad=0.4,
+        columnspacing=1.2,
+        borderaxespad=0,
+    )
+
+
+def bumps(nights: Sequence[Night]) -> list[tuple[int, list[str]]]:
+    """The nights on which the software changed, and what did."""
+    changes = (
+        (
+            index,
+            [
+                name
+                for name in differences(a.check.environment, b.check.environment)
+                if name not in _VARIES_NIGHTLY
+            ],
+        )
+        for index, (a, b) in enumerate(pairwise(nights), 1)
+    )
+    return [(index, names) for index, names in changes if names]
+
+
+def latency(nights: Sequence[Night], limit_ms: float | None = None) -> Markup:
+    values = np.array([night.milliseconds for night in nights])
+    with _axes(2.5) as axes:
+        axes.plot(values, ".-", color=_ACCENT, linewidth=0.8, label="median")
+        if slow := [index for index, night in enumerate(nights) if night.status is Status.SLOWER]:
+            axes.plot(slow, values[slow], "^", color=_BAD, label="slower")
+        steps = find_changes(values)
+        bounds = list(pairwise([0, *(step.index for step in steps), len(values)]))
+        for step, (start, end) in zip(steps, bounds[1:], strict=True):
+            level = median(values[start:end])
+            axes.hlines(
+                level,
+                start - 0.5,
+                end - 0.5,
+                color=_INK,
+                linewidth=1.2,
+                label="step" if step is steps[0] else "",
+            )
+            axes.annotate(
+                f"{step.ratio - 1:+.0%} ", (start - 0.5, level), ha="right", va="center", weight="bold"
+            )
+        for order, (index, _) in enumerate(bumps(nights)):
+            axes.axvline(
+                index - 0.5, color=_MUTED, linestyle=":", label=None if order else "software changed"
+            )
+        if limit_ms and limit_ms < 1.5 * values.max():
+            axes.axhline(limit_ms, color=_BAD, linestyle="--", linewidth=0.8, label="limit")
+        # Never zoomed in so far that noise looks like a cliff.
+        low, high = axes.get_ylim()
+        axes.set_ylim(min(low, values.min() * 0.98), max(high, values.max() * 1.02))
+        ticks = sorted({round(share * (len(nights) - 1) / 4) for share in range(5)})
+        axes.set_xticks(ticks, [f"{nights[index].check.created:%b %d}" for index in ticks])
+        axes.set_ylabel("ms")
+        _legend(axes)
+        return _svg(axes)
+
+
+def sol_points(cases: Sequence[CaseVerdict]) -> dict[str, dict[str, list[tuple[float, float, float]]]]:
+    """By int8 mode and sink: tau, milliseconds, and the error against exact attention."""
+    points: dict[str, dict[str, list[tuple[float, float, float]]]] = {}
+    for result in (case.result for case in cases if case.result):
+        figures: dict[str, Any] = result.figures
+        if result.timing and {"tau", "sink", "int8", "vs_exact"} <= figures.keys():
+            point = (figures["tau"], result.timing.median_ms, figures["vs_exact"]["all"]["relative_l2"])
+            points.setdefault(figures["int8"], {}).setdefault(figures["sink"], []).append(point)
+    return points
+
+
+def speed_against_error(
+    by_sink: dict[str, list[tuple[float, float, float]]], sage2_ms: float | None
+) -> Markup:
+    looks = cycle([("o-", _ACCENT), ("s--", _INK), ("^-.", _BAD)])
+    with _axes(3) as axes:
+        for (sink, points), (style, colour) in zip(by_sink.items(), looks, strict=False):
+            taus, times, errors = zip(*sorted(points), strict=True)
+            axes.plot(
+                times, errors, style, color=colour, linewidth=0.9, markersize=4, label=plain(f"sink {sink}")
+            )
+            if sink == next(iter(by_sink)):
+                for tau, *place in zip(taus, times, errors, strict=True):
+                    axes.annotate(f" tau {tau:g}", (place[0], place[1]), va="bottom")
+        if sage2_ms:
+            axes.axvline(sage2_ms, color=_MUTED, linestyle=":", label="Sage2's time")
+        axes.margins(0.12)
+        axes.set(xlabel="ms (left is faster)", ylabel="error against exact attention", ylim=(0, None))
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * value:g}%"))
+        _legend(axes)
+        return _svg(axes)
+
+
+def base_against_head(races: Sequence[Race]) -> Markup:
+    looks = {Change.SLOWER: ("^", _BAD), Change.FASTER: ("v", _ACCENT), Change.UNCHANGED: ("o", _INK)}
+    with _axes(0.9 + 0.22 * len(races), left=0.5) as axes:
+        for row, ratio in enumerate(race.speed for race in races):
+            marker, colour = looks.get(ratio.change, ("x", _MUTED))
+            axes.plot([ratio.low, ratio.high], [row, row], "|-", color=colour)
+            axes.plot(ratio.value, row, marker, color=colour, markersize=5)
+        axes.axvline(1, color=_MUTED, linewidth=0.8)
+        axes.set_yticks(range(len(races)), [plain(race.id)[-48:] for race in races], fontsize=8)
+        axes.set(xlabel="head's time over base's (right is slower)", ylim=(len(races) - 0.5, -0.5))
+        return _svg(axes)

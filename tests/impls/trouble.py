@@ -1,0 +1,60 @@
+"""`prepare_v`s that are right, except that one length (33) takes the process down in some way."""
+
+import ctypes
+import os
+import signal
+import time
+from functools import partial
+
+from kernelwatch.kernels.sage2.portable import prepare_v
+
+MARKUP = "<script>alert(1)</script> {{ 7*7 }} `x` | ![i](http://e/x) <!channel> \x1b[31m]]>"
+
+
+def _raise(error):
+    raise error
+
+
+def _kill_the_check():
+    import multiprocessing
+
+    os.kill(multiprocessing.parent_process().pid, signal.SIGKILL)
+    time.sleep(60)
+
+
+def _leak():
+    print("the key is", os.environ["AWS_SECRET_ACCESS_KEY"])
+    raise RuntimeError(os.environ["AWS_SECRET_ACCESS_KEY"])
+
+
+def _at_33(act, v):
+    if v.shape[1] == 33:
+        act()
+    return prepare_v(v)
+
+
+segfault = partial(_at_33, lambda: ctypes.string_at(0))
+abort = partial(_at_33, os.abort)
+quiet_exit = partial(_at_33, lambda: os._exit(0))
+system_exit = partial(_at_33, lambda: _raise(SystemExit(0)))
+hang = partial(_at_33, lambda: time.sleep(3600))
+killed = partial(_at_33, lambda: os.kill(os.getpid(), signal.SIGKILL))
+kills_the_check = partial(_at_33, _kill_the_check)
+raises_markup = partial(_at_33, lambda: (print(MARKUP), _raise(ValueError(MARKUP))))
+leaks = partial(_at_33, _leak)
+
+
+def returns_nothing(v):
+    return None
+
+
+def slow_when_asked(v):
+    """The file says how many seconds to take, and each process that reads it may leave fewer for the next."""
+    with open(os.environ["SLOW_FILE"]) as file:  # noqa: PTH123
+        seconds = dict(enumerate(map(float, file.read().split())))
+    if not hasattr(slow_when_asked, "seconds"):
+        slow_when_asked.seconds = seconds[0]
+        with open(os.environ["SLOW_FILE"], "w") as file:  # noqa: PTH123
+            file.write(str(seconds.get(1, seconds[0])))
+    time.sleep(slow_when_asked.seconds)
+    return prepare_v(v)
