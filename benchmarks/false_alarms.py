@@ -1,9 +1,9 @@
 """How often `compare` cries wolf, and how often it finds a small slowdown, beside a threshold on do_bench.
 
-    python benchmarks/false_alarms.py [--null 9] [--injected 4] [--output FILE]
+    python benchmarks/false_alarms.py [--trials 8 4 2] [--output FILE]
 
-Needs a GPU and FlashKDA on the import path. A trial compares FlashKDA's twelve timed cases, so it makes
-twelve comparisons. do_bench gets a fresh process a side too, and as much time to sample as `compare` took.
+Needs a GPU and FlashKDA on the import path. A trial compares FlashKDA's thirteen timed cases, so it makes
+thirteen comparisons. do_bench gets a fresh process a side too, and as much time to sample as `compare` took.
 """
 
 import argparse
@@ -25,7 +25,7 @@ from kernelwatch.running.worker import Worker
 from kernelwatch.settings import Settings
 
 FUNCTIONS = {0: "flash_kda:fwd", 1: "slowed:by_1_percent", 2: "slowed:by_2_percent"}
-CASES = [case for case in all_cases(Settings(), "flashkda") if "/shape/" in case.id]
+CASES = [case for case in all_cases(Settings(), "flashkda") if case.timed and case.full_size]
 
 
 def stage_of(case, function):
@@ -95,12 +95,10 @@ def our_trials(percent, trials, hashes):
 
 def main():
     parser = argparse.ArgumentParser()
-    parser.add_argument("--null", type=int, default=9, help="trials of a build against itself")
-    parser.add_argument("--injected", type=int, default=4, help="trials for each injected slowdown")
-    parser.add_argument("--percents", type=int, nargs="*", default=[2, 1])
+    parser.add_argument("--trials", type=int, nargs=3, default=[8, 4, 2], help="at 0%%, 2%% and 1%% slower")
     parser.add_argument("--output", type=Path, help="keep every round's timings here")
     arguments = parser.parse_args()
-    trials = {0: arguments.null} | dict.fromkeys(arguments.percents, arguments.injected)
+    trials = dict(zip((0, 2, 1), arguments.trials, strict=True))
 
     # A process of its own, so that the workers' fork server starts with the variable set.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
@@ -114,6 +112,9 @@ def main():
     record, plain, milliseconds = {}, [], None
     for percent, count in trials.items():
         races = list(our_trials(percent, count, hashes))
+        record[percent] = {"races": [race.model_dump() for race in races]}
+        if arguments.output:
+            arguments.output.write_text(json.dumps(record))
         milliseconds = milliseconds or 1000 * BURSTS * BURST_SECONDS * statistics.fmean(
             len(r.base_ms) for r in races
         )
@@ -134,7 +135,7 @@ def main():
         counts += [sum(ratio > limit for ratio in ratios) for limit in (1.01, 1.005)]
         spread = f"{statistics.median(realised):.2%} ({min(realised):.2%} to {max(realised):.2%})"
         print(f"| {percent}% | {spread} | {len(races)} | {' | '.join(map(str, counts))} |", flush=True)
-        record[percent] = {"races": [race.model_dump() for race in races], "do_bench": ratios}
+        record[percent]["do_bench"] = ratios
         if arguments.output:
             arguments.output.write_text(json.dumps(record))
 

@@ -110,6 +110,7 @@ class Session:
 
         subject: Subject[Any] = resolve_name(case.subject)(trial, function)
         stage = Stage(subject, subject.inputs(Draw(case, self.device)), case.layout)
+        trial.tensor_bytes = sum(tensor.nbytes for tensor in (stage.inputs | stage.buffers).values())
         started = time.perf_counter()
         outputs = MODES[case.mode](stage)
         trial.figures["first_call_ms"] = round(1000 * (time.perf_counter() - started), 3)

@@ -51,5 +51,6 @@ class Subject(ABC, Generic[SpecT]):
         return {}
 
     def note_speed(self, timing: Timing, peers: dict[str, Timing]) -> None:
+        """Add figures. `judge` may not have run: output that has passed before is not judged again."""
         for name, peer in peers.items():
             self.trial.figures[f"speedup_vs_{name}"] = peer.median_ms / timing.median_ms

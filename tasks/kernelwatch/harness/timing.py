@@ -19,7 +19,7 @@ GRAPH, QUEUED, HOST = "graph-1", "queued-1", "host-1"
 _WARM_UP_SECONDS = 0.02
 _BURST_SECONDS = 0.01
 _CYCLES_PER_MS = 2_000_000
-_LONGEST_HOLD_MS = 5
+_SHORTEST_HOLD_MS, _LONGEST_HOLD_MS = 0.05, 50
 _FEWEST_SAMPLES, _FEWEST_TO_CONVERGE, _FEWEST_BURSTS = 5, 8, 4
 
 
@@ -38,17 +38,19 @@ class Stopwatch:
         self.method = QUEUED if self._on_gpu else HOST
         self.samples_ms: list[float] = []
         self._clocks: list[Clocks] = []
+        self._can_get_ahead = True
         self._call()  # Compiles and autotunes.
         self.peak_bytes = self._peak_bytes()
         calls = [self._call()]
         while len(calls) < (warmup or 0) or (warmup is None and sum(c[1] for c in calls) < _WARM_UP_SECONDS):
             calls.append(self._call())
         self.host_ms = 1000 * statistics.median(host for host, _ in calls)
+        self._hold_ms = min(_SHORTEST_HOLD_MS + 1.5 * self.host_ms, _LONGEST_HOLD_MS)
         self._seconds_each = statistics.median(total for _, total in calls)
 
     def replay_instead(self, graph: torch.cuda.CUDAGraph) -> None:
         """The caller has seen this graph give the right output on inputs that it was not captured with."""
-        self._launch, self.method = graph.replay, GRAPH
+        self._launch, self.method, self._hold_ms = graph.replay, GRAPH, _SHORTEST_HOLD_MS
 
     def burst(self, seconds: float = _BURST_SECONDS, count: int | None = None) -> list[float]:
         count = count or max(1, min(round(seconds / (self._seconds_each + 1e-4)), 200))
@@ -102,17 +104,25 @@ class Stopwatch:
         return int(torch.cuda.memory_stats()["requested_bytes.all.peak"] - before)
 
     def _on_device(self, count: int) -> list[float]:
-        hold_ms = 0.05 + (0 if self.method == GRAPH else min(1.5 * self.host_ms, _LONGEST_HOLD_MS))
-        events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(count)]
-        for start, end in events:
-            _cache_filler().zero_()
-            torch.cuda._sleep(int(hold_ms * _CYCLES_PER_MS))
-            start.record()
-            self._launch()
-            end.record()
+        events = [self._queue_sample(self._hold_ms) for _ in range(count)]
         torch.cuda.synchronize()
         self._clocks.append(read_clocks())
         return [start.elapsed_time(end) for start, end in events]
+
+    def _queue_sample(self, hold_ms: float) -> tuple[torch.cuda.Event, torch.cuda.Event]:
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        _cache_filler().zero_()
+        torch.cuda._sleep(int(hold_ms * _CYCLES_PER_MS))
+        start.record()
+        self._launch()
+        end.record()
+        if self._can_get_ahead and start.query():
+            # The GPU was let go before the host had finished, so the host's gaps are in this sample.
+            self._can_get_ahead = (
+                hold_ms < _LONGEST_HOLD_MS
+            )  # Never, if the function itself waits for the GPU.
+            return self._queue_sample(min(4 * hold_ms, _LONGEST_HOLD_MS))
+        return start, end
 
 
 def measure(

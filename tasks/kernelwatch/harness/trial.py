@@ -38,6 +38,8 @@ class Trial:
     gates: list[Gate] = field(default_factory=list)
     figures: dict[str, JsonValue] = field(default_factory=dict)
     error_map: ErrorMap | None = None
+    tensor_bytes: int = 0
+    """Of the inputs and buffers that the function is handed."""
 
     @property
     def on_gpu(self) -> bool:

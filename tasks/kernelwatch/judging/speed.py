@@ -20,6 +20,7 @@ FEWEST_NIGHTS = 5
 _NOISE_FLOOR = 0.003
 _MEDIAN_VARIANCE = math.pi / 2
 _WAYS_TO_ALARM = 3
+_TIMER_SLACK_MS = 0.001  # A kernel of a few microseconds moves by this much between processes.
 _MEMORY_SLACK_BYTES = 64 * 1024
 
 
@@ -63,6 +64,9 @@ def expectation(
     limits = _limits(
         trail, good, baseline, result.timing.median_ms, settings, settings.false_alarm_rate / tests
     )
+    limits = [
+        each._replace(limit_ms=max(each.limit_ms, each.reference_ms + _TIMER_SLACK_MS)) for each in limits
+    ]
     limit = min(limits, key=lambda each: each.limit_ms, default=None)
     if len(trail) < FEWEST_NIGHTS or limit is None:
         note = TOO_LITTLE_HISTORY

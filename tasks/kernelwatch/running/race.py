@@ -39,9 +39,12 @@ def run_races(
         if not open_heats:
             break
         say(f"timing round {number}: {len(open_heats)} cases\n")
-        for worker in random.sample(workers, len(workers)):
+        for worker in workers:
             worker.stop()
+        for worker in random.sample(workers, len(workers)):
             worker.start()
+        for worker in workers:
+            worker.describe()
         for heat in open_heats:
             _run_round(workers, heat)
         open_heats = [

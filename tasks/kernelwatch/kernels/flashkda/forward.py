@@ -94,13 +94,12 @@ class Forward(Subject[KdaSpec]):
             self.trial.figures["state_vs_float64"] = difference(
                 outputs["final_state"][sequences], exact.state
             )
-        self._tensor_bytes = sum(tensor.nbytes for tensor in (inputs | outputs).values())
 
     def note_speed(self, timing: Timing, peers: dict[str, Timing]) -> None:
         figures = self.trial.figures
         figures["tokens_per_second"] = self.spec.batch * sum(self.spec.lengths) / timing.mean_ms * 1000
         if timing.peak_bytes is not None:
-            figures["peak_allocated_mib"] = (self._tensor_bytes + timing.peak_bytes) / 2**20
+            figures["peak_allocated_mib"] = (self.trial.tensor_bytes + timing.peak_bytes) / 2**20
             figures["process_peak_reserved_mib"] = torch.cuda.max_memory_reserved() / 2**20
 
     def _recurrence(self, inputs: Tensors) -> tuple[list[int], torch.Tensor, Recurred]:

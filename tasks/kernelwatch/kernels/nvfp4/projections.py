@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from pkgutil import resolve_name
 
+import comfy_kitchen.tensor
 import torch
 from comfy_kitchen.tensor import QuantizedTensor, TensorCoreNVFP4Layout
 from pydantic import JsonValue
@@ -27,7 +28,10 @@ from kernelwatch.kernels.nvfp4.ring import DequantizingGemm, Gemm, RowRing, Weig
 from kernelwatch.results import Timing
 from kernelwatch.tensor_files import TensorFile
 
-_LAYOUT = "TensorCoreNVFP4Layout"
+# Before it had a registry of layouts, comfy-kitchen took the class itself.
+_LAYOUT = (
+    "TensorCoreNVFP4Layout" if hasattr(comfy_kitchen.tensor, "get_layout_class") else TensorCoreNVFP4Layout
+)
 # Each operand loses 9.5% to e2m1, which makes 13.4% together, and each is shrunk by about 0.5%.
 _UNQUANTIZED = Tolerance(whole=0.15, local=0.16, row=0.20, channel=0.20, element=1.0, gain=0.02)
 # The same products summed in another order may round to the neighbouring bf16.

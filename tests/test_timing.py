@@ -1,0 +1,83 @@
+import itertools
+from functools import partial
+
+import pytest
+import torch
+
+from kernelwatch.harness.timing import Stopwatch, measure
+from kernelwatch.plan import all_cases
+from kernelwatch.results import Profile, Status
+from kernelwatch.running.protocol import Job, Run
+from kernelwatch.running.worker import Worker
+from kernelwatch.settings import Settings
+from kernelwatch.settings.model import TimingSettings
+
+CPU = torch.device("cpu")
+
+
+def scripted(samples):
+    """A stopwatch whose clock reads what it is told to."""
+    watch, readings = Stopwatch(lambda: None, CPU, warmup=0), itertools.cycle(samples)
+    watch._call = lambda: (0, next(readings) / 1000)
+    watch._seconds_each = 0.005
+    return watch
+
+
+def test_steady_samples_stop_on_precision():
+    timing = measure({"": scripted([1.0, 1.001, 0.999])}, TimingSettings(max_seconds=3600))[""]
+    assert timing.converged
+    assert len(timing.samples_ms) == 8
+    assert timing.median_ms == pytest.approx(1.0, rel=1e-3)
+
+
+def test_wild_samples_stop_on_the_time_cap_and_say_so():
+    timing = measure({"": scripted([1.0, 2.0, 3.0])}, TimingSettings(max_seconds=1e-9))[""]
+    assert not timing.converged
+    assert (timing.min_ms, timing.median_ms, timing.max_ms) == (1, 2, 3)
+
+
+def test_fixed_iterations_are_taken_in_random_turns():
+    calls = []
+    watches = {name: Stopwatch(partial(calls.append, name), CPU, warmup=3) for name in "ab"}
+    assert calls.count("a") == 4  # One to compile, then the warm-up.
+    calls.clear()
+    timings = measure(watches, TimingSettings(), iterations=60)
+    assert [len(timing.samples_ms) for timing in timings.values()] == [60, 60]
+    assert {"".join(calls[index : index + 2]) for index in range(0, 120, 2)} == {"ab", "ba"}
+
+
+def launch_bound(slot, function):
+    kernel = slot.partition(".")[0]
+    settings = Settings().with_impl(slot, f"impls.{function}").with_options(kernel, iterations=5)
+    (case,) = (case for case in all_cases(settings, kernel) if case.id == f"{slot}/launch-bound")
+    return Worker(Job(kernel, Profile.QUICK, settings)), case
+
+
+def test_wrong_output_earns_no_timing():
+    worker, case = launch_bound("sage2.prepare_v", "prepare_v:rounds_twice")
+    with worker:
+        result = worker.run(Run(case, timed=True))
+    assert (result.status, result.timing) == (Status.FAIL, None)
+
+
+@pytest.mark.parametrize(
+    ("slot", "function"),
+    [
+        ("sage2.attention", "attention:exact"),
+        ("sage2.prepare_v", "prepare_v:by_division"),
+        ("flashkda.fwd", "kda:stepwise"),
+        ("sol.attention", "sol:masked"),
+        ("nvfp4.quantize", "nvfp4:quantize"),
+        ("nvfp4.quantize_into", "nvfp4:quantize_into"),
+    ],
+)
+def test_a_second_measurement_gives_the_same_figures_without_the_oracle(slot, function):
+    worker, case = launch_bound(slot, function)
+    with worker:
+        first = worker.run(Run(case, timed=True))
+        worker.stop()
+        second = worker.run(Run(case, timed=True, trusted_hash=first.output_hash))
+        distrusted = worker.run(Run(case, timed=True, trusted_hash="another"))
+    assert [result.status for result in (first, second, distrusted)] == [Status.PASS] * 3
+    assert len(second.timing.samples_ms) == 5
+    assert len(second.gates) < len(first.gates) == len(distrusted.gates)
