@@ -70,6 +70,8 @@ def read_results(paths: Sequence[Path]) -> list[CheckResult]:
         return [CheckResult.from_bytes(path.read_bytes(), str(path)) for path in paths]
     except OSError as error:
         raise UsageError(f"cannot read {error.filename}: {error.strerror}") from error
+    except CorruptError as error:
+        raise UsageError(str(error)) from error
 
 
 def plan_for_results(results: Sequence[CheckResult], settings: Settings) -> Plan:

@@ -46,15 +46,3 @@ leaks = partial(_at_33, _leak)
 
 def returns_nothing(v):
     return None
-
-
-def slow_when_asked(v):
-    """The file says how many seconds to take, and each process that reads it may leave fewer for the next."""
-    with open(os.environ["SLOW_FILE"]) as file:  # noqa: PTH123
-        seconds = dict(enumerate(map(float, file.read().split())))
-    if not hasattr(slow_when_asked, "seconds"):
-        slow_when_asked.seconds = seconds[0]
-        with open(os.environ["SLOW_FILE"], "w") as file:  # noqa: PTH123
-            file.write(str(seconds.get(1, seconds[0])))
-    time.sleep(slow_when_asked.seconds)
-    return prepare_v(v)

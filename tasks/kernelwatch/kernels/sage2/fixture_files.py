@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import pickle
 import platform
 import shutil
 import tempfile
@@ -68,8 +69,9 @@ def read_fixtures(folder: Path) -> tuple[Tensors, list[str]]:
             problems.append(f"{path.name} is missing")
         elif file_sha256(path) != entry.file_sha256:
             problems.append(f"{path.name} does not have the manifest's file_sha256")
+        elif (tensor := _load(path)) is None:
+            problems.append(f"{path.name} does not hold just a tensor")
         else:
-            tensor = torch.load(path, map_location="cpu", weights_only=True)["tensor"]
             found = _describe(path, tensor)
             fields = ("shape", "dtype", "tensor_sha256", "size_bytes")
             if wrong := [field for field in fields if getattr(found, field) != getattr(entry, field)]:
@@ -77,6 +79,15 @@ def read_fixtures(folder: Path) -> tuple[Tensors, list[str]]:
             else:
                 tensors[name] = tensor
     return tensors, problems
+
+
+def _load(path: Path) -> torch.Tensor | None:
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError):
+        return None
+    tensor = content.get("tensor") if isinstance(content, dict) else None
+    return tensor if isinstance(tensor, torch.Tensor) else None
 
 
 def _read_manifest(path: Path) -> Manifest:

@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PULL_POLICY ?= IfNotPresent
+
+.PHONY: setup setup-dev run test test-cluster lint
+
+setup: .venv/.all
+setup-dev: .venv/.dev
+
+# constraints.txt holds the versions that the tests ran with.
+.venv/.all .venv/.dev: .venv/.%: pyproject.toml constraints.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
+	touch $@ .venv/.all
+
+run: setup
+	@$(BIN)/kernelwatch run $(ARGS)
+
+test: setup-dev
+	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
+
+# Needs KUBECONFIG of a disposable cluster, IMAGE (the check image), and HOST_ADDRESS (this machine, from a pod).
+test-cluster: setup-dev .venv/test-wheels
+	KERNELWATCH_TEST_IMAGE='$(IMAGE)' KERNELWATCH_TEST_HOST='$(HOST_ADDRESS)' KERNELWATCH_TEST_PULL_POLICY='$(PULL_POLICY)' \
+		$(BIN)/pytest -o addopts=--import-mode=importlib tests/cluster $(ARGS)
+
+.venv/test-wheels: | .venv/.dev
+	for version in 0.1.4 0.1.5; do $(BIN)/pip download --quiet --no-deps --dest $@.part comfy-kitchen==$$version || exit; done
+	mv $@.part $@
+
+lint: setup-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports

@@ -1,0 +1,73 @@
+"""Results for tests of what comes after the checks: judging, storing and reporting."""
+
+from datetime import UTC, datetime, timedelta
+
+from kernelwatch import pipeline
+from kernelwatch.results import Build, CaseResult, CheckResult, Environment, Implementation, Profile, Timing
+from kernelwatch.settings import Settings
+
+START = datetime(2026, 12, 1, 2, tzinfo=UTC)
+
+
+def timing(milliseconds, peak_bytes=2**24, method="graph-1"):
+    figures = dict.fromkeys(("median_ms", "mean_ms", "min_ms", "p95_ms", "max_ms"), milliseconds)
+    return Timing(
+        method=method,
+        samples_ms=[milliseconds],
+        converged=True,
+        host_ms=0.1,
+        peak_bytes=peak_bytes,
+        **figures,
+    )
+
+
+def case(id="sage2.attention/a", status="pass", ms=None, again=None, **fields):
+    defaults = {
+        "definition": "d",
+        "output_hash": "h" if status != "not_run" else None,
+        "implementation": Implementation(name="sageattention:sageattn", package="sageattention"),
+        "faults": ["mismatch"] if status == "fail" else [],
+        "timing": timing(ms) if ms else None,
+        "second_timing": timing(again) if again else None,
+    }
+    return CaseResult(id=id, status=status, **(defaults | fields))
+
+
+def result(*cases, night=0, version="2.2.0", device="NVIDIA H100", kernel="sage2", **fields):
+    builds = {"sageattention": Build(version=version, code_sha256="c" * 64, path="/site/sageattention")}
+    defaults = {
+        "target": "h100",
+        "profile": Profile.NIGHTLY,
+        "started": START + timedelta(days=night),
+        "planned": [each.id for each in cases],
+        "reproduce": ["kernelwatch", "check", kernel],
+        "environment": Environment(device=device, facts={"torch": "2.11.0"}, builds=builds),
+    }
+    return CheckResult(kernel=kernel, cases=list(cases), **(defaults | fields))
+
+
+class Nights:
+    """Judges one night after another, as the pipeline does, without drawing each night's page."""
+
+    def __init__(self, store, **settings):
+        only_sage2 = {name: {"enabled": False} for name in ("flashkda", "sol", "nvfp4")}
+        self.store, self.settings, self.count = store, Settings(kernels=only_sage2, **settings), 0
+
+    def judge(self, *cases, **fields):
+        from kernelwatch.history import add_to_history
+        from kernelwatch.judging.verdict import summarize
+        from kernelwatch.runs import RunFolder
+
+        results = [result(*cases, **({"night": self.count} | fields))]
+        self.count += 1
+        plan = pipeline.with_past(pipeline.plan_for_results(results, self.settings), self.store)
+        self.past = pipeline.load_past(plan, self.store)
+        self.report = pipeline.judge_results(plan, results, self.past)
+        self.summary = summarize(
+            self.report, RunFolder(self.store, plan.run).add_report(self.report.to_bytes())
+        )
+        add_to_history(self.store, self.summary)
+        return self.report.checks[0].cases[0]
+
+    def steady(self, nights, ms=1.0):
+        return [self.judge(case(ms=ms * (1 + 0.001 * (index * 7 % 5 - 2)))) for index in range(nights)]

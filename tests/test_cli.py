@@ -1,0 +1,137 @@
+import json
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from made_up import Nights, case, result
+from services import kernelwatch
+
+from kernelwatch.sources import file_sha256
+from kernelwatch.store import open_store
+
+ONE_CASE = ("--case", "sage2.prepare_v/length/33")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("check sage3", "unknown kernel 'sage3'; did you mean 'sage2'?"),
+        ("run --kernel sage3", "unknown kernel 'sage3'"),
+        ("check sol --case nothing", "no case of sol matches 'nothing'"),
+        ("run --case */length/1 --case typo", "matches 'typo'"),
+        ("check sol --impl sol.attention", "SLOT=module:function"),
+        ("check sol --impl sage2.attention=a:b", "not a slot of sol"),
+        ("run --impl sol.attention=nowhere:f", "no module 'nowhere'"),
+        ("check sol --impl sol.attention=json:nothing", "json:nothing does not exist"),
+        ("check sol --source ./nowhere", "does not exist"),
+        ("check sol --output file/r.json", "cannot write"),
+        ("check sol --settings nowhere.toml", "No such file"),
+        ("check sol --settings files.toml", "as safetensors"),
+        ("run --settings files.toml", "as safetensors"),
+        ("run --store file/store", "cannot write to the store"),
+        ("report nowhere.json", "cannot read nowhere.json"),
+        ("report file", "not a valid CheckResult"),
+        ("report", "holds no run yet"),
+        ("fixtures verify nowhere", "manifest.json"),
+        ("status --max-age soon", "such as 26h"),
+        ("bisect nvfp4", "name what to search"),
+        ("baseline revert --why x", "no baseline"),
+    ],
+)
+def test_bad_usage_gets_one_line_and_status_2(tmp_path, arguments, words):
+    (tmp_path / "file").write_text("not what it should be")
+    (tmp_path / "files.toml").write_text("kernels.sol.qkv_file = 'file'")
+    done = kernelwatch(*arguments.split())
+    assert done.returncode == 2, done.output
+    assert words in done.stderr
+    assert len(done.output.splitlines()) == 1
+
+
+def test_a_failure_gives_a_command_that_reproduces_it():
+    done = kernelwatch(
+        "check",
+        "sage2",
+        "--case",
+        "*prepare_v/values/*",
+        "--impl",
+        "sage2.prepare_v=impls.prepare_v:zero_channel_is_nan",
+    )
+    assert done.returncode == 1
+    command = next(
+        line.split() for line in done.stdout.splitlines() if line.startswith("  kernelwatch check")
+    )
+    again = kernelwatch(*command[1:])
+    assert (again.returncode, again.stdout.splitlines()[0]) == (1, "RED: 1 wrong. No GPU kernel was tested.")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [(("--profile", "nightly"), "gpu_missing"), (("--case", "sage2.attention/full"), "no case was run")],
+)
+def test_a_check_that_runs_nothing_is_not_green(arguments, words):
+    done = kernelwatch("check", "sage2", *arguments)
+    assert done.returncode == 3
+    assert words in done.stdout
+
+
+def test_provenance_is_measured(tmp_path):
+    assert (
+        kernelwatch("check", "nvfp4", "--case", "nvfp4.quantize/shape/16x16", "--output", "r.json").returncode
+        == 0
+    )
+    environment = json.loads((tmp_path / "r.json").read_text())["environment"]
+    build = environment["builds"]["comfy_kitchen"]
+    assert (environment["device"], build["version"], build["commit"]) == ("cpu", "0.2.44", None)
+    on_disk = {
+        (path.name, file_sha256(path)) for path in (tmp_path / build["path"]).glob("backends/cuda/*.so")
+    }
+    assert set(build["binaries"].items()) <= on_disk
+    assert environment["facts"]["torch"].startswith("2.")
+
+
+def test_report_aggregates_result_files_and_a_cut_one_is_not_green(tmp_path):
+    (tmp_path / "a.json").write_bytes(result(case()).to_bytes())
+    (tmp_path / "b.json").write_bytes(result(case("x"), kernel="sol", planned=["x", "y"]).to_bytes())
+    assert kernelwatch("report", "a.json").returncode == 0
+    assert kernelwatch("report", "a.json", "b.json", "--output", "out").returncode == 3
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {
+        "report.json",
+        "report.html",
+        "junit.xml",
+        "summary.md",
+    }
+    assert kernelwatch("report", "a.json", "a.json").returncode == 2
+
+
+def test_baselines_are_promoted_shown_and_reverted(tmp_path):
+    def baseline(*arguments):
+        return kernelwatch("baseline", *arguments, "--store", "s")
+
+    for night, status, exit_status in ((0, "pass", 0), (1, "fail", 2)):
+        (tmp_path / "r.json").write_bytes(result(case(status=status), night=night).to_bytes())
+        kernelwatch("report", "r.json", "--store", "s")
+        assert baseline("promote", "--why", "first green", "--by", "me").returncode == exit_status
+    assert "NVIDIA H100: run 20261201T020000Z" in baseline("show").stdout
+    assert "NVIDIA H100: no baseline; revert by" in baseline("revert", "--why", "oops").stdout
+    assert "promote by me" in baseline("show", "--log").stdout
+
+
+def test_status_is_zero_only_for_a_fresh_green_nightly(tmp_path):
+    (tmp_path / "kernelwatch.toml").write_text("store = 's'")
+    nights, now = Nights(open_store(str(tmp_path / "s"))), datetime.now(UTC)
+    assert kernelwatch("status").returncode == 3
+    nights.judge(case(), started=now - timedelta(hours=27))
+    assert [kernelwatch("status", "--max-age", age).returncode for age in ("26h", "2d")] == [3, 0]
+    nights.judge(case(status="fail"), started=now - timedelta(hours=3))
+    nights.judge(case(), started=now - timedelta(hours=2), case_filter="*/a")
+    nights.judge(case(), started=now - timedelta(hours=1), profile="quick")
+    assert kernelwatch("status").returncode == 1
+
+
+def test_doctor_reports_the_missing_gpu_and_the_store(tmp_path):
+    (tmp_path / "file").touch()
+    done = kernelwatch("doctor", "--store", "file/store")
+    assert done.returncode == 3
+    assert [line.partition(":")[0] for line in done.stdout.splitlines()] == [
+        "gpu_missing",
+        "store_unreachable",
+    ]

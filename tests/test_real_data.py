@@ -1,0 +1,89 @@
+"""Users' own tensors, on the cases that otherwise need the nightly's sizes."""
+
+import pytest
+import torch
+from comfy_kitchen.tensor import QuantizedTensor
+from safetensors.torch import save_file
+
+from kernelwatch.errors import UsageError
+from kernelwatch.plan import all_cases
+from kernelwatch.preflight import check_inputs
+from kernelwatch.results import Profile
+from kernelwatch.running.protocol import Job, Run
+from kernelwatch.running.worker import Worker
+from kernelwatch.settings import Settings
+
+
+def run(case_id, **options):
+    kernel = case_id.partition(".")[0]
+    settings = Settings(kernels={kernel: options})
+    check_inputs(settings, [kernel])
+    (case,) = (case for case in all_cases(settings, kernel) if case.id == case_id)
+    with Worker(Job(kernel, Profile.QUICK, settings)) as worker:
+        return worker.run(Run(case.variant(case.name, full_size=False)))
+
+
+def save_qkv(shape, dtype=torch.bfloat16, names="qkv"):
+    torch.manual_seed(0)
+    save_file({name: torch.randn(shape).bfloat16().to(dtype) for name in names}, "qkv.safetensors")
+
+
+@pytest.mark.parametrize("case_id", ["sage2.attention/full", "sage2.prepare_v/captured"])
+def test_captured_qkv_gives_one_result_however_it_was_saved(case_id):
+    hashes = set()
+    for shape, dtype in (((1, 200, 2, 128), torch.bfloat16), ((200, 2, 128), torch.float32)):
+        save_qkv(shape, dtype)
+        result = run(case_id, qkv_file="qkv.safetensors")
+        assert result.status == "pass", result.message
+        hashes.add(result.output_hash)
+    assert len(hashes) == 1
+
+
+def test_sol_holds_captured_inputs_to_the_budget():
+    save_qkv((1, 600, 1, 128))
+    result = run(
+        "sol.attention/full/int8-off/sink-off/tau-1", qkv_file="qkv.safetensors", conditioning_tokens=70
+    )
+    assert result.status == "fail"  # Noise has no structure for a sparse kernel to use.
+    assert "video: error against exact attention" in result.message
+    assert result.figures["vs_exact"].keys() == {"conditioning", "video", "all"}
+    assert result.figures["vs_sage2"].startswith("not run")
+
+
+@pytest.mark.parametrize(
+    ("shape", "names", "words"),
+    [
+        ((1, 9, 2, 128), "qk", "no tensor 'v'"),
+        ((1, 9, 2, 64), "qkv", "must all be"),
+        ((1, 2, 300, 128), "qkv", "tokens before heads"),
+    ],
+)
+def test_a_capture_of_the_wrong_form_is_refused(shape, names, words):
+    save_qkv(shape, names=names)
+    with pytest.raises(UsageError, match=words):
+        run("sage2.attention/full", qkv_file="qkv.safetensors")
+
+
+def test_a_capture_with_nan_is_no_failure_of_the_kernel():
+    save_file({name: torch.full((9, 1, 128), torch.nan) for name in "qkv"}, "qkv.safetensors")
+    with pytest.raises(UsageError, match="holds NaN"):
+        run("sage2.attention/full", qkv_file="qkv.safetensors")
+
+
+def test_a_comfy_checkpoint_and_activations_replace_the_synthetic_ones():
+    torch.manual_seed(0)
+    weight = QuantizedTensor.from_float(torch.randn(192, 256).bfloat16(), "TensorCoreNVFP4Layout")
+    save_file(weight.state_dict("model.diffusion_model.blocks.3.attn.out_proj.weight"), "model.safetensors")
+    save_file({"attn_out_proj": torch.randn(1, 200, 256)}, "x.safetensors")
+    options = {
+        "checkpoint": "model.safetensors",
+        "activations_file": "x.safetensors",
+        "linears": ["attn_out_proj"],
+        "capacity": 128,
+    }
+    result = run("nvfp4.quantize_into/ring/attn_out_proj", block_index=3, **options)
+    assert result.status == "pass", result.message
+    assert (result.figures["mnk"], result.figures["fp4_gemm"]) == ([200, 192, 256], "not run")
+    assert [chunk["rows"] for chunk in result.figures["chunks"]] == [128, 72]
+    with pytest.raises(UsageError, match="check block_index"):
+        run("nvfp4.quantize_into/ring/attn_out_proj", **options)
