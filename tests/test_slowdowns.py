@@ -75,9 +75,9 @@ def test_a_regression_left_unfixed_stays_red_with_its_first_bad_run(nights):
 
 
 def test_a_step_too_small_for_one_night_shows_after_several(nights):
-    for ms in noisy([1.0] * 40, noise=0.012):
-        nights.judge(case(ms=ms, again=1.0))
-    statuses = [nights.judge(case(ms=1.032, again=1.032)).status for _ in range(8)]
+    for ms in noisy([1.0] * 40, noise=0.011):
+        nights.judge(case(ms=ms, again=ms))
+    statuses = [nights.judge(case(ms=1.025, again=1.025)).status for _ in range(8)]
     assert statuses[0] == "pass"
     assert statuses[-1] == "slower"
 

@@ -19,5 +19,4 @@ def get_provider_info() -> dict[str, Any]:
         "description": "Regression testing for GPU kernels",
         "versions": [__version__],
         "extra-links": ["kernelwatch_airflow.links.ReportLink"],
-        "plugins": [{"name": "kernelwatch", "plugin-class": "kernelwatch_airflow.plugin.KernelwatchPlugin"}],
     }

@@ -102,7 +102,7 @@ def test_finished_cases_and_the_log_outlive_their_pod(deployment, run):
 def test_no_secret_shows_anywhere(deployment, run):
     client = deployment.minio.client
     listing = client.get_paginator("list_objects_v2").paginate(Bucket="bucket").search("Contents[].Key")
-    stored = b"".join(client.get_object(Bucket="bucket", Key=key)["Body"].read() for key in listing).decode()
+    stored = b"".join(client.get_object(Bucket="bucket", Key=key)["Body"].read() for key in listing).decode("latin-1")
     logs = "".join(
         path.read_text() for pattern in ("logs/**/*.log", "*.out") for path in deployment.home.glob(pattern)
     )

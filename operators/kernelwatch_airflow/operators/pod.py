@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from airflow.providers.cncf.kubernetes.operators.pod import KubernetesPodOperator
 from airflow.providers.cncf.kubernetes.pod_generator import PodGenerator
@@ -16,13 +16,14 @@ from kubernetes.client import ApiClient, ApiException, V1Pod
 from kernelwatch.errors import UsageError
 from kernelwatch.redaction import redact
 from kernelwatch.results import Cause, Ending, Problem
-from kernelwatch.runs import AttemptFolder
+from kernelwatch.runs import AttemptFolder, RunFolder
 from kernelwatch.settings import Settings
 from kernelwatch_airflow.context import name_of_run, store_address_variables
 from kernelwatch_airflow.links import ReportLink
 from kernelwatch_airflow.operators.check import CheckRun
-from kernelwatch_airflow.operators.pod_fate import Json, pod_ending
+from kernelwatch_airflow.operators.pod_fate import Json, is_running, pod_ending
 from kernelwatch_airflow.operators.pod_spec import CONTAINER, pod_manifest, pod_name, prefer_other_nodes
+from kernelwatch_airflow.operators.pod_trigger import PatientPodTrigger
 
 _POD_LABEL = "kernelwatch/pod"
 _SLACK_SECONDS = 300
@@ -66,6 +67,7 @@ class GpuKernelPodOperator(KubernetesPodOperator):
         )
         self.settings, self.kernel, self.target, self.pod_settings = settings, kernel, target, pod
         self.run: str | None = None
+        self._launching = False
         self.report_anchor = f"#check-{kernel}-{target}"
 
     def execute(self, context: Context) -> None:
@@ -89,6 +91,16 @@ class GpuKernelPodOperator(KubernetesPodOperator):
             check = CheckRun.open(self.settings, context, self.kernel, self.target)
             name = pod_name(self.kernel, self.target, check.attempts()[-1])
         self._follow(context, name, partial(super().resume_execution, next_method, next_kwargs, context))
+
+    def defer(self, *, trigger: Any, **keywords: Any) -> NoReturn:
+        super().defer(trigger=PatientPodTrigger(**trigger.serialize()[1]), **keywords)
+
+    def delete_abandoned_pod(self, folder: RunFolder) -> None:
+        """For a task that Airflow failed from outside, which gave it no chance to free its GPU."""
+        for attempt in folder.attempts(self.kernel, self.target)[-1:]:
+            if attempt.read_ending() is None:
+                name = pod_name(self.kernel, self.target, attempt)
+                self._ask(self.client.delete_namespaced_pod, name, self.pod_settings.namespace)
 
     def get_or_create_pod(self, pod_request_obj: V1Pod, context: Context) -> V1Pod:
         if self._read_pod(pod_request_obj.metadata.name):
@@ -117,6 +129,7 @@ class GpuKernelPodOperator(KubernetesPodOperator):
         return None
 
     def _launch(self, context: Context, check: CheckRun, attempt: AttemptFolder, name: str) -> None:
+        self._launching = True
         image = (check.plan.bump and check.plan.bump.image) or self.pod_settings.image
         manifest = pod_manifest(
             self.pod_settings,
@@ -157,21 +170,15 @@ class GpuKernelPodOperator(KubernetesPodOperator):
 
     def _our_own_fault(self, failure: BaseException, pod: Json | None) -> Problem | None:
         """A pod that never was, or that is fine while we lost sight of it, tells nothing about the cause."""
-        if pod is None and self.pod is None and self.full_pod_spec is not None:
+        if pod is None and self._launching and self.pod is None:
+            if self.full_pod_spec is None:
+                return Problem(cause=Cause.BAD_SETTINGS, detail=f"the pod cannot be built: {failure}")
             if isinstance(failure, ApiException) and 400 <= failure.status < 500:
                 return Problem(cause=Cause.ADMISSION_ERROR, detail=_refusal(failure))
             return Problem(cause=Cause.CLUSTER_UNREACHABLE, detail=type(failure).__name__)
-        if isinstance(failure, OSError | ValueError) and pod is None and self.pod is None:
-            return Problem(cause=Cause.BAD_SETTINGS, detail=f"the pod cannot be built: {failure}")
         timed_out = isinstance(failure, AirflowTaskTimeout) or "timeout" in str(failure).lower()
-        if (
-            pod
-            and "running" in json.dumps([s.get("state") for s in pod["status"].get("containerStatuses", [])])
-            and not timed_out
-        ):
-            return Problem(
-                cause=Cause.CLUSTER_UNREACHABLE, detail=f"lost sight of the pod: {type(failure).__name__}"
-            )
+        if pod and is_running(pod) and not timed_out:
+            return Problem(cause=Cause.CLUSTER_UNREACHABLE, detail=f"lost sight of it: {type(failure).__name__}")
         return None
 
     def _last_look(self, name: str) -> tuple[Json | None, list[Json]]:

@@ -41,6 +41,12 @@ def pod_ending(pod: Json | None, events: Sequence[Json], has_result: bool) -> En
     return Ending(problem=problem, node=node, image=container.get("imageID") or None)
 
 
+def is_running(pod: Json) -> bool:
+    """And nothing has set out to stop it."""
+    undisturbed = _problem(pod, _container(pod)).cause is Cause.DEADLINE and not pod["status"].get("reason")
+    return undisturbed and "running" in _container(pod).get("state", {})
+
+
 def _container(pod: Json | None) -> Json:
     statuses: list[Json] = pod.get("status", {}).get("containerStatuses", []) if pod else []
     return next((status for status in statuses if status["name"] == CONTAINER), {})

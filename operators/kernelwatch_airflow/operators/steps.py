@@ -74,6 +74,12 @@ class AggregateOperator(_Step):
     def execute(self, context: Context) -> str:
         folder = run_folder(self.settings, context)
         plan = folder.find_plan() or self._empty_plan(folder, "the plan task stored no plan", self.is_bump)
+        for task in self.upstream_list:
+            if delete_abandoned_pod := getattr(task, "delete_abandoned_pod", None):
+                try:
+                    delete_abandoned_pod(folder)
+                except Exception as error:  # The report is due whether or not the cluster answers.
+                    self.log.warning("Could not look for a pod of %s: %s", task.task_id, type(error).__name__)
         return pipeline.aggregate(folder, plan)
 
 

@@ -12,7 +12,7 @@ from kernelwatch.judging.past import Past, Seen, since_baseline
 from kernelwatch.plan import Plan
 from kernelwatch.results import CaseResult, Environment, Status
 from kernelwatch.settings.model import SlowdownSettings
-from kernelwatch.stats.changes import Series, Step, find_changes, median
+from kernelwatch.stats.changes import Series, find_changes, median
 from kernelwatch.stats.ratios import t_quantile
 
 TOO_LITTLE_HISTORY, TOO_NOISY = "too little history", "too noisy to tell"
@@ -95,36 +95,45 @@ def _limits(
     promoted = baseline.case.median_ms if baseline else None
     if len(trail) < FEWEST_NIGHTS:
         return [Limit(promoted * (1 + settings.too_noisy), promoted, "the baseline")] if promoted else []
-    everything, accepted = (
-        np.array([seen.case.median_ms for seen in part], dtype=float) for part in (trail, good)
-    )
-    steps = find_changes(np.append(accepted, tonight))
-    same_nights = len(trail) == len(good)
-    reach = _reach(everything, steps if same_nights else find_changes(everything), tail)
+    everything, accepted = (np.array([seen.case.median_ms for seen in part], dtype=float) for part in (trail, good))
+    reach = _reach(everything, tail)
 
     def allowed(variance: float) -> float:
         return max(1 + settings.min_slowdown, math.exp(reach * math.sqrt(variance)))
 
     limits = [Limit(promoted * allowed(2), promoted, "the baseline")] if promoted else []
-    if good:
-        bounds = [0, *(step.index for step in steps)]
-        current = accepted[bounds[-1] :]
-        level = median(current)
-        limits.append(Limit(level * allowed(1 + _MEDIAN_VARIANCE / len(current)), level, "recent nights"))
-        # A step too small for one night to prove becomes clear over several.
-        for start, end in pairwise(bounds):
-            before = median(accepted[start:end])
-            if level > before * allowed(_MEDIAN_VARIANCE * (1 / (end - start) + 1 / (len(current) + 1))):
-                limits.append(
-                    Limit(math.sqrt(before * level), before, "the level before a step", good[end].check)
-                )
+    if not good:
+        return limits
+    bounds = _clear_levels(np.append(accepted, tonight), reach)
+    level = median(accepted[bounds[-1] :])
+    limits.append(Limit(level * allowed(1 + _MEDIAN_VARIANCE / (len(good) - bounds[-1])), level, "recent nights"))
+    # A step too small for one night to prove becomes clear over several.
+    for start, end in pairwise(bounds):
+        before = median(accepted[start:end])
+        if level > before * allowed(_step_variance(end - start, len(good) + 1 - bounds[-1])):
+            limits.append(Limit(math.sqrt(before * level), before, "the level before a step", good[end].check))
     return limits
 
 
-def _reach(timings: Series, steps: list[Step], tail: float) -> float:
-    """How far one night may stray by chance, as a logarithm."""
-    levels = [part for part in np.split(np.log(timings), [step.index for step in steps]) if len(part)]
-    strays = np.abs(np.concatenate([part - median(part) for part in levels]))
-    strays = np.minimum(strays, 6 * max(median(strays), _NOISE_FLOOR))  # One wild night must not blind us.
-    freedom = max(len(strays) - len(levels), 1)
-    return t_quantile(freedom, tail) * max(math.sqrt(float(strays @ strays) / freedom), _NOISE_FLOOR)
+def _step_variance(before: int, after: int) -> float:
+    return _MEDIAN_VARIANCE * (1 / before + 1 / after)
+
+
+def _clear_levels(timings: Series, reach: float) -> list[int]:
+    """Where each level starts, counting only the steps that are clear enough for a whole report."""
+    steps = find_changes(timings)
+    edges = [0, *(step.index for step in steps), len(timings)]
+    return [0] + [
+        step.index
+        for step, start, end in zip(steps, edges, edges[2:], strict=False)
+        if abs(math.log(step.ratio)) > reach * math.sqrt(_step_variance(step.index - start, end - step.index))
+    ]
+
+
+def _reach(timings: Series, tail: float) -> float:
+    """How far one night may stray by chance, as a logarithm. From neighbours, so that steps barely count."""
+    moves = np.abs(np.diff(np.log(timings)))
+    moves = np.minimum(moves, 6 * max(median(moves), _NOISE_FLOOR))  # One wild night must not blind us.
+    noise = max(math.sqrt(float(moves @ moves) / (2 * len(moves))), _NOISE_FLOOR)
+    # Neighbouring differences share a night, so three of them are worth two.
+    return t_quantile(max(round(2 * len(moves) / 3), 3), tail) * noise

@@ -1,5 +1,6 @@
 """Finds the steps in a series of timings."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -9,13 +10,13 @@ from numpy.typing import NDArray
 
 Series = NDArray[np.float64]
 
-_SHORTEST_LEVEL = 2
-_FEWEST_VALUES = 6
-_WINDOWS = np.array([2, 3, 6, 12, 40, 10**9])
+_SHORTEST_LEVEL = 3
+_WINDOWS = np.array([3, 6, 12, 40, 10**9])
 _NOISE_FLOOR = 0.001
-_NOISE_QUANTILE, _NOISE_FACTOR = 0.6, 1 / 1.19
-_THRESHOLD = 3.5
-_SMALLEST_STEP = 0.008
+_SMALLEST_STEP = 0.01
+_THRESHOLD = 5.0
+# benchmarks/changes.py scores these.
+_RUNS_BEFORE, _FRESH_THRESHOLD, _FRESH_FLOOR = 6, 0.9, 0.012
 
 
 @dataclass(frozen=True)
@@ -27,32 +28,35 @@ class Step:
 
 
 def find_changes(values: Sequence[float] | Series) -> list[Step]:
-    """The steps in one case's timings, oldest first. A level lasts two runs or more, so an outlier is none."""
+    """The steps in one case's timings, oldest first. A level lasts three runs, so an outlier is no step.
+
+    A step in the last three runs needs less evidence than an older one, since it is looked for in one place
+    and not in all. A small one may therefore be withdrawn until more runs bear it out.
+    """
     timings = np.asarray(values, dtype=float)
     if timings.ndim != 1 or not np.all(np.isfinite(timings) & (timings > 0)):
         raise ValueError("timings must be a flat sequence of positive, finite numbers")
-    if len(timings) < _FEWEST_VALUES:
+    if len(timings) < 2 * _SHORTEST_LEVEL:
         return []
     logs = np.log(timings)
-    noise, smooth = _noise(logs), _without_spikes(logs)
-    bounds = _pruned(logs, [0, *_splits(smooth, noise), len(logs)], noise)
+    noise = _noise(logs)
+    bounds = _pruned(logs, [0, *_splits(_without_spikes(logs), noise), len(logs)], noise)
+    if _has_fresh_step(logs[bounds[-2] :]):
+        bounds.insert(-1, len(logs) - _SHORTEST_LEVEL)
     levels = [median(logs[start:end]) for start, end in pairwise(bounds)]
-    return [
-        Step(index, float(np.exp(new - old)))
-        for index, (old, new) in zip(bounds[1:-1], pairwise(levels), strict=True)
-    ]
+    return [Step(index, math.exp(new - old)) for index, (old, new) in zip(bounds[1:-1], pairwise(levels), strict=True)]
 
 
 def median(values: Series) -> float:
-    """Ten times as fast as numpy's on a short series, and a report takes thousands."""
+    """Several times as fast as numpy's on a short series, and a report takes thousands."""
     ordered = np.sort(values)
     return float(ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
 
 
 def _noise(logs: Series) -> float:
-    """From the differences between neighbours, of which a step changes only one."""
+    """A standard deviation from the differences between neighbours, of which a step changes only one."""
     differences = np.sort(np.abs(np.diff(logs)))
-    return max(_NOISE_FACTOR * float(differences[int(_NOISE_QUANTILE * len(differences))]), _NOISE_FLOOR)
+    return max(float(differences[int(0.6 * len(differences))]) / 1.19, _NOISE_FLOOR)
 
 
 def _without_spikes(logs: Series) -> Series:
@@ -85,9 +89,10 @@ def _pruned(logs: Series, bounds: list[int], noise: float) -> list[int]:
 
     def clarity(place: int) -> float:
         old, new = logs[bounds[place - 1] : bounds[place]], logs[bounds[place] : bounds[place + 1]]
-        # The median of two is their mean, which one outlier would move.
-        step = float(min(abs(a - b) for a in _typical(old) for b in _typical(new)))
-        return step / noise / (1 / len(old) + 1 / len(new)) ** 0.5 if step >= _SMALLEST_STEP else 0
+        step = _step(old, new)
+        # Real timings come in bursts, so a step must also stand out from its own surroundings.
+        local_noise = max(noise, _stray(old[-_RUNS_BEFORE:]), _stray(new[:_RUNS_BEFORE]))
+        return step / local_noise / math.sqrt(1 / len(old) + 1 / len(new)) if step >= _SMALLEST_STEP else 0
 
     clarities = [clarity(place) for place in range(1, len(bounds) - 1)]
     while clarities and min(clarities) < _THRESHOLD:
@@ -98,5 +103,23 @@ def _pruned(logs: Series, bounds: list[int], noise: float) -> list[int]:
     return bounds
 
 
-def _typical(level: Series) -> list[float]:
-    return level.tolist() if len(level) == 2 else [median(level)]
+def _step(old: Series, new: Series) -> float:
+    """How far apart two levels are. Of a level that is barely long enough, every run must have moved."""
+    ends = [(level.min(), level.max()) if len(level) <= _SHORTEST_LEVEL + 1 else (median(level),) * 2 for level in (old, new)]
+    return float(max(ends[1][0] - ends[0][1], ends[0][0] - ends[1][1], 0))
+
+
+def _stray(runs: Series) -> float:
+    """How far runs lie from their median, leaving out the farthest."""
+    return float(np.sort(np.abs(runs - median(runs)))[-2])
+
+
+def _has_fresh_step(level: Series) -> bool:
+    """Whether the last three runs have all left the few before them."""
+    old, new = level[:-_SHORTEST_LEVEL][-_RUNS_BEFORE:], level[-_SHORTEST_LEVEL:]
+    if len(old) < _SHORTEST_LEVEL:
+        return False
+    reference = (2 * median(old) + old[-1]) / 3
+    gap = max(new.min() - reference, reference - new.max())
+    is_one_sided = new.min() > median(old) + _SMALLEST_STEP or new.max() < median(old) - _SMALLEST_STEP
+    return bool(is_one_sided and gap > _FRESH_THRESHOLD * math.hypot(_stray(old), _FRESH_FLOOR))

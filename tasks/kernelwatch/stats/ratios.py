@@ -3,12 +3,14 @@
 import math
 import statistics
 from collections.abc import Sequence
+from functools import cache
 
 from kernelwatch.results import Change, Ratio
 
 _SMALLEST_SPREAD = 0.0005  # Rounds that happen to agree do not make the timer finer than it is.
 
 
+@cache
 def t_quantile(degrees_of_freedom: int, tail: float) -> float:
     from scipy.special import stdtrit  # Slow to import, and most commands never get here.
 

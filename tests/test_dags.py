@@ -1,0 +1,51 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from services import REPOSITORY
+
+PARSE = """
+import json, runpy, sys
+import airflow.sdk, airflow.providers.cncf.kubernetes.operators.pod
+touched = []
+sys.addaudithook(lambda event, arguments: event in ("socket.connect", "socket.getaddrinfo", "sqlite3.connect") and touched.append(event))
+dags = [runpy.run_path(path)["dag"] for path in sys.argv[1:]]
+print(json.dumps({
+    "touched": touched + [name for name in ("torch", "triton", "boto3", "matplotlib") if name in sys.modules],
+    "dags": {dag.dag_id: {
+        "schedule": dag.schedule, "catchup": dag.catchup, "params": list(dag.params), "leaves": [task.task_id for task in dag.leaves],
+        "tasks": {task.task_id: [type(task).__name__, task.pool, getattr(task, "deferrable", None)] for task in dag.tasks},
+        "undocumented": [task.task_id for task in dag.tasks if not task.doc_md],
+        "assets": [asset.name for asset in dag.get_task("publish").outlets],
+    } for dag in dags},
+}))
+"""
+
+
+@pytest.fixture(scope="module")
+def parsed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dags")
+    settings = (REPOSITORY / "docker/kubernetes/kernelwatch.toml").read_text() + "\n[targets.desk]\n"
+    (folder / "kernelwatch.toml").write_text(settings)
+    command = [sys.executable, "-c", PARSE, *sorted((REPOSITORY / "dags").glob("*.py"))]
+    done = subprocess.run(command, cwd=folder, env=os.environ | {"AIRFLOW_HOME": str(folder)}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def test_parsing_touches_no_torch_network_store_or_database(parsed):
+    assert parsed["touched"] == []
+
+
+def test_each_kernel_and_target_has_a_task_and_the_gate_is_last(parsed):
+    nightly, bump = parsed["dags"]["kernelwatch_nightly"], parsed["dags"]["kernelwatch_bump"]
+    assert (nightly["schedule"], nightly["catchup"], bump["schedule"]) == ("0 2 * * *", False, None)
+    assert nightly["params"] == ["kernels", "profile", "case_filter"]
+    assert bump["params"] == ["kernel", "head", "base", "image", "profile", "case_filter"]
+    assert nightly["assets"] == ["kernelwatch_nightly_report"]
+    for dag in (nightly, bump):
+        assert (dag["leaves"], dag["undocumented"], len(dag["tasks"])) == (["gate"], [], 12)
+        assert dag["tasks"]["check.sol.h100"] == ["GpuKernelPodOperator", "kernelwatch_gpu", True]
+        assert dag["tasks"]["check.sol.desk"] == ["LocalKernelOperator", "default_pool", None]

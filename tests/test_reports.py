@@ -1,0 +1,138 @@
+import email
+import json
+import logging
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import pytest
+from aiosmtpd.controller import Controller
+from aiosmtpd.handlers import Message
+from hypothesis import given
+from hypothesis import strategies as st
+from impls.trouble import MARKUP
+from made_up import Nights, case, result
+from markdown_it import MarkdownIt
+from services import free_port, http_server
+
+from kernelwatch import pipeline
+from kernelwatch.judging.past import Past
+from kernelwatch.news import news_for
+from kernelwatch.report import render_all
+from kernelwatch.report.history_pages import render_case, render_runs
+from kernelwatch.report.junit import render_junit
+from kernelwatch.report.markdown import render_markdown
+from kernelwatch.results import BaseSide, Problem, Race, Ratio
+from kernelwatch.settings import Settings
+from kernelwatch.settings.model import Alert
+from kernelwatch.store import open_store
+
+
+def judged(*results):
+    return pipeline.judge_results(pipeline.plan_for_results(results, Settings()), results, Past())
+
+
+def bump_full_of(text):
+    cases = [case(f"a{text}", "fail", message=text, log=text), case(f"b{text}")]
+    race = Race(id=f"b{text}", method="m", base_ms=[1], head_ms=[2], speed=Ratio(value=2, low=1.9, high=2.1, change="slower"))
+    base = BaseSide(base=text, head=text, cases=[case(each.id) for each in cases], races=[race])
+    problem = Problem(cause="killed", detail=text)
+    return judged(result(*cases, comparison=base, version=text, device=text, log=text, problem=problem, reproduce=[text]))
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.text, self.addresses = set(), "", []
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.addresses += [value for name, value in attributes if name in ("src", "href", "xlink:href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_markup_stays_text_in_the_page_which_loads_nothing():
+    page = Page(render_all(bump_full_of(MARKUP), Past())["report.html"])
+    assert "svg" in page.tags
+    assert not page.tags & {"script", "img"}
+    assert "<script>alert(1)</script> {{ 7*7 }}" in page.text
+    assert all(address.startswith(("#", "data:")) for address in page.addresses)
+
+
+@given(st.lists(st.sampled_from([*"`|\\*_[]()<>&\n\r\x00 ", "<b>", "![i](x)", "]]>", "@all"]), max_size=12).map("".join))
+def test_markup_stays_text_in_markdown_and_junit(text):
+    parser = MarkdownIt("commonmark").enable("table")
+    report, harmless = bump_full_of(f"x{text}x"), bump_full_of("x")
+    shapes = [
+        [(token.type, [child.type for child in token.children or ()]) for token in parser.parse(render_markdown(each))]
+        for each in (report, harmless)
+    ]
+    assert shapes[0] == shapes[1]
+    root = ElementTree.fromstring(render_junit(report))
+    assert [root.attrib[name] for name in ("tests", "failures", "errors")] == ["3", "2", "1"]
+
+
+def test_a_slowdown_opens_to_its_plot_its_first_bad_run_and_its_command(tmp_path):
+    nights = Nights(open_store(str(tmp_path)))
+    for _ in range(12):
+        nights.judge(case(MARKUP, ms=1))
+    good = nights.report.run
+    for _ in range(4):
+        nights.judge(case(MARKUP, ms=1.5, again=1.5), version="2.3.0")
+    page = Page(render_all(nights.report, nights.past)["report.html"])
+    for words in (f"Last good run {good}", "sageattention2.2.02.3.0", "+50%", "software changed", "kernelwatch check sage2 --case"):
+        assert words in page.text
+    for html in (render_runs([nights.summary]), render_case([nights.summary], MARKUP)):
+        assert "script" not in Page(html).tags
+
+
+def test_a_run_that_left_a_problem_out_is_no_recovery():
+    told = news_for(judged(result(case("a", "fail"), case("b"))), None).told
+    for silent in (result(case("b")), result(case("b"), planned=["a", "b"], problem=Problem(cause="evicted"))):
+        assert news_for(judged(silent), told).recovered == []
+    assert news_for(judged(result(case("a"))), told).recovered == ["a"]
+
+
+@pytest.fixture
+def send(tmp_path, monkeypatch):
+    monkeypatch.setenv("AIRFLOW_HOME", str(tmp_path))
+    from kernelwatch_airflow.alerts import send_alerts
+
+    def send(alert, connection):
+        monkeypatch.setenv("AIRFLOW_CONN_CHANNEL", json.dumps(connection))
+        report = judged(result(case(status="fail", message=MARKUP)))
+        send_alerts([Alert(conn_id="channel", **alert)], report, open_store(str(tmp_path / "s")), {}, logging.getLogger())
+
+    return send
+
+
+def test_slack_gets_plain_text_and_a_lost_alert_is_sent_again(send):
+    received, statuses = [], iter([400, 200])
+    with http_server(lambda path, body: (received.append(body), (next(statuses), "ok"))[1]) as url:
+        for _ in range(3):
+            send({"kind": "slack"}, {"conn_type": "slackwebhook", "password": f"{url}/hook"})
+    assert len(received) == 2
+    assert "<!channel>" not in received[1]["text"]
+    assert {block["text"]["type"] for block in received[1]["blocks"]} == {"plain_text"}
+    assert "<!channel>" in received[1]["blocks"][1]["text"]["text"]
+
+
+def test_email_gets_escaped_text(send):
+    class Inbox(Message):
+        def handle_message(self, message):
+            received.append(email.message_from_bytes(message.as_bytes()))
+
+    received, server = [], Controller(Inbox(), "127.0.0.1", free_port())
+    server.start()
+    try:
+        extra = {"disable_tls": True, "disable_ssl": True, "from_email": "from@example.com"}
+        send({"kind": "email", "to": ["to@example.com"]}, {"conn_type": "smtp", "host": "127.0.0.1", "port": server.port, "extra": extra})
+    finally:
+        server.stop()
+    (message,) = received
+    page = Page(message.get_payload()[0].get_payload(decode=True).decode())
+    assert message["Subject"] == "kernelwatch: RED: 1 wrong."
+    assert page.tags == {"pre"}
+    assert "<script>alert(1)</script> {{ 7*7 }}" in page.text

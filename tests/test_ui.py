@@ -1,0 +1,109 @@
+"""`kernelwatch ui`, in a real browser."""
+
+import re
+import subprocess
+
+import httpx
+import psutil
+import pytest
+from made_up import Nights, case
+from playwright.sync_api import expect, sync_playwright
+from services import BIN, AirflowApi, free_port, wait_for
+
+from kernelwatch.store import open_store
+
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+
+
+@pytest.fixture
+def ui(tmp_path):
+    (tmp_path / "kernelwatch.toml").write_text(f'store = "store"\nbump.allowed_sources = ["{tmp_path}/builds/*"]')
+    Nights(open_store(str(tmp_path / "store"))).steady(8)
+    port = free_port()
+    with subprocess.Popen([BIN / "kernelwatch", "ui", "--port", str(port)]) as process:
+        try:
+            api = AirflowApi(f"http://127.0.0.1:{port}", tmp_path / ".kernelwatch/airflow")
+            wait_for(lambda: api.ask("GET", "dags")["total_entries"] == 2, "the DAGs to be parsed")
+            api.processes = psutil.Process(process.pid).children(recursive=True)
+            yield api
+        finally:
+            process.terminate()
+    assert psutil.wait_procs(api.processes, timeout=30)[1] == []
+
+
+def test_the_ui(ui, chromium, tmp_path):
+    """One test, since starting Airflow costs more than all of these together."""
+    listens_on_loopback_only(ui)
+    every_route_needs_a_login_and_stays_in_the_store(ui, tmp_path)
+    for side, name in (("base", "stepwise"), ("head", "decay_after_prediction")):
+        (tmp_path / "builds" / side).mkdir(parents=True)
+        (tmp_path / "builds" / side / "flash_kda.py").write_text(f"from impls.kda import {name} as fwd")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium, args=QUIET).new_page(viewport={"width": 1400, "height": 1100})
+        page.set_default_timeout(90_000)
+        expect.set_options(timeout=90_000)
+        try:
+            log_in(page, ui)
+            run = trigger_the_bump_form(page, ui, tmp_path / "builds")
+            follow_a_task_to_its_report(page, ui, run)
+            open_the_history(page, ui)
+        finally:
+            page.screenshot(path=tmp_path / "last.png")
+
+
+def listens_on_loopback_only(ui):
+    listening = [each for process in ui.processes if process.is_running() for each in process.net_connections() if each.status == "LISTEN"]
+    assert {each.laddr.ip for each in listening} == {"127.0.0.1"}
+
+
+def every_route_needs_a_login_and_stays_in_the_store(ui, tmp_path):
+    run = max((tmp_path / "store/runs").iterdir()).name
+    for path in ("", "case?id=sage2.attention/a", f"runs/{run}/report.json"):
+        assert ui.http.get(f"/kernelwatch/{path}").status_code == 200
+        assert httpx.get(f"{ui.url}/kernelwatch/{path}").status_code == 401
+    assert httpx.get(f"{ui.url}/kernelwatch/openapi.json").status_code == 404
+    (tmp_path / "reports/001").mkdir(parents=True)
+    (tmp_path / "reports/001/report.json").write_text("outside the store")
+    for path in ("%2E%2E/report.json", "..%2F../report.json", f"{run}/..%2F..%2Fplan.json", f"{run}/plan.json"):
+        assert ui.http.get(f"/kernelwatch/runs/{path}").status_code in (404, 422)
+
+
+def log_in(page, ui):
+    page.goto(ui.url)
+    page.locator("input[name=username]").fill("admin")
+    page.locator("input[name=password]").fill(ui.password)
+    page.get_by_role("button", name="Sign in").click()
+    expect(page.get_by_role("link", name="Kernel history")).to_be_visible()
+
+
+def trigger_the_bump_form(page, ui, builds):
+    page.goto(f"{ui.url}/dags/kernelwatch_bump")
+    page.get_by_role("button", name="Trigger").click()
+    page.locator("#element_kernel").click()
+    page.keyboard.type("flashkda")
+    page.keyboard.press("Enter")
+    for name, value in {"base": builds / "base", "head": builds / "head", "case_filter": "*/length/33"}.items():
+        page.locator(f"#element_{name}").fill(str(value))
+    page.get_by_role("dialog").get_by_role("button", name="Trigger").click()
+    (run,) = wait_for(lambda: ui.ask("GET", "dags/kernelwatch_bump/dagRuns")["dag_runs"], "the run to be made")
+    assert ui.finished(f"dags/kernelwatch_bump/dagRuns/{run['dag_run_id']}") == "failed"
+    return run["dag_run_id"]
+
+
+def follow_a_task_to_its_report(page, ui, run):
+    page.goto(f"{ui.url}/dags/kernelwatch_bump/runs/{run}/tasks/check.flashkda.local/details")
+    with page.expect_popup() as opened:
+        page.get_by_role("link", name="Report", exact=True).click()
+    expect(opened.value.locator("h1")).to_contain_text("RED: 1 wrong")
+    opened.value.locator("details.problem summary").click()
+    expect(opened.value.locator("pre.command")).to_contain_text("kernelwatch compare flashkda")
+
+
+def open_the_history(page, ui):
+    page.get_by_role("link", name="Kernel history").click()
+    frame = page.frame_locator("iframe")
+    expect(frame.get_by_role("link", name=re.compile("2026-12-0"))).to_have_count(8)  # The bump is not among them.
+    expect(frame.locator("table.runs tr")).to_have_count(9)
+    frame.locator("summary").click()
+    frame.get_by_role("link", name="sage2.attention/a").click()
+    expect(frame.locator("figure svg")).to_be_visible()
