@@ -45,18 +45,14 @@ def otava(values):
     from otava.series import AnalysisOptions
 
     options = AnalysisOptions()
-    found, _ = compute_change_points(
-        list(values), options.window_len, options.max_pvalue, options.min_magnitude
-    )
+    found, _ = compute_change_points(list(values), options.window_len, options.max_pvalue, options.min_magnitude)
     return [point.index for point in found if point.stats.mean_2 > point.stats.mean_1]
 
 
 def hit_rates(detect, windows):
     for step in STEPS:
         slowing = np.where(np.arange(LENGTH) >= LENGTH - SLOWED, 1 + step, 1)
-        yield np.mean(
-            [any(index >= LENGTH - RECENT for index in detect(window * slowing)) for window in windows]
-        )
+        yield np.mean([any(index >= LENGTH - RECENT for index in detect(window * slowing)) for window in windows])
 
 
 def main():
@@ -70,9 +66,7 @@ def main():
     print("| Method | Alarms with no step | 2% step | 5% step | 10% step |\n|---|---|---|---|---|")
     for name, detect in (("`find_changes`", ours), ("Apache Otava", otava)):
         if detect is ours or find_spec("otava"):
-            print(
-                f"| {name} | {' | '.join(f'{rate:.1%}' for rate in hit_rates(detect, windows))} |", flush=True
-            )
+            print(f"| {name} | {' | '.join(f'{rate:.1%}' for rate in hit_rates(detect, windows))} |", flush=True)
         else:
             print(f"| {name} | not run | | | |")
 

@@ -83,10 +83,7 @@ def in_fresh_process(function, *arguments):
 
 def our_trials(percent, trials, hashes):
     settings = Settings()
-    jobs = [
-        Job("flashkda", Profile.NIGHTLY, settings.with_impl("flashkda.fwd", FUNCTIONS[p]))
-        for p in (0, percent)
-    ]
+    jobs = [Job("flashkda", Profile.NIGHTLY, settings.with_impl("flashkda.fwd", FUNCTIONS[p])) for p in (0, percent)]
     for _ in range(trials):
         with Worker(jobs[0]) as base, Worker(jobs[1]) as head:
             heats = [Heat(case, (hashes[case.id],) * 2) for case in CASES]
@@ -115,19 +112,11 @@ def main():
         record[percent] = {"races": [race.model_dump() for race in races]}
         if arguments.output:
             arguments.output.write_text(json.dumps(record))
-        milliseconds = milliseconds or 1000 * BURSTS * BURST_SECONDS * statistics.fmean(
-            len(r.base_ms) for r in races
-        )
+        milliseconds = milliseconds or 1000 * BURSTS * BURST_SECONDS * statistics.fmean(len(r.base_ms) for r in races)
         bench = partial(in_fresh_process, do_bench, cycles)
         plain = plain or [bench(FUNCTIONS[0], milliseconds) for _ in range(max(trials.values()) + 1)]
-        heads = (
-            [bench(FUNCTIONS[percent], milliseconds) for _ in range(count)]
-            if percent
-            else plain[1 : count + 1]
-        )
-        ratios = [
-            h / b for base, head in zip(plain, heads, strict=False) for b, h in zip(base, head, strict=True)
-        ]
+        heads = [bench(FUNCTIONS[percent], milliseconds) for _ in range(count)] if percent else plain[1 : count + 1]
+        ratios = [h / b for base, head in zip(plain, heads, strict=False) for b, h in zip(base, head, strict=True)]
 
         realised = [statistics.fmean(r.speed.value for r in races if r.id == case.id) - 1 for case in CASES]
         changes = [race.speed.change for race in races]

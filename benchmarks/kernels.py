@@ -78,9 +78,7 @@ def contests():
 
 def main():
     bandwidth = copy_bytes_per_ms()
-    print(
-        f"{torch.cuda.get_device_name()}, torch {torch.__version__}, copy bandwidth {bandwidth / 1e9:.2f} TB/s\n"
-    )
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, copy bandwidth {bandwidth / 1e9:.2f} TB/s\n")
     print("| Kernel | Ours, ms | Peer, ms | Ratio | Share of copy bandwidth | Host, ms (ours, peer) |")
     print("|---|---|---|---|---|---|")
     for name, our_launch, peer_launch, moved in contests():

@@ -1,6 +1,6 @@
 """How judging and reporting grow with the history and the number of cases. Needs `minio` on the PATH.
 
-    python benchmarks/scale.py
+python benchmarks/scale.py
 """
 
 import os
@@ -31,7 +31,9 @@ RANDOM = np.random.default_rng(0)
 def tonight(cases, slower):
     gates = [Gate(name=f"output: measure {index}", value=0.03, limit=0.05) for index in range(9)]
     times = [1.2 if index < slower else 1.0 for index in range(cases)]
-    return result(*(case(f"sage2.attention/some/case-{i}", ms=ms, again=ms, gates=gates) for i, ms in enumerate(times)), night=1)
+    return result(
+        *(case(f"sage2.attention/some/case-{i}", ms=ms, again=ms, gates=gates) for i, ms in enumerate(times)), night=1
+    )
 
 
 def fill(store, cases, nights):
@@ -42,7 +44,9 @@ def fill(store, cases, nights):
         when = {"run": f"run-{night}", "created": START - timedelta(days=night)}
         (check,) = summary.checks
         noisy = {id: seen._replace(median_ms=round(RANDOM.normal(1, 0.005), 5)) for id, seen in check.cases.items()}
-        history.add_to_history(store, summary.model_copy(update=when | {"checks": [check.model_copy(update=when | {"cases": noisy})]}))
+        history.add_to_history(
+            store, summary.model_copy(update=when | {"checks": [check.model_copy(update=when | {"cases": noisy})]})
+        )
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(add, range(nights)))
@@ -63,16 +67,20 @@ def main():
         started = time.perf_counter()
         revision = pipeline.import_results(store, pipeline.plan_for_results(results, Settings()), results)
         seconds, size = time.perf_counter() - started, len(store.get(f"{revision}/report.html"))
-        print(f"5,000 timed cases, 50 slower, 90 nights: judged and published in {seconds:.1f} s, page {size / 1e6:.1f} MB")
+        print(f"5,000 timed cases, 50 slower, 90 nights: published in {seconds:.1f} s, page {size / 1e6:.1f} MB")
 
-        os.environ |= {"AWS_ACCESS_KEY_ID": Minio.USER, "AWS_SECRET_ACCESS_KEY": Minio.PASSWORD, "AWS_EC2_METADATA_DISABLED": "true"}
+        os.environ |= {
+            "AWS_ACCESS_KEY_ID": Minio.USER,
+            "AWS_SECRET_ACCESS_KEY": Minio.PASSWORD,
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
         with Minio("minio", f"{scratch}/minio") as minio:
             stores = {nights: minio.new_store() for nights in (365, 3650)}
             for nights, store in stores.items():
                 fill(store, 100, nights)
             rounds = [[seconds_to_judge(store) for store in stores.values()] for _ in range(9)]
         short, long = map(statistics.median, zip(*rounds, strict=True))
-        print(f"100 timed cases in MinIO: {short:.2f} s with 365 nights, {long:.2f} s with 3,650 ({long / short:.2f} times)")
+        print(f"100 timed cases in MinIO: {short:.2f} s with 365 nights, {long:.2f} s with 3,650")
 
 
 if __name__ == "__main__":

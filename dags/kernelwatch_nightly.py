@@ -3,7 +3,7 @@
 Checks each kernel on each target, reaches one verdict and publishes a report. A check's cell is red exactly
 when that kernel is, and the run is red unless the verdict is green.
 
-On a red run, open the **gate** task and follow its **Report** link. **Kernel history**, in the side bar,
+On a red run, open the **gate** task and follow its **Report** link. **Kernels**, in the side bar,
 shows earlier runs and each case's trend.
 """
 

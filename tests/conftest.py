@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
 from services import Minio
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)

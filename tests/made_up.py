@@ -12,12 +12,7 @@ START = datetime(2026, 12, 1, 2, tzinfo=UTC)
 def timing(milliseconds, peak_bytes=2**24, method="graph-1"):
     figures = dict.fromkeys(("median_ms", "mean_ms", "min_ms", "p95_ms", "max_ms"), milliseconds)
     return Timing(
-        method=method,
-        samples_ms=[milliseconds],
-        converged=True,
-        host_ms=0.1,
-        peak_bytes=peak_bytes,
-        **figures,
+        method=method, samples_ms=[milliseconds], converged=True, host_ms=0.1, peak_bytes=peak_bytes, **figures
     )
 
 
@@ -63,9 +58,7 @@ class Nights:
         plan = pipeline.with_past(pipeline.plan_for_results(results, self.settings), self.store)
         self.past = pipeline.load_past(plan, self.store)
         self.report = pipeline.judge_results(plan, results, self.past)
-        self.summary = summarize(
-            self.report, RunFolder(self.store, plan.run).add_report(self.report.to_bytes())
-        )
+        self.summary = summarize(self.report, RunFolder(self.store, plan.run).add_report(self.report.to_bytes()))
         add_to_history(self.store, self.summary)
         return self.report.checks[0].cases[0]
 

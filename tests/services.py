@@ -24,11 +24,7 @@ REPOSITORY = Path(__file__).parents[1]
 
 def kernelwatch(*arguments, env=None, command=BIN / "kernelwatch"):
     done = subprocess.run(
-        [command, *map(str, arguments)],
-        capture_output=True,
-        text=True,
-        env=os.environ | (env or {}),
-        timeout=600,
+        [command, *map(str, arguments)], capture_output=True, text=True, env=os.environ | (env or {}), timeout=600
     )
     done.output = done.stdout + done.stderr
     return done
@@ -125,9 +121,7 @@ class AirflowApi:
     def __init__(self, url, home):
         self.url = url
         wait_for(lambda: answers(f"{url}/api/v2/version"), "Airflow's API server")
-        self.password = json.loads((home / "simple_auth_manager_passwords.json.generated").read_text())[
-            "admin"
-        ]
+        self.password = json.loads((home / "simple_auth_manager_passwords.json.generated").read_text())["admin"]
         token = httpx.post(
             f"{url}/auth/token", json={"username": "admin", "password": self.password}, timeout=60
         ).json()
@@ -142,17 +136,12 @@ class AirflowApi:
 
     def trigger(self, dag="kernelwatch_nightly", **conf):
         run = self.ask(
-            "POST",
-            f"dags/{dag}/dagRuns",
-            {"logical_date": None, "dag_run_id": uuid.uuid4().hex, "conf": conf},
+            "POST", f"dags/{dag}/dagRuns", {"logical_date": None, "dag_run_id": uuid.uuid4().hex, "conf": conf}
         )
         return f"dags/{dag}/dagRuns/{run['dag_run_id']}"
 
     def tasks(self, run):
-        return {
-            task["task_id"]: task
-            for task in self.ask("GET", f"{run}/taskInstances?limit=100")["task_instances"]
-        }
+        return {task["task_id"]: task for task in self.ask("GET", f"{run}/taskInstances?limit=100")["task_instances"]}
 
     def states(self, run):
         return {name: task["state"] for name, task in self.tasks(run).items()}

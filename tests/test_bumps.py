@@ -4,9 +4,9 @@ import subprocess
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from services import kernelwatch
 
 from kernelwatch.running.bisection import narrow
+from services import kernelwatch
 
 SMALL_ROWS = "nvfp4.quantize/values/x-small-rows"
 KDA_CASE = ("--case", "flashkda.fwd/launch-bound")
@@ -29,14 +29,10 @@ def test_comfy_kitchens_floor_on_block_scales_is_caught(version, status):
 
 def test_compare_finds_comfy_kitchens_regression(tmp_path):
     sides = ("--base", "comfy-kitchen==0.1.5", "--head", "comfy-kitchen==0.1.4")
-    done = kernelwatch(
-        "compare", "nvfp4", *sides, "--output", "r.json", "--markdown", "r.md", "--html", "r.html"
-    )
+    done = kernelwatch("compare", "nvfp4", *sides, "--output", "r.json", "--markdown", "r.md", "--html", "r.html")
     assert done.returncode == 1, done.output
     (check,) = json.loads((tmp_path / "r.json").read_text())["checks"]
-    versions = [
-        check[side]["builds"]["comfy_kitchen"]["version"] for side in ("base_environment", "environment")
-    ]
+    versions = [check[side]["builds"]["comfy_kitchen"]["version"] for side in ("base_environment", "environment")]
     assert versions == ["0.1.5", "0.1.4"]
     assert not [case for case in check["cases"] if case["status"] == "error"]
     assert f"**wrong, new** `{SMALL_ROWS}`" in (tmp_path / "r.md").read_text()
@@ -44,16 +40,7 @@ def test_compare_finds_comfy_kitchens_regression(tmp_path):
 
 def test_bisect_names_the_release_that_fixed_it():
     done = kernelwatch(
-        "bisect",
-        "nvfp4",
-        "--package",
-        "comfy-kitchen",
-        "--from",
-        "0.1.2",
-        "--to",
-        "0.2.8",
-        "--case",
-        SMALL_ROWS,
+        "bisect", "nvfp4", "--package", "comfy-kitchen", "--from", "0.1.2", "--to", "0.2.8", "--case", SMALL_ROWS
     )
     assert done.returncode == 0, done.output
     assert "The change is comfy-kitchen==0.1.5 (after comfy-kitchen==0.1.4)" in done.stdout
@@ -65,12 +52,7 @@ def test_bisect_names_the_release_that_fixed_it():
         (RIGHT, SLOW, 1, "slower (new): flashkda.fwd/launch-bound"),
         (SLOW, RIGHT, 0, "Faster: flashkda.fwd/launch-bound"),
         (WRONG, RIGHT, 0, "Newly fixed: flashkda.fwd/launch-bound"),
-        (
-            RIGHT,
-            "raise ImportError('undefined symbol: at::foo')",
-            1,
-            "| ImportError: undefined symbol: at::foo",
-        ),
+        (RIGHT, "raise ImportError('undefined symbol: at::foo')", 1, "| ImportError: undefined symbol: at::foo"),
         (RIGHT, "import os; os.abort()", 1, "died of Aborted"),
         ("raise ImportError", RIGHT, 3, "the base gave nothing to compare with"),
     ],
@@ -107,9 +89,7 @@ def test_a_wheel_with_another_hash_is_refused(tmp_path):
 def test_bisect_steps_round_a_commit_that_does_not_import(tmp_path):
     def git(*arguments):
         identity = ("-c", "user.name=test", "-c", "user.email=test@example.com")
-        return subprocess.run(
-            ["git", *identity, *arguments], check=True, capture_output=True, text=True
-        ).stdout.strip()
+        return subprocess.run(["git", *identity, *arguments], check=True, capture_output=True, text=True).stdout.strip()
 
     git("init")
     commits = []
@@ -137,11 +117,7 @@ def test_bisect_by_speed_says_when_a_wheel_that_does_not_install_hides_the_answe
     assert f"The change is one of {builds[1]}, {builds[2]} " in done.stdout
 
 
-@given(
-    st.integers(2, 60).flatmap(
-        lambda n: st.tuples(st.just(n), st.integers(1, n - 1), st.sets(st.integers(1, n)))
-    )
-)
+@given(st.integers(2, 60).flatmap(lambda n: st.tuples(st.just(n), st.integers(1, n - 1), st.sets(st.integers(1, n)))))
 def test_narrowing_leaves_only_untestable_builds_between_its_bounds(setup):
     count, change, broken = setup
     before, after = narrow(count, lambda index: None if index in broken else index >= change)

@@ -2,11 +2,11 @@ import json
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from made_up import Nights, case, result
-from services import kernelwatch
 
 from kernelwatch.sources import file_sha256
 from kernelwatch.store import open_store
+from made_up import Nights, case, result
+from services import kernelwatch
 
 ONE_CASE = ("--case", "sage2.prepare_v/length/33")
 
@@ -56,9 +56,7 @@ def test_a_failure_gives_a_command_that_reproduces_it():
         "sage2.prepare_v=impls.prepare_v:zero_channel_is_nan",
     )
     assert done.returncode == 1
-    command = next(
-        line.split() for line in done.stdout.splitlines() if line.startswith("  kernelwatch check")
-    )
+    command = next(line.split() for line in done.stdout.splitlines() if line.startswith("  kernelwatch check"))
     again = kernelwatch(*command[1:])
     assert (again.returncode, again.stdout.splitlines()[0]) == (1, "RED: 1 wrong. No GPU kernel was tested.")
 
@@ -74,16 +72,11 @@ def test_a_check_that_runs_nothing_is_not_green(arguments, words):
 
 
 def test_provenance_is_measured(tmp_path):
-    assert (
-        kernelwatch("check", "nvfp4", "--case", "nvfp4.quantize/shape/16x16", "--output", "r.json").returncode
-        == 0
-    )
+    assert kernelwatch("check", "nvfp4", "--case", "nvfp4.quantize/shape/16x16", "--output", "r.json").returncode == 0
     environment = json.loads((tmp_path / "r.json").read_text())["environment"]
     build = environment["builds"]["comfy_kitchen"]
     assert (environment["device"], build["version"], build["commit"]) == ("cpu", "0.2.44", None)
-    on_disk = {
-        (path.name, file_sha256(path)) for path in (tmp_path / build["path"]).glob("backends/cuda/*.so")
-    }
+    on_disk = {(path.name, file_sha256(path)) for path in (tmp_path / build["path"]).glob("backends/cuda/*.so")}
     assert set(build["binaries"].items()) <= on_disk
     assert environment["facts"]["torch"].startswith("2.")
 
@@ -131,7 +124,4 @@ def test_doctor_reports_the_missing_gpu_and_the_store(tmp_path):
     (tmp_path / "file").touch()
     done = kernelwatch("doctor", "--store", "file/store")
     assert done.returncode == 3
-    assert [line.partition(":")[0] for line in done.stdout.splitlines()] == [
-        "gpu_missing",
-        "store_unreachable",
-    ]
+    assert [line.partition(":")[0] for line in done.stdout.splitlines()] == ["gpu_missing", "store_unreachable"]

@@ -33,9 +33,7 @@ def test_one_wrong_element_fails_at_any_scale_and_is_located(place, exponent):
     failed, trial = failures(actual * 2.0**exponent, EXPECTED * 2.0**exponent)
     batch, row, head, channel = place
     assert "x: whole error" not in failed
-    assert (
-        failed["x: worst element error"].where == f"batch {batch}, head {head}, row {row}, channel {channel}"
-    )
+    assert failed["x: worst element error"].where == f"batch {batch}, head {head}, row {row}, channel {channel}"
     assert trial.error_map.cells[head][row // trial.error_map.rows_per_cell] > TOLERANCE.row
 
 

@@ -4,19 +4,22 @@ import subprocess
 import sys
 
 import pytest
+
 from services import REPOSITORY
 
 PARSE = """
 import json, runpy, sys
 import airflow.sdk, airflow.providers.cncf.kubernetes.operators.pod
 touched = []
-sys.addaudithook(lambda event, arguments: event in ("socket.connect", "socket.getaddrinfo", "sqlite3.connect") and touched.append(event))
+watched = ("socket.connect", "socket.getaddrinfo", "sqlite3.connect")
+sys.addaudithook(lambda event, arguments: event in watched and touched.append(event))
 dags = [runpy.run_path(path)["dag"] for path in sys.argv[1:]]
 print(json.dumps({
     "touched": touched + [name for name in ("torch", "triton", "boto3", "matplotlib") if name in sys.modules],
     "dags": {dag.dag_id: {
-        "schedule": dag.schedule, "catchup": dag.catchup, "params": list(dag.params), "leaves": [task.task_id for task in dag.leaves],
-        "tasks": {task.task_id: [type(task).__name__, task.pool, getattr(task, "deferrable", None)] for task in dag.tasks},
+        "schedule": dag.schedule, "catchup": dag.catchup, "params": list(dag.params),
+        "leaves": [task.task_id for task in dag.leaves],
+        "tasks": {t.task_id: [type(t).__name__, t.pool, getattr(t, "deferrable", None)] for t in dag.tasks},
         "undocumented": [task.task_id for task in dag.tasks if not task.doc_md],
         "assets": [asset.name for asset in dag.get_task("publish").outlets],
     } for dag in dags},
@@ -30,7 +33,9 @@ def parsed(tmp_path_factory):
     settings = (REPOSITORY / "docker/kubernetes/kernelwatch.toml").read_text() + "\n[targets.desk]\n"
     (folder / "kernelwatch.toml").write_text(settings)
     command = [sys.executable, "-c", PARSE, *sorted((REPOSITORY / "dags").glob("*.py"))]
-    done = subprocess.run(command, cwd=folder, env=os.environ | {"AIRFLOW_HOME": str(folder)}, capture_output=True, text=True)
+    done = subprocess.run(
+        command, cwd=folder, env=os.environ | {"AIRFLOW_HOME": str(folder)}, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout.splitlines()[-1])
 

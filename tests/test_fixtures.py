@@ -3,7 +3,6 @@ import shutil
 
 import pytest
 import torch
-from services import REPOSITORY, kernelwatch
 
 from kernelwatch.catalog import Case
 from kernelwatch.harness.trial import Trial
@@ -12,6 +11,7 @@ from kernelwatch.kernels.sage2.cases import FixtureSpec
 from kernelwatch.kernels.sage2.fixture_files import INPUT_NAMES, read_fixtures
 from kernelwatch.kernels.sage2.fixtures import Capture
 from kernelwatch.sources import file_sha256
+from services import REPOSITORY, kernelwatch
 
 H100 = REPOSITORY / "tests/data/sage2-fixtures-h100"
 
@@ -69,9 +69,7 @@ def test_capture_writes_only_what_the_oracle_accepts(tmp_path, factor):
     Capture(trial, lambda given: tensors).judge(inputs, tensors)
     assert trial.passed == (tmp_path / "new").exists() == (factor == 1)
     if trial.passed:
-        ours, theirs = (
-            json.loads((folder / "manifest.json").read_text()) for folder in (tmp_path / "new", H100)
-        )
+        ours, theirs = (json.loads((folder / "manifest.json").read_text()) for folder in (tmp_path / "new", H100))
         assert ours.keys() == theirs.keys()
         assert {name: entry["tensor_sha256"] for name, entry in ours["tensors"].items()} == {
             name: entry["tensor_sha256"] for name, entry in theirs["tensors"].items()

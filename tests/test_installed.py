@@ -10,6 +10,7 @@ import venv
 from pathlib import Path
 
 import pytest
+
 from services import REPOSITORY, kernelwatch
 
 
@@ -38,12 +39,26 @@ def test_an_installed_kernelwatch_runs_a_kernel_from_another_package(tmp_path, f
         run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, project)
         (requirement,) = tmp_path.glob("*.whl")
     else:
-        for step in (["init"], ["add", "."], ["-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "all"]):
+        for step in (
+            ["init"],
+            ["add", "."],
+            ["-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "all"],
+        ):
             run("git", *step, cwd=project)
         requirement = f"git+{project.as_uri()}"
     venv.create(tmp_path / "env")
     python = tmp_path / "env/bin/python"
-    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", requirement, example_package(tmp_path / "example"))
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        python,
+        "install",
+        "--no-deps",
+        requirement,
+        example_package(tmp_path / "example"),
+    )
     shutil.rmtree(project)
     # Lends the dependencies. A folder named in a .pth does not have its own .pth read, so the checkout stays out.
     (site,) = (tmp_path / "env/lib").glob("python*/site-packages")
@@ -58,5 +73,7 @@ def test_an_installed_kernelwatch_runs_a_kernel_from_another_package(tmp_path, f
     assert tasks["check.rmsnorm.local"] == tasks["check.nvfp4.local"] == "success"
 
     (tmp_path / "wrong.py").write_text("def f(x, shape, weight, eps):\n    return x * weight")
-    done = kernelwatch("check", "rmsnorm", "--impl", "rmsnorm.forward=wrong:f", command=tmp_path / "env/bin/kernelwatch")
+    done = kernelwatch(
+        "check", "rmsnorm", "--impl", "rmsnorm.forward=wrong:f", command=tmp_path / "env/bin/kernelwatch"
+    )
     assert done.returncode == 1

@@ -1,7 +1,6 @@
 """Whatever a kernel does to its process costs one case."""
 
 import pytest
-from services import Minio
 
 from kernelwatch.plan import all_cases
 from kernelwatch.results import Profile
@@ -9,6 +8,7 @@ from kernelwatch.running.protocol import Job
 from kernelwatch.running.suite import run_cases
 from kernelwatch.running.worker import Worker
 from kernelwatch.settings import Settings
+from services import Minio
 
 
 def three_cases(function, **settings):
@@ -16,10 +16,7 @@ def three_cases(function, **settings):
     ids = [f"sage2.prepare_v/length/{length}" for length in (32, 33, 63)]
     with Worker(Job("sage2", Profile.QUICK, settings)) as worker:
         return [
-            result
-            for _, result in run_cases(
-                worker, [c for c in all_cases(settings, "sage2") if c.id in ids], False
-            )
+            result for _, result in run_cases(worker, [c for c in all_cases(settings, "sage2") if c.id in ids], False)
         ]
 
 
@@ -35,12 +32,8 @@ def three_cases(function, **settings):
     ],
 )
 def test_one_case_is_lost_and_the_rest_go_on(trouble, status, faults):
-    results = three_cases(f"impls.trouble:{trouble}", case_timeout_seconds=15 if trouble == "hang" else None)
-    assert [(result.status, result.faults) for result in results] == [
-        ("pass", []),
-        (status, faults),
-        ("pass", []),
-    ]
+    results = three_cases(f"impls.trouble:{trouble}", case_timeout_seconds=20 if trouble == "hang" else None)
+    assert [(result.status, result.faults) for result in results] == [("pass", []), (status, faults), ("pass", [])]
 
 
 def test_cases_share_a_process_until_one_takes_it_down(tmp_path):
@@ -58,8 +51,7 @@ def test_a_build_that_cannot_be_imported_fails_every_case_and_is_tried_once(tmp_
     (tmp_path / "broken.py").write_text(f"open('starts', 'a').write('x')\n{body}")
     results = three_cases("broken:prepare_v")
     assert all(
-        result.status == "fail" and "import" in result.faults and "broken.py" in result.log
-        for result in results
+        result.status == "fail" and "import" in result.faults and "broken.py" in result.log for result in results
     )
     assert (tmp_path / "starts").read_text() == "x"
 

@@ -1,8 +1,8 @@
 """`quick` must catch every broken implementation, and pass every right one."""
 
 import pytest
-from impls import attention, kda, nvfp4, prepare_v, sol
 
+from impls import attention, kda, nvfp4, prepare_v, sol
 from kernelwatch.plan import all_cases
 from kernelwatch.results import Profile, Status
 from kernelwatch.running.protocol import Job

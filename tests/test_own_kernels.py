@@ -26,15 +26,7 @@ POINTERS = {
     "peak": "*i32",
     "global_scale": "*fp32",
 }
-CONSTANTS = {
-    "HEAD_DIM": 128,
-    "CHANNELS": 64,
-    "TOKENS": 128,
-    "WIDTH": 5376,
-    "HI_FIRST": 1,
-    "ROWS": 8,
-    "COLUMNS": 256,
-}
+CONSTANTS = {"HEAD_DIM": 128, "CHANNELS": 64, "TOKENS": 128, "WIDTH": 5376, "HI_FIRST": 1, "ROWS": 8, "COLUMNS": 256}
 
 
 @pytest.mark.parametrize("architecture", [90, 120])
@@ -51,9 +43,9 @@ def test_a_kernel_compiles_and_takes_64_bit_strides(kernel, scales, architecture
     types = POINTERS | {"scales": scales} | dict.fromkeys(CONSTANTS, "constexpr")
     signature = {param.name: types.get(param.name) or param.annotation_type for param in kernel.params}
     constants = {name: CONSTANTS[name] for name in signature if name in CONSTANTS}
-    assert triton.compile(
-        ASTSource(kernel, signature, constants), target=GPUTarget("cuda", architecture, 32)
-    ).asm["cubin"]
+    assert triton.compile(ASTSource(kernel, signature, constants), target=GPUTarget("cuda", architecture, 32)).asm[
+        "cubin"
+    ]
     # Triton takes the annotation `int` to mean 32 bits.
     assert {kind for name, kind in signature.items() if "stride" in name} == {"i64"}
 

@@ -9,7 +9,11 @@ from kernelwatch_airflow.operators.pod_spec import pod_manifest
 
 def pod(state=None, **status):
     containers = [{"name": "base", "state": state}] if state else []
-    return {"metadata": {}, "spec": {"nodeName": "n"}, "status": {"phase": "Failed", "containerStatuses": containers} | status}
+    return {
+        "metadata": {},
+        "spec": {"nodeName": "n"},
+        "status": {"phase": "Failed", "containerStatuses": containers} | status,
+    }
 
 
 @pytest.mark.parametrize(
@@ -21,7 +25,12 @@ def pod(state=None, **status):
         (pod({"running": {}}, conditions=[{"type": "DisruptionTarget", "status": "True"}]), [], "evicted", True),
         (None, [{"reason": "Preempted"}], "evicted", True),
         (pod({"terminated": {"exitCode": 137}}), [], "killed", True),
-        (pod({"terminated": {"exitCode": 3, "message": '{"cause": "store_unreachable"}'}}), [], "store_unreachable", True),
+        (
+            pod({"terminated": {"exitCode": 3, "message": '{"cause": "store_unreachable"}'}}),
+            [],
+            "store_unreachable",
+            True,
+        ),
         (pod({"running": {}}, phase="Running"), [], "deadline", False),
     ],
 )
@@ -56,4 +65,7 @@ def test_a_target_becomes_a_pod_that_kubernetes_models_accept():
     assert container.resources.requests == {"cpu": "8", "memory": "32Gi", "nvidia.com/mig-3g.40gb": "1"}
     assert (spec.runtime_class_name, spec.node_selector, spec.tolerations[0].key) == ("nvidia", {"pool": "gpu"}, "gpu")
     assert (spec.image_pull_secrets[0].name, spec.volumes[1].persistent_volume_claim.claim_name) == ("pull", "models")
-    assert {each.name: each.value for each in container.env}.items() >= {"THREADS": "4", "TEXT": "$$(AWS_SECRET_ACCESS_KEY)"}.items()
+    assert {each.name: each.value for each in container.env}.items() >= {
+        "THREADS": "4",
+        "TEXT": "$$(AWS_SECRET_ACCESS_KEY)",
+    }.items()

@@ -41,9 +41,7 @@ def test_captured_qkv_gives_one_result_however_it_was_saved(case_id):
 
 def test_sol_holds_captured_inputs_to_the_budget():
     save_qkv((1, 600, 1, 128))
-    result = run(
-        "sol.attention/full/int8-off/sink-off/tau-1", qkv_file="qkv.safetensors", conditioning_tokens=70
-    )
+    result = run("sol.attention/full/int8-off/sink-off/tau-1", qkv_file="qkv.safetensors", conditioning_tokens=70)
     assert result.status == "fail"  # Noise has no structure for a sparse kernel to use.
     assert "video: error against exact attention" in result.message
     assert result.figures["vs_exact"].keys() == {"conditioning", "video", "all"}

@@ -9,11 +9,9 @@ from aiosmtpd.controller import Controller
 from aiosmtpd.handlers import Message
 from hypothesis import given
 from hypothesis import strategies as st
-from impls.trouble import MARKUP
-from made_up import Nights, case, result
 from markdown_it import MarkdownIt
-from services import free_port, http_server
 
+from impls.trouble import MARKUP
 from kernelwatch import pipeline
 from kernelwatch.judging.past import Past
 from kernelwatch.news import news_for
@@ -25,6 +23,8 @@ from kernelwatch.results import BaseSide, Problem, Race, Ratio
 from kernelwatch.settings import Settings
 from kernelwatch.settings.model import Alert
 from kernelwatch.store import open_store
+from made_up import Nights, case, result
+from services import free_port, http_server
 
 
 def judged(*results):
@@ -33,10 +33,14 @@ def judged(*results):
 
 def bump_full_of(text):
     cases = [case(f"a{text}", "fail", message=text, log=text), case(f"b{text}")]
-    race = Race(id=f"b{text}", method="m", base_ms=[1], head_ms=[2], speed=Ratio(value=2, low=1.9, high=2.1, change="slower"))
+    race = Race(
+        id=f"b{text}", method="m", base_ms=[1], head_ms=[2], speed=Ratio(value=2, low=1.9, high=2.1, change="slower")
+    )
     base = BaseSide(base=text, head=text, cases=[case(each.id) for each in cases], races=[race])
     problem = Problem(cause="killed", detail=text)
-    return judged(result(*cases, comparison=base, version=text, device=text, log=text, problem=problem, reproduce=[text]))
+    return judged(
+        result(*cases, comparison=base, version=text, device=text, log=text, problem=problem, reproduce=[text])
+    )
 
 
 class Page(HTMLParser):
@@ -61,7 +65,9 @@ def test_markup_stays_text_in_the_page_which_loads_nothing():
     assert all(address.startswith(("#", "data:")) for address in page.addresses)
 
 
-@given(st.lists(st.sampled_from([*"`|\\*_[]()<>&\n\r\x00 ", "<b>", "![i](x)", "]]>", "@all"]), max_size=12).map("".join))
+@given(
+    st.lists(st.sampled_from([*"`|\\*_[]()<>&\n\r\x00 ", "<b>", "![i](x)", "]]>", "@all"]), max_size=12).map("".join)
+)
 def test_markup_stays_text_in_markdown_and_junit(text):
     parser = MarkdownIt("commonmark").enable("table")
     report, harmless = bump_full_of(f"x{text}x"), bump_full_of("x")
@@ -82,7 +88,13 @@ def test_a_slowdown_opens_to_its_plot_its_first_bad_run_and_its_command(tmp_path
     for _ in range(4):
         nights.judge(case(MARKUP, ms=1.5, again=1.5), version="2.3.0")
     page = Page(render_all(nights.report, nights.past)["report.html"])
-    for words in (f"Last good run {good}", "sageattention2.2.02.3.0", "+50%", "software changed", "kernelwatch check sage2 --case"):
+    for words in (
+        f"Last good run {good}",
+        "sageattention2.2.02.3.0",
+        "+50%",
+        "software changed",
+        "kernelwatch check sage2 --store",
+    ):
         assert words in page.text
     for html in (render_runs([nights.summary]), render_case([nights.summary], MARKUP)):
         assert "script" not in Page(html).tags
@@ -103,7 +115,9 @@ def send(tmp_path, monkeypatch):
     def send(alert, connection):
         monkeypatch.setenv("AIRFLOW_CONN_CHANNEL", json.dumps(connection))
         report = judged(result(case(status="fail", message=MARKUP)))
-        send_alerts([Alert(conn_id="channel", **alert)], report, open_store(str(tmp_path / "s")), {}, logging.getLogger())
+        send_alerts(
+            [Alert(conn_id="channel", **alert)], report, open_store(str(tmp_path / "s")), {}, logging.getLogger()
+        )
 
     return send
 
@@ -128,7 +142,10 @@ def test_email_gets_escaped_text(send):
     server.start()
     try:
         extra = {"disable_tls": True, "disable_ssl": True, "from_email": "from@example.com"}
-        send({"kind": "email", "to": ["to@example.com"]}, {"conn_type": "smtp", "host": "127.0.0.1", "port": server.port, "extra": extra})
+        send(
+            {"kind": "email", "to": ["to@example.com"]},
+            {"conn_type": "smtp", "host": "127.0.0.1", "port": server.port, "extra": extra},
+        )
     finally:
         server.stop()
     (message,) = received

@@ -13,7 +13,9 @@ def states():
     """Of the latest run and of its tasks, from Airflow's own database."""
     with sqlite3.connect(".kernelwatch/airflow/airflow.db") as database:
         run, state = database.execute("select run_id, state from dag_run order by id desc").fetchone()
-        return {"run": state} | dict(database.execute("select task_id, state from task_instance where run_id = ?", [run]))
+        return {"run": state} | dict(
+            database.execute("select task_id, state from task_instance where run_id = ?", [run])
+        )
 
 
 def report_of(done):
@@ -35,12 +37,16 @@ def test_with_no_gpu_and_no_settings_the_run_is_green_and_says_what_it_did_not_t
 
 
 def test_a_wrong_slot_reds_its_task_and_alerts_once_until_it_recovers(tmp_path):
-    (tmp_path / "kernelwatch.toml").write_text('alerts = [{kind = "webhook", conn_id = "hook"}, {kind = "webhook", conn_id = "absent"}]')
+    (tmp_path / "kernelwatch.toml").write_text(
+        'alerts = [{kind = "webhook", conn_id = "hook"}, {kind = "webhook", conn_id = "absent"}]'
+    )
     received = []
     with http_server(lambda path, body: (received.append(body), (200, ""))[1]) as url:
         connection = {"AIRFLOW_CONN_HOOK": json.dumps({"conn_type": "http", "host": url})}
         for _ in range(3):
-            done = kernelwatch("run", "--case", SMALL, "--impl", "sage2.prepare_v=impls.trouble:raises_markup", env=connection)
+            done = kernelwatch(
+                "run", "--case", SMALL, "--impl", "sage2.prepare_v=impls.trouble:raises_markup", env=connection
+            )
             assert done.returncode == 1, done.output
         assert states() == {
             **dict.fromkeys(("run", "check.sage2.local", "gate"), "failed"),
@@ -64,7 +70,11 @@ def test_a_check_killed_halfway_is_status_3_and_its_finished_cases_reach_the_buc
     done = kernelwatch("run", *arguments, env={"AWS_ENDPOINT_URL": minio.url})
     assert done.returncode == 3, done.output
     assert "killed: by signal 9" in done.stdout
-    assert (states()["run"], states()["check.sage2.local"], states()["check.flashkda.local"]) == ("failed", "failed", "success")
+    assert (states()["run"], states()["check.sage2.local"], states()["check.flashkda.local"]) == (
+        "failed",
+        "failed",
+        "success",
+    )
     (run,) = store.names("runs")
     report = json.loads(store.get(f"runs/{run}/reports/001/report.json"))
     assert [case["status"] for case in report["checks"][0]["cases"]] == ["pass", "pass", "error"]

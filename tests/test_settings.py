@@ -3,7 +3,6 @@ import re
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from services import REPOSITORY, kernelwatch
 
 from kernelwatch.errors import UsageError
 from kernelwatch.gpu import GpuState
@@ -13,6 +12,7 @@ from kernelwatch.registry import all_kernels
 from kernelwatch.requests import is_allowed, plan_bump
 from kernelwatch.settings import Settings, load_settings
 from kernelwatch.settings.targets import Target
+from services import REPOSITORY, kernelwatch
 
 
 def load(tmp_path, text, encoding="utf-8"):
@@ -42,14 +42,11 @@ def load(tmp_path, text, encoding="utf-8"):
         ("[targets.H100]", "targets.H100: 'H100' must be"),
         ("targets.a.image = 'x'", "belongs in this target's pod table"),
         ("targets.a.pod.image = 'x'", "pods cannot reach a folder"),
-        (
-            "targets.a.pod = {image = 'x', memory = '32GB'}",
-            "targets.a.pod.memory: '32GB' is not a Kubernetes quantity",
-        ),
+        ("targets.a.pod = {image = 'x', memory = '32GB'}", "targets.a.pod.memory: '32GB' is not a Kubernetes quantity"),
         ("targets.a.pod = {image = 'x', env = {HF_TOKEN = 'x'}}", "use secret_env"),
         ("schedule = 'nightly'", "not a cron expression"),
         ("store = 'gs://bucket'", "store: name a folder or s3://"),
-        ("\nstore = ", "line 2"),
+        ("\nstore =\xa0'x'", "(at line 2, column 8): \"store =\\xa0'x'\""),
         ("#" * 2**21, "1 MiB at most"),
     ],
     ids=lambda value: value[:30],
@@ -69,9 +66,7 @@ def test_a_file_saved_on_windows_means_the_same(tmp_path):
 
 def test_paths_start_at_the_file_and_survive_a_stored_plan(tmp_path):
     (tmp_path / "conf").mkdir()
-    (tmp_path / "conf/k.toml").write_text(
-        "store = 's'\nkernels.sol = {source = './sol', qkv_file = 'x.safetensors'}"
-    )
+    (tmp_path / "conf/k.toml").write_text("store = 's'\nkernels.sol = {source = './sol', qkv_file = 'x.safetensors'}")
     plan = make_plan(load_settings(tmp_path / "conf/k.toml"))
     settings = type(plan).from_bytes(plan.to_bytes(), "").settings
     paths = (settings.store, settings.options("sol").source, settings.options("sol").qkv_file)
@@ -92,16 +87,10 @@ def test_the_shipped_kubernetes_settings_default_to_the_nightly():
 
 def test_the_docs_name_every_setting():
     text = (REPOSITORY / "docs/settings.md").read_text()
-    schemas = [
-        kind.model_json_schema()
-        for kind in (Settings, *(kernel.options for kernel in all_kernels().values()))
-    ]
+    schemas = [kind.model_json_schema() for kind in (Settings, *(kernel.options for kernel in all_kernels().values()))]
     tables = [table for schema in schemas for table in (schema, *schema.get("$defs", {}).values())]
     assert [
-        name
-        for table in tables
-        for name in table.get("properties", ())
-        if not re.search(rf"\b{name}\b", text)
+        name for table in tables for name in table.get("properties", ()) if not re.search(rf"\b{name}\b", text)
     ] == []
 
 

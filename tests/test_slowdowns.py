@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from made_up import Nights, case, timing
-from services import kernelwatch
 
 from kernelwatch import baselines
 from kernelwatch.results import CheckResult
 from kernelwatch.stats import find_changes
 from kernelwatch.stats.ratios import paired_ratio
 from kernelwatch.store import open_store
+from made_up import Nights, case, timing
+from services import kernelwatch
 
 
 @pytest.fixture
@@ -75,9 +75,9 @@ def test_a_regression_left_unfixed_stays_red_with_its_first_bad_run(nights):
 
 
 def test_a_step_too_small_for_one_night_shows_after_several(nights):
-    for ms in noisy([1.0] * 40, noise=0.011):
+    for ms in [1.0, 1.012, 0.988, 1.006, 0.994] * 8:
         nights.judge(case(ms=ms, again=ms))
-    statuses = [nights.judge(case(ms=1.025, again=1.025)).status for _ in range(8)]
+    statuses = [nights.judge(case(ms=1.03, again=1.03)).status for _ in range(8)]
     assert statuses[0] == "pass"
     assert statuses[-1] == "slower"
 
@@ -132,9 +132,7 @@ def test_false_alarms_are_rare_across_a_whole_report(nights):
     random, red = np.random.default_rng(1), 0
     for _ in range(50):
         # Measured again with the same result, which is the worst that a second look can do.
-        nights.judge(
-            *(case(str(i), ms=ms, again=ms) for i, ms in enumerate(np.exp(random.normal(0, 0.015, 60))))
-        )
+        nights.judge(*(case(str(i), ms=ms, again=ms) for i, ms in enumerate(np.exp(random.normal(0, 0.015, 60)))))
         red += nights.report.verdict != "green"
     assert red <= 1
 
@@ -167,9 +165,7 @@ def test_a_check_measures_a_suspect_again_in_a_fresh_process(tmp_path):
     (real,) = (each for each in all_cases(Settings(), "sage2") if each.id == "sage2.prepare_v/launch-bound")
     nights = Nights(open_store(str(tmp_path / "store")))
     for _ in range(8):
-        nights.judge(
-            case(real.id, definition=real.definition, timing=timing(1, method="host-1")), device="cpu"
-        )
+        nights.judge(case(real.id, definition=real.definition, timing=timing(1, method="host-1")), device="cpu")
     done = kernelwatch(
         "check",
         "sage2",

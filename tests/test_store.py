@@ -4,23 +4,19 @@ from datetime import timedelta
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from made_up import START, Nights, case
-from services import Minio, free_port, kernelwatch
 
 from kernelwatch import history
 from kernelwatch.errors import CorruptError, StoreError, UsageError
 from kernelwatch.results import Progress
 from kernelwatch.runs import RunFolder
 from kernelwatch.store import open_store
+from made_up import START, Nights, case
+from services import Minio, free_port, kernelwatch
 
 
 @pytest.fixture(params=["folder", "s3"])
 def store(request, tmp_path):
-    return (
-        request.getfixturevalue("minio").new_store()
-        if request.param == "s3"
-        else open_store(str(tmp_path / "s"))
-    )
+    return request.getfixturevalue("minio").new_store() if request.param == "s3" else open_store(str(tmp_path / "s"))
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=15)
@@ -92,13 +88,8 @@ def test_an_absent_server_is_an_error_not_an_empty_store():
 
 @pytest.mark.parametrize(
     ("uri", "secret", "words"),
-    [
-        ("s3://nothing", Minio.PASSWORD, "NoSuchBucket"),
-        ("s3://bucket", "wrong-password", "SignatureDoesNotMatch"),
-    ],
+    [("s3://nothing", Minio.PASSWORD, "NoSuchBucket"), ("s3://bucket", "wrong-password", "SignatureDoesNotMatch")],
 )
 def test_a_bucket_that_refuses_us_gets_one_message(minio, uri, secret, words):
-    done = kernelwatch(
-        "run", "--store", uri, env={"AWS_ENDPOINT_URL": minio.url, "AWS_SECRET_ACCESS_KEY": secret}
-    )
+    done = kernelwatch("run", "--store", uri, env={"AWS_ENDPOINT_URL": minio.url, "AWS_SECRET_ACCESS_KEY": secret})
     assert (done.returncode, done.output) == (2, f"kernelwatch: the store {uri} answered {words}\n")

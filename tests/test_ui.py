@@ -6,13 +6,19 @@ import subprocess
 import httpx
 import psutil
 import pytest
-from made_up import Nights, case
 from playwright.sync_api import expect, sync_playwright
-from services import BIN, AirflowApi, free_port, wait_for
 
 from kernelwatch.store import open_store
+from made_up import Nights
+from services import BIN, AirflowApi, free_port, wait_for
 
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+QUIET = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
 
 
 @pytest.fixture
@@ -39,7 +45,9 @@ def test_the_ui(ui, chromium, tmp_path):
         (tmp_path / "builds" / side).mkdir(parents=True)
         (tmp_path / "builds" / side / "flash_kda.py").write_text(f"from impls.kda import {name} as fwd")
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium, args=QUIET).new_page(viewport={"width": 1400, "height": 1100})
+        page = playwright.chromium.launch(executable_path=chromium, args=QUIET).new_page(
+            viewport={"width": 1400, "height": 1100}
+        )
         page.set_default_timeout(90_000)
         expect.set_options(timeout=90_000)
         try:
@@ -52,7 +60,13 @@ def test_the_ui(ui, chromium, tmp_path):
 
 
 def listens_on_loopback_only(ui):
-    listening = [each for process in ui.processes if process.is_running() for each in process.net_connections() if each.status == "LISTEN"]
+    listening = [
+        each
+        for process in ui.processes
+        if process.is_running()
+        for each in process.net_connections()
+        if each.status == "LISTEN"
+    ]
     assert {each.laddr.ip for each in listening} == {"127.0.0.1"}
 
 
@@ -73,7 +87,7 @@ def log_in(page, ui):
     page.locator("input[name=username]").fill("admin")
     page.locator("input[name=password]").fill(ui.password)
     page.get_by_role("button", name="Sign in").click()
-    expect(page.get_by_role("link", name="Kernel history")).to_be_visible()
+    expect(page.get_by_role("link", name="Kernels")).to_be_visible()
 
 
 def trigger_the_bump_form(page, ui, builds):
@@ -92,15 +106,15 @@ def trigger_the_bump_form(page, ui, builds):
 
 def follow_a_task_to_its_report(page, ui, run):
     page.goto(f"{ui.url}/dags/kernelwatch_bump/runs/{run}/tasks/check.flashkda.local/details")
-    with page.expect_popup() as opened:
-        page.get_by_role("link", name="Report", exact=True).click()
-    expect(opened.value.locator("h1")).to_contain_text("RED: 1 wrong")
-    opened.value.locator("details.problem summary").click()
-    expect(opened.value.locator("pre.command")).to_contain_text("kernelwatch compare flashkda")
+    page.get_by_role("link", name="Report", exact=True).click()
+    expect(page.locator("h1")).to_contain_text("RED: 1 wrong")
+    page.locator("details.problem summary").click()
+    expect(page.locator("pre.command")).to_contain_text("kernelwatch compare flashkda")
 
 
 def open_the_history(page, ui):
-    page.get_by_role("link", name="Kernel history").click()
+    page.goto(ui.url)
+    page.get_by_role("link", name="Kernels").click()
     frame = page.frame_locator("iframe")
     expect(frame.get_by_role("link", name=re.compile("2026-12-0"))).to_have_count(8)  # The bump is not among them.
     expect(frame.locator("table.runs tr")).to_have_count(9)

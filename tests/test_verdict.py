@@ -3,7 +3,6 @@ from datetime import date
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from made_up import Nights, case, result
 
 from kernelwatch import baselines, pipeline
 from kernelwatch.errors import UsageError
@@ -14,6 +13,7 @@ from kernelwatch.runs import Attempt
 from kernelwatch.settings import Settings
 from kernelwatch.settings.known import KnownFailure
 from kernelwatch.store import open_store
+from made_up import Nights, case, result
 
 
 def judged(*results, **settings):
@@ -25,11 +25,7 @@ def nights(tmp_path):
     return Nights(open_store(str(tmp_path / "store")))
 
 
-@given(
-    st.lists(
-        st.sampled_from(["pass", "fail", "error", "excused", "unexcused", "missing"]), min_size=1, max_size=6
-    )
-)
+@given(st.lists(st.sampled_from(["pass", "fail", "error", "excused", "unexcused", "missing"]), min_size=1, max_size=6))
 def test_green_needs_every_planned_case_and_a_regression_outranks_an_error(outcomes):
     skips = {"excused": "hardware", "unexcused": "not_installed"}
     cases = [
@@ -93,9 +89,7 @@ def known(**changes):
     ],
 )
 def test_a_known_failure_covers_only_what_it_lists(changes, faults, status, words):
-    (verdict,) = (
-        judged(result(case(status="fail", faults=faults)), known_failures=known(**changes)).checks[0].cases
-    )
+    (verdict,) = judged(result(case(status="fail", faults=faults)), known_failures=known(**changes)).checks[0].cases
     assert verdict.status == status
     assert words in verdict.message
 

@@ -62,12 +62,7 @@ def notifier_for(alert: Alert, report: Report, news: News) -> BaseNotifier:
         return SmtpNotifier(smtp_conn_id=alert.conn_id, to=alert.to, subject=subject, html_content=body)
     from airflow.providers.http.notifications.http import HttpNotifier
 
-    payload = {
-        "format_version": 1,
-        "run": report.run,
-        "verdict": report.verdict.value,
-        "headline": report.headline,
-    }
+    payload = {"format_version": 1, "run": report.run, "verdict": report.verdict.value, "headline": report.headline}
     payload |= {"new": new, "recovered": recovered, "url": link}
     return HttpNotifier(http_conn_id=alert.conn_id, json=payload, extra_options={"timeout": _TIMEOUT_SECONDS})
 

@@ -38,19 +38,14 @@ def open_store(settings: Settings) -> Store:
     from kernelwatch.store.s3 import CLIENT_CONFIG, S3Store
 
     session = hook.get_session(hook.region_name)
-    client = session.client(
-        "s3", endpoint_url=_endpoint(settings, hook), verify=hook.verify, config=CLIENT_CONFIG
-    )
+    client = session.client("s3", endpoint_url=_endpoint(settings, hook), verify=hook.verify, config=CLIENT_CONFIG)
     return S3Store(settings.store, client=client)
 
 
 def store_address_variables(settings: Settings) -> dict[str, str]:
     """Where the store is, for a check. Holds no credential."""
     hook = _hook(settings)
-    variables = {
-        ENDPOINT_VARIABLE: _endpoint(settings, hook),
-        "AWS_DEFAULT_REGION": hook and hook.region_name,
-    }
+    variables = {ENDPOINT_VARIABLE: _endpoint(settings, hook), "AWS_DEFAULT_REGION": hook and hook.region_name}
     return {name: value for name, value in variables.items() if value}
 
 

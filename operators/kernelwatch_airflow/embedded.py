@@ -43,8 +43,10 @@ def _migrate(home: Path) -> None:
         fcntl.flock(marker, fcntl.LOCK_EX)
         marker.seek(0)
         if marker.read() != version("apache-airflow-core") or not (home / "airflow.db").exists():
+            from airflow.configuration import write_default_airflow_configuration_if_needed
             from airflow.utils.db import upgradedb
 
+            write_default_airflow_configuration_if_needed()  # Or each service would make up keys of its own.
             upgradedb()
             marker.truncate(0)
             marker.write(version("apache-airflow-core"))

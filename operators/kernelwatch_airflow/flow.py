@@ -24,9 +24,7 @@ def add_tasks(settings: Settings, *, is_bump: bool = False) -> None:
         "retries": int(settings.store.startswith("s3://")),
         "retry_delay": timedelta(seconds=10),
     }
-    plan = PlanOperator(
-        task_id="plan", planner=plan_bump if is_bump else plan_nightly, is_bump=is_bump, **common
-    )
+    plan = PlanOperator(task_id="plan", planner=plan_bump if is_bump else plan_nightly, is_bump=is_bump, **common)
     with TaskGroup("check", tooltip="One task a kernel and target") as checks:
         for kernel in settings.enabled_kernels:
             for target in settings.targets:
@@ -47,9 +45,7 @@ def _check(settings: Settings, kernel: str, target: str) -> BaseOperator:
     }
     if settings.targets[target].pod is None:
         return LocalKernelOperator(retries=0, **arguments)
-    from kernelwatch_airflow.operators.pod import (
-        GpuKernelPodOperator,
-    )  # Kubernetes' client is slow to import.
+    from kernelwatch_airflow.operators.pod import GpuKernelPodOperator  # Kubernetes' client is slow to import.
 
     return GpuKernelPodOperator(**arguments)
 
@@ -67,9 +63,7 @@ def _selection(settings: Settings) -> dict[str, Param]:
             title="Profile",
             description="quick runs small shapes on whatever is there; nightly runs everything on a GPU.",
         ),
-        "case_filter": _optional_text(
-            "Case filter", "Globs on case ids, separated by commas, such as */values/*."
-        ),
+        "case_filter": _optional_text("Case filter", "Globs on case ids, separated by commas, such as */values/*."),
     }
 
 
@@ -98,9 +92,7 @@ def bump_params(settings: Settings) -> ParamsDict:
     return ParamsDict(
         {
             "kernel": kernel,
-            "head": _optional_text(
-                "Head", "The proposed build. It must match bump.allowed_sources in the settings."
-            ),
+            "head": _optional_text("Head", "The proposed build. It must match bump.allowed_sources in the settings."),
             "base": _optional_text("Base", "The build to compare it with. Empty means the current pin."),
             "image": _optional_text("Image", "Another check image. It must match bump.allowed_images."),
             **_selection(settings),

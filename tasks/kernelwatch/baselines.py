@@ -86,7 +86,5 @@ def revert(store: Store, device: str, by: str, why: str) -> Baseline:
 def _append(store: Store, entry: Baseline, after: str | None) -> Baseline:
     number = int(after.rpartition("/")[2].removesuffix(".json")) - 1 if after else _LAST_ENTRY
     if not store.write(f"{_folder(entry.device)}/{number:06d}.json", entry):
-        raise UsageError(
-            f"someone else has just changed the baseline of {entry.device}; look, then try again"
-        )
+        raise UsageError(f"someone else has just changed the baseline of {entry.device}; look, then try again")
     return entry

@@ -87,9 +87,7 @@ def read_gpu() -> GpuState | None:
         uncorrected_ecc_errors=_optional(nvml, lambda: nvml.nvmlDeviceGetTotalEccErrors(card, *uncorrected)),
         power_limit_watts=_optional(nvml, lambda: nvml.nvmlDeviceGetPowerManagementLimit(card) // 1000),
         max_sm_clock_mhz=_optional(nvml, lambda: nvml.nvmlDeviceGetMaxClockInfo(card, nvml.NVML_CLOCK_SM)),
-        max_memory_clock_mhz=_optional(
-            nvml, lambda: nvml.nvmlDeviceGetMaxClockInfo(card, nvml.NVML_CLOCK_MEM)
-        ),
+        max_memory_clock_mhz=_optional(nvml, lambda: nvml.nvmlDeviceGetMaxClockInfo(card, nvml.NVML_CLOCK_MEM)),
     )
 
 

@@ -37,20 +37,14 @@ def news_for(report: Report, told: Told | None) -> News:
         now[name] = (Status.ERROR if check.problem else Status.PASS, name, str(check.problem))
         for case in check.cases:
             if case.status is not Status.NOT_RUN and (case.result or not check.problem):
-                now[f"{case.id} on {check.target}"] = (
-                    case.status,
-                    title_of(report, check, case.id),
-                    case.message,
-                )
+                now[f"{case.id} on {check.target}"] = (case.status, title_of(report, check, case.id), case.message)
 
     new, recovered, problems = [], [], dict(before)
     for key, (status, title, message) in now.items():
         if not status.is_red and key in problems:
             del problems[key]
             recovered.append(title)
-        elif (
-            status.is_red and before.get(key) is not status and not (key in before and status is Status.ERROR)
-        ):
+        elif status.is_red and before.get(key) is not status and not (key in before and status is Status.ERROR):
             new.append(f"{LABELS[status]}: {title}: {message}")
             problems[key] = status
     return News(new, recovered, Told(as_of=report.created, problems=problems))

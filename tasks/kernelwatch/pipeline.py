@@ -36,10 +36,10 @@ def judge_stored(folder: RunFolder, plan: Plan, planned: PlannedCheck, past: Pas
     return judge_check(plan, planned, attempts, past)
 
 
-def aggregate(folder: RunFolder, plan: Plan) -> str:
+def aggregate(folder: RunFolder, plan: Plan, past: Past | None = None) -> str:
     """Store the run's verdict, and return the folder of that revision."""
     try:
-        past = load_past(plan, folder.store)
+        past = past or load_past(plan, folder.store)
     except CorruptError as error:
         past, plan = Past(), plan.model_copy(update={"problem": f"the history cannot be trusted: {error}"})
     report = judge_run(plan, [judge_stored(folder, plan, planned, past) for planned in plan.checks])
@@ -52,12 +52,12 @@ def read_report(store: Store, revision: str) -> Report:
     raise UsageError(f"there is no report at {store.locate(revision)}")
 
 
-def publish(folder: RunFolder, revision: str) -> Report:
+def publish(folder: RunFolder, revision: str, past: Past | None = None) -> Report:
     """Write the report's other forms beside it. A bump stays out of the nightly's history."""
     from kernelwatch.report import render_all  # Matplotlib is slow to import, and DAG files import this.
 
     store, report = folder.store, read_report(folder.store, revision)
-    past = Past() if report.problem else load_past(folder.plan(), store)
+    past = past or (Past() if report.problem else load_past(folder.plan(), store))
     for name, text in render_all(report, past).items():
         store.put(f"{revision}/{name}", text.encode())
     if report.bump is None:
@@ -96,10 +96,7 @@ def plan_for_results(results: Sequence[CheckResult], settings: Settings) -> Plan
         bump=Bump(base=compared.base, head=compared.head) if compared else None,
         checks=[
             PlannedCheck(
-                kernel=r.kernel,
-                target=r.target,
-                cases=r.planned,
-                timed_cases=sum(bool(c.timing) for c in r.cases),
+                kernel=r.kernel, target=r.target, cases=r.planned, timed_cases=sum(bool(c.timing) for c in r.cases)
             )
             for r in results
         ],
@@ -109,8 +106,7 @@ def plan_for_results(results: Sequence[CheckResult], settings: Settings) -> Plan
 def judge_results(plan: Plan, results: Sequence[CheckResult], past: Past) -> Report:
     checks = zip(plan.checks, results, strict=True)
     return judge_run(
-        plan,
-        [judge_check(plan, planned, [Attempt.of(result, COMPLETED)], past) for planned, result in checks],
+        plan, [judge_check(plan, planned, [Attempt.of(result, COMPLETED)], past) for planned, result in checks]
     )
 
 
@@ -122,6 +118,7 @@ def import_results(store: Store, plan: Plan, results: Sequence[CheckResult]) -> 
         attempt = folder.attempt(result.kernel, result.target, 1)
         attempt.write_result(result)
         attempt.write_ending(COMPLETED)
-    revision = aggregate(folder, plan)
-    publish(folder, revision)
+    past = load_past(plan, store)
+    revision = aggregate(folder, plan, past)
+    publish(folder, revision, past)
     return revision

@@ -107,9 +107,7 @@ def make_plan(
                 f"no case of {', '.join(chosen)} matches {pattern!r}; a filter must match a whole id, "
                 f"and `kernelwatch cases` lists them"
             )
-    selected = {
-        kernel: [case for case in listed if matches(case.id, patterns)] for kernel, listed in cases.items()
-    }
+    selected = {kernel: [case for case in listed if matches(case.id, patterns)] for kernel, listed in cases.items()}
     now = datetime.now(UTC)
     return Plan(
         run=run_name(now, uuid.uuid4().hex),
@@ -121,10 +119,7 @@ def make_plan(
         bump=bump,
         checks=[
             PlannedCheck(
-                kernel=kernel,
-                target=target,
-                cases=[c.id for c in listed],
-                timed_cases=sum(c.timed for c in listed),
+                kernel=kernel, target=target, cases=[c.id for c in listed], timed_cases=sum(c.timed for c in listed)
             )
             for target in targets or settings.targets
             for kernel, listed in selected.items()

@@ -27,17 +27,11 @@ def gpu_problems(gpu: GpuState | None, target: Target) -> list[Problem]:
     if target.architecture and gpu.architecture != target.architecture:
         found.append((Cause.GPU_WRONG, f"expected {target.architecture}, found {gpu.architecture}"))
     if gpu.uncorrected_ecc_errors:
-        found.append(
-            (Cause.GPU_ECC, f"{gpu.uncorrected_ecc_errors} uncorrected ECC errors since the last reset")
-        )
+        found.append((Cause.GPU_ECC, f"{gpu.uncorrected_ecc_errors} uncorrected ECC errors since the last reset"))
     if target.exclusive and (gpu.processes or (gpu.used_bytes or 0) > _IDLE_BYTES):
-        found.append(
-            (Cause.GPU_BUSY, f"another process is using the GPU ({(gpu.used_bytes or 0) >> 20} MiB)")
-        )
+        found.append((Cause.GPU_BUSY, f"another process is using the GPU ({(gpu.used_bytes or 0) >> 20} MiB)"))
     if gpu.free_bytes is not None and gpu.free_bytes < target.min_free_gib * 2**30:
-        found.append(
-            (Cause.GPU_MEMORY, f"{gpu.free_bytes / 2**30:.1f} GiB free, {target.min_free_gib:g} needed")
-        )
+        found.append((Cause.GPU_MEMORY, f"{gpu.free_bytes / 2**30:.1f} GiB free, {target.min_free_gib:g} needed"))
     return [Problem(cause=cause, detail=detail) for cause, detail in found]
 
 
@@ -53,11 +47,7 @@ def check_inputs(settings: Settings, kernels: Iterable[str]) -> None:
             continue  # The source may be what provides a plugged-in function.
         for slot, function in options.impl.items():
             package = function.partition(":")[0].partition(".")[0]
-            if not (
-                package in sys.modules
-                or find_spec(package)
-                or PathFinder.find_spec(package, [str(Path.cwd())])
-            ):
+            if not (package in sys.modules or find_spec(package) or PathFinder.find_spec(package, [str(Path.cwd())])):
                 raise UsageError(
                     f"{kernel}.{slot}: there is no module {package!r} on the import path or in {Path.cwd()}"
                 )

@@ -17,9 +17,7 @@ ALL_KERNELS = "all"
 def is_allowed(text: str, patterns: Sequence[str]) -> bool:
     """`*` stands for part of one name or version, so it cannot add a URL, a host, an option or a folder."""
     expressions = ("[A-Za-z0-9_.+-]*".join(map(re.escape, pattern.split("*"))) for pattern in patterns)
-    return ".." not in re.split("[/:#]", text) and any(
-        re.fullmatch(expression, text) for expression in expressions
-    )
+    return ".." not in re.split("[/:#]", text) and any(re.fullmatch(expression, text) for expression in expressions)
 
 
 def _text(params: Mapping[str, Any], name: str) -> str | None:
@@ -33,10 +31,7 @@ def plan_nightly(settings: Settings, params: Mapping[str, Any]) -> Plan:
 
 def plan_bump(settings: Settings, params: Mapping[str, Any]) -> Plan:
     """A source or image runs code in a pod that holds credentials, so only listed ones are accepted."""
-    kernel, (base, head, image) = (
-        params["kernel"],
-        (_text(params, name) for name in ("base", "head", "image")),
-    )
+    kernel, (base, head, image) = (params["kernel"], (_text(params, name) for name in ("base", "head", "image")))
     if not (head or image) or (base and not head):
         raise UsageError("a bump needs a head or an image, and a base needs a head")
     if head and kernel == ALL_KERNELS:
@@ -49,13 +44,9 @@ def plan_bump(settings: Settings, params: Mapping[str, Any]) -> Plan:
 
     def allowed(source: str) -> str:
         if source != pin and not is_allowed(source, settings.bump.allowed_sources):
-            raise UsageError(
-                f"the source {source!r} is not allowed: it matches nothing in bump.allowed_sources"
-            )
+            raise UsageError(f"the source {source!r} is not allowed: it matches nothing in bump.allowed_sources")
         return str(Source.parse(source, Path.cwd()))
 
     bump = Bump(base=allowed(base) if base else pin, head=allowed(head) if head else None, image=image)
     kernels, case_filter = [] if kernel == ALL_KERNELS else [kernel], _text(params, "case_filter")
-    return make_plan(
-        settings, kernels=kernels, profile=Profile(params["profile"]), case_filter=case_filter, bump=bump
-    )
+    return make_plan(settings, kernels=kernels, profile=Profile(params["profile"]), case_filter=case_filter, bump=bump)

@@ -103,9 +103,7 @@ class RunFolder:
 
     def new_attempt(self, kernel: str, target: str) -> AttemptFolder:
         """Numbered by the store, since Airflow's own count restarts when a run is deleted."""
-        number = self._claim(
-            f"{self.key}/checks/{target}/{kernel}", "claimed", datetime.now(UTC).isoformat().encode()
-        )
+        number = self._claim(f"{self.key}/checks/{target}/{kernel}", "claimed", datetime.now(UTC).isoformat().encode())
         return self.attempt(kernel, target, number)
 
     def add_report(self, report: bytes) -> str:

@@ -54,8 +54,7 @@ class Source:
             return cls("folder", str(path))
         if location and path.is_dir():
             raise UsageError(
-                f"source {text!r} could be a package or the folder of that name: "
-                f"write ./{text} or {text}==VERSION"
+                f"source {text!r} could be a package or the folder of that name: write ./{text} or {text}==VERSION"
             )
         return cls("requirement", _checked_requirement(location))
 

@@ -46,7 +46,5 @@ def check_qkv_file(path: str) -> int:
     if not q == k == v or len(q) not in (3, 4) or q[-1] != 128:
         raise UsageError(f"{path}: q, k and v must all be [batch, tokens, heads, 128], not {q}, {k} and {v}")
     if q[-2] > max(q[-3], 256):
-        raise UsageError(
-            f"{path}: {q} looks like [batch, heads, tokens, 128]; save it with tokens before heads"
-        )
+        raise UsageError(f"{path}: {q} looks like [batch, heads, tokens, 128]; save it with tokens before heads")
     return q[-3]

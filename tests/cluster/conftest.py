@@ -10,19 +10,17 @@ import uuid
 from pathlib import Path
 
 import pytest
-from services import BIN, REPOSITORY, AirflowApi, Minio, end_group, free_port, http_server, wait_for
 
 from kernelwatch import pipeline
 from kernelwatch.runs import RunFolder
+from services import BIN, REPOSITORY, AirflowApi, Minio, end_group, free_port, http_server, wait_for
 
 OTHER_SECRET = "other-secret-93ab61d0"
 TWO_CASES = "sage2.prepare_v/length/32,sage2.prepare_v/length/33"
 
 
 def kubectl(*arguments, stdin=None):
-    done = subprocess.run(
-        ["kubectl", "-n", "kernelwatch", *arguments], input=stdin, capture_output=True, text=True
-    )
+    done = subprocess.run(["kubectl", "-n", "kernelwatch", *arguments], input=stdin, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -88,9 +86,7 @@ class Deployment:
         return "pass"
 
     def airflow(self, *arguments):
-        done = subprocess.run(
-            [BIN / "airflow", *arguments], env=self.variables, capture_output=True, text=True
-        )
+        done = subprocess.run([BIN / "airflow", *arguments], env=self.variables, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
 
     def start(self, *names):
@@ -114,14 +110,9 @@ class Deployment:
 
     def target(self, deadline_seconds=600, command=None, **pod):
         template = {"apiVersion": "v1", "kind": "Pod", "metadata": {"labels": {"from": "template"}}}
-        mounts = [
-            {"name": "scenario", "mountPath": "/scenario"},
-            {"name": "scratch", "mountPath": "/scratch"},
-        ]
+        mounts = [{"name": "scenario", "mountPath": "/scenario"}, {"name": "scratch", "mountPath": "/scratch"}]
         template["spec"] = {
-            "containers": [
-                {"name": "base", "volumeMounts": mounts} | ({"command": command} if command else {})
-            ],
+            "containers": [{"name": "base", "volumeMounts": mounts} | ({"command": command} if command else {})],
             "volumes": [
                 {"name": "scenario", "configMap": {"name": "scenario"}},
                 {"name": "scratch", "emptyDir": {"sizeLimit": "1Mi"}},
@@ -137,11 +128,7 @@ class Deployment:
             "memory": "1Gi",
             "store_secret": "store",
             "secret_env": {"OTHER": {"secret": "other", "key": "value"}},
-            "env": {
-                "PYTHONPATH": "/scenario",
-                "CONTROL_URL": self.control_url,
-                "AWS_EC2_METADATA_DISABLED": "true",
-            },
+            "env": {"PYTHONPATH": "/scenario", "CONTROL_URL": self.control_url, "AWS_EC2_METADATA_DISABLED": "true"},
             "template": str(path),
             "poll_seconds": 2,
             "retries": 1,
@@ -153,12 +140,7 @@ class Deployment:
         """New settings, with a store of their own."""
         self.store = self.minio.new_store()
         self.asked, self.released = queue.Queue(), threading.Event()
-        settings = {
-            "store": self.store.locate(),
-            "store_conn_id": "store",
-            "profile": "quick",
-            "schedule": "",
-        }
+        settings = {"store": self.store.locate(), "store_conn_id": "store", "profile": "quick", "schedule": ""}
         settings |= {"case_timeout_seconds": 900, "targets": targets} | more
         if scripted:
             off = {name: {"enabled": False} for name in ("flashkda", "sol", "nvfp4")}
@@ -187,9 +169,7 @@ class Deployment:
 
 def _launcher_kubeconfig():
     admin = json.loads(kubectl("config", "view", "--minify", "--flatten", "-o", "json"))
-    admin["users"][0]["user"] = {
-        "token": kubectl("create", "token", "kernelwatch-launcher", "--duration=2h").strip()
-    }
+    admin["users"][0]["user"] = {"token": kubectl("create", "token", "kernelwatch-launcher", "--duration=2h").strip()}
     return json.dumps(admin)
 
 
@@ -200,10 +180,7 @@ def deployment(tmp_path_factory):
         "see test-cluster in the Makefile"
     )
     kubectl("apply", "-f", str(REPOSITORY / "docker/kubernetes/rbac.yaml"))
-    keys = (
-        f"--from-literal=AWS_ACCESS_KEY_ID={Minio.USER}",
-        f"--from-literal=AWS_SECRET_ACCESS_KEY={Minio.PASSWORD}",
-    )
+    keys = (f"--from-literal=AWS_ACCESS_KEY_ID={Minio.USER}", f"--from-literal=AWS_SECRET_ACCESS_KEY={Minio.PASSWORD}")
     for made in (
         ("secret", "generic", "store", *keys),
         ("secret", "generic", "other", f"--from-literal=value={OTHER_SECRET}"),

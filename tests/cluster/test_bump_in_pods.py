@@ -1,10 +1,10 @@
 import os
 
 import pytest
-from services import REPOSITORY, kernelwatch
 
 from kernelwatch.judging.model import Report
 from kernelwatch.sources import file_sha256
+from services import REPOSITORY, kernelwatch
 
 CASES = "nvfp4.quantize/values/*"
 
@@ -23,9 +23,7 @@ def wheels(deployment):
     )
     found = {}
     for path in sorted((REPOSITORY / ".venv/test-wheels").glob("*.whl")):
-        deployment.minio.client.upload_file(
-            str(path), "bucket", f"{deployment.store.prefix}wheels/{path.name}"
-        )
+        deployment.minio.client.upload_file(str(path), "bucket", f"{deployment.store.prefix}wheels/{path.name}")
         found[path.name.split("-")[1]] = path, f"store:wheels/{path.name}#sha256={file_sha256(path)}"
     return found
 

@@ -34,17 +34,13 @@ def run(deployment):
     def order(target, attempt):
         scenario = target.partition("-")[0]
         (pod,) = (
-            p
-            for p in deployment.pods()
-            if p["spec"]["containers"][0]["args"][-1].endswith(f"/{target}/{attempt}")
+            p for p in deployment.pods() if p["spec"]["containers"][0]["args"][-1].endswith(f"/{target}/{attempt}")
         )
         if attempt > 1:
             deployment.retried_pods[target] = pod
             return "pass"
         if scenario == "deleted":
-            threading.Thread(
-                target=deployment.kubectl, args=("delete", "pod", pod["metadata"]["name"])
-            ).start()
+            threading.Thread(target=deployment.kubectl, args=("delete", "pod", pod["metadata"]["name"])).start()
         return {"wrong": "wrong", "oom": "hoard", "evicted": "fill"}.get(scenario, "sleep")
 
     deployment.configure(
@@ -89,11 +85,7 @@ def test_a_retry_prefers_another_node(deployment, run):
 def test_finished_cases_and_the_log_outlive_their_pod(deployment, run):
     from kernelwatch.runs import RunFolder
 
-    attempt = (
-        RunFolder(deployment.store, deployment.api.name_of(run))
-        .attempt("sage2", "evicted-deferred", 1)
-        .read()
-    )
+    attempt = RunFolder(deployment.store, deployment.api.name_of(run)).attempt("sage2", "evicted-deferred", 1).read()
     assert attempt.result is None
     assert [(case.id, case.status) for case in attempt.cases] == [("sage2.prepare_v/length/32", "pass")]
     assert "pass    sage2.prepare_v/length/32" in attempt.log
@@ -103,9 +95,7 @@ def test_no_secret_shows_anywhere(deployment, run):
     client = deployment.minio.client
     listing = client.get_paginator("list_objects_v2").paginate(Bucket="bucket").search("Contents[].Key")
     stored = b"".join(client.get_object(Bucket="bucket", Key=key)["Body"].read() for key in listing).decode("latin-1")
-    logs = "".join(
-        path.read_text() for pattern in ("logs/**/*.log", "*.out") for path in deployment.home.glob(pattern)
-    )
+    logs = "".join(path.read_text() for pattern in ("logs/**/*.log", "*.out") for path in deployment.home.glob(pattern))
     fields = json.dumps([deployment.api.tasks(run), deployment.retried_pods])
     for text in (stored, logs):
         assert "a careless kernel prints *** ***" in text

@@ -7,9 +7,7 @@ def start_held_run(deployment, **modes):
     run = deployment.api.trigger(case_filter=deployment.two_cases)
     assert sorted(deployment.asked.get(timeout=180) for _ in modes) == [(name, 1) for name in sorted(modes)]
     if "deferred" in modes:
-        wait_for(
-            lambda: deployment.api.states(run)["check.sage2.deferred"] == "deferred", "the task to defer"
-        )
+        wait_for(lambda: deployment.api.states(run)["check.sage2.deferred"] == "deferred", "the task to defer")
     return run
 
 
@@ -18,19 +16,13 @@ def test_a_restart_of_scheduler_and_triggerer_starts_no_second_pod(deployment):
     pods = {pod["metadata"]["uid"] for pod in deployment.pods()}
     deployment.kill("scheduler", "triggerer")
     deployment.start("scheduler", "triggerer")
-    wait_for(
-        lambda: "an earlier try started" in deployment.task_log(run, "check.sage2.waiting"),
-        "the task to return",
-    )
+    wait_for(lambda: "an earlier try started" in deployment.task_log(run, "check.sage2.waiting"), "the task to return")
     assert {pod["metadata"]["uid"] for pod in deployment.pods()} == pods
     deployment.released.set()
 
     assert deployment.api.finished(run) == "success"
     assert deployment.asked.empty()
-    assert [(len(check.attempts), check.counts["pass"]) for check in deployment.report(run).checks] == [
-        (1, 2),
-        (1, 2),
-    ]
+    assert [(len(check.attempts), check.counts["pass"]) for check in deployment.report(run).checks] == [(1, 2), (1, 2)]
     deployment.expect_no_pods()
 
 

@@ -12,9 +12,7 @@ def exact(q, k, v, tensor_layout="HND", is_causal=False, sm_scale=None, return_l
     heads_first = (lambda x: x.transpose(1, 2)) if tensor_layout == "NHD" else (lambda x: x)
     dtype, (q, k, v) = q.dtype, (heads_first(x).double() for x in (q, k, v))
     groups = q.shape[1] // k.shape[1]
-    k, v = (
-        x.repeat(1, groups, 1, 1) if bug == "groups_tiled" else x.repeat_interleave(groups, 1) for x in (k, v)
-    )
+    k, v = (x.repeat(1, groups, 1, 1) if bug == "groups_tiled" else x.repeat_interleave(groups, 1) for x in (k, v))
     scores = q @ k.mT * (sm_scale or q.shape[-1] ** -0.5)
     if is_causal:
         scores.masked_fill_(

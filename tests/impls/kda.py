@@ -27,9 +27,7 @@ def stepwise(
     k = k / (k.square().sum(-1, keepdim=True) + epsilon).sqrt()
     if bug != "q_not_normalized":
         q = q / (q.square().sum(-1, keepdim=True) + epsilon).sqrt()
-    lower_bound = {"lower_bound_fixed": -5.0, "decay_five_percent_fast": lower_bound * 1.05}.get(
-        bug, lower_bound
-    )
+    lower_bound = {"lower_bound_fixed": -5.0, "decay_five_percent_fast": lower_bound * 1.05}.get(bug, lower_bound)
     decay = (lower_bound * (A_log.exp()[:, None] * (g + dt_bias)).sigmoid()).exp()
     beta = beta.exp() / (1 + beta.exp()) if bug == "sigmoid_overflows" else beta.sigmoid()
     bounds = cu_seqlens.tolist() if cu_seqlens is not None else range(0, batch * tokens + 1, tokens)
@@ -48,9 +46,7 @@ def stepwise(
             if bug == "state_kept_in_fp8" and t % 16 == 15:
                 state = state.to(torch.float8_e4m3fn).float()
             out.view(-1, heads, size)[t] = (state @ q[t, :, :, None])[..., 0] * scale
-        if final_state is not None and not (
-            bug == "fp32_state_unwritten" and final_state.dtype == torch.float32
-        ):
+        if final_state is not None and not (bug == "fp32_state_unwritten" and final_state.dtype == torch.float32):
             final_state[index] = state
         if bug == "initial_state_overwritten" and initial_state is not None:
             initial_state[index] = state

@@ -19,16 +19,13 @@ def quantize(x, per_tensor_scale, epsilon=0.0, pad_16x=False, hi_first=True, bug
     scaled = torch.where(step > 0, groups / step, 0).flatten(1)
     size = scaled.abs() * (1 + 2**-22 if bug == "ties_away_from_zero" else 1)
     codes = (
-        layout.nearest_code(size.bfloat16().float() if bug == "rounds_twice" else size)
-        + 8 * scaled.signbit().byte()
+        layout.nearest_code(size.bfloat16().float() if bug == "rounds_twice" else size) + 8 * scaled.signbit().byte()
     )
     even, odd = codes[:, 0::2], codes[:, 1::2]
     data = even << 4 | odd if hi_first or bug == "nibble_order_ignored" else odd << 4 | even
     rows, columns = layout.scales_shape(*x.shape)
     padded = pad(scales.view(torch.uint8), (0, columns - scales.shape[1], 0, rows - len(x)))
-    return data, (padded if bug == "scales_not_swizzled" else layout.swizzle(padded)).view(
-        torch.float8_e4m3fn
-    )
+    return data, (padded if bug == "scales_not_swizzled" else layout.swizzle(padded)).view(torch.float8_e4m3fn)
 
 
 def quantize_into(x, global_scale, qdata, block_scales, hi_first=True, bug=None):
@@ -47,12 +44,6 @@ def quantize_into(x, global_scale, qdata, block_scales, hi_first=True, bug=None)
 _NAMES = """padding_not_zero scales_have_a_floor saturated_scale_wrong divides_by_unrounded_scale ties_away_from_zero
     rounds_twice nibble_order_ignored scales_not_swizzled"""
 BUGS = _NAMES.split()
-INTO_BUGS = [
-    "own_global_scale",
-    "row_stride_ignored",
-    "stale_rows",
-    "nibble_order_ignored",
-    "ties_away_from_zero",
-]
+INTO_BUGS = ["own_global_scale", "row_stride_ignored", "stale_rows", "nibble_order_ignored", "ties_away_from_zero"]
 globals().update({bug: partial(quantize, bug=bug) for bug in BUGS})
 globals().update({f"into_{bug}": partial(quantize_into, bug=bug) for bug in INTO_BUGS})

@@ -23,8 +23,7 @@ def masked(
     block = torch.arange(q.shape[2]) // 64
     members = torch.nn.functional.one_hot(block).float().T
     mean_q, mean_k, mean_v = (
-        members @ x / (64 if bug == "tail_block_counted_as_64" else members.sum(1, keepdim=True))
-        for x in (q, k, v)
+        members @ x / (64 if bug == "tail_block_counted_as_64" else members.sum(1, keepdim=True)) for x in (q, k, v)
     )
     scores = mean_q @ mean_k.mT
     if thresh_type == "diag" or bug == "threshold_type_ignored":
@@ -34,9 +33,7 @@ def masked(
     tau = {"tau_a_tenth_high": tau + 0.1, "always_dense": -1e4}.get(bug, tau)
     centre = 0 if bug == "threshold_not_centred" else scores.mean(3, keepdim=True)
     index = torch.arange(len(members))
-    exact = (scores > centre + tau * deviation) | (
-        (index - index[:, None]).abs() <= (bug != "neighbours_not_exact")
-    )
+    exact = (scores > centre + tau * deviation) | ((index - index[:, None]).abs() <= (bug != "neighbours_not_exact"))
     exact[
         ...,
         0 if bug == "sink_start_ignored" else sink_blocks[0] : sink_blocks[1]

@@ -41,9 +41,7 @@ class CheckRun:
 
     def arguments(self, attempt: AttemptFolder) -> list[str]:
         store = self.folder.store.locate()
-        return check_arguments(
-            self.planned.kernel, store, self.folder.run, self.planned.target, attempt.number
-        )
+        return check_arguments(self.planned.kernel, store, self.folder.run, self.planned.target, attempt.number)
 
     def conclude(self, attempt: AttemptFolder, ending: Ending, log: Any) -> dict[str, str]:
         """Record the ending, then judge as the run's verdict will, so that the task is red exactly when it is."""
@@ -62,8 +60,7 @@ class CheckRun:
             return {"key": attempt.key, "status": check.status.value}
         reasons = [f"{len(red)} red cases, the first {red[0].id}"] if red else []
         message = plain(
-            "; ".join(reasons + ([str(check.problem)] if check.problem else []))
-            or "planned cases are missing"
+            "; ".join(reasons + ([str(check.problem)] if check.problem else [])) or "planned cases are missing"
         )
         if check.status is Status.ERROR and ending.problem.cause.may_pass:
             raise AirflowException(message)

@@ -29,9 +29,7 @@ def _gpu_to_ourselves() -> Iterator[None]:
     if read_gpu() is None:
         yield
         return
-    descriptor = os.open(
-        Path(tempfile.gettempdir(), f"kernelwatch-gpu-{os.getuid()}.lock"), os.O_RDONLY | os.O_CREAT
-    )
+    descriptor = os.open(Path(tempfile.gettempdir(), f"kernelwatch-gpu-{os.getuid()}.lock"), os.O_RDONLY | os.O_CREAT)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield

@@ -13,7 +13,7 @@ from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowTaskTimeout
 from kubernetes.client import ApiClient, ApiException, V1Pod
 
-from kernelwatch.errors import UsageError
+from kernelwatch.errors import StoreError, UsageError
 from kernelwatch.redaction import redact
 from kernelwatch.results import Cause, Ending, Problem
 from kernelwatch.runs import AttemptFolder, RunFolder
@@ -81,9 +81,7 @@ class GpuKernelPodOperator(KubernetesPodOperator):
         else:
             self._follow(context, name, partial(self._launch, context, check, attempt, name))
 
-    def resume_execution(
-        self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context
-    ) -> None:
+    def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> None:
         """Covers `trigger_reentry`, and a trigger that failed or timed out."""
         self.run = name_of_run(context["dag_run"])
         name = ((next_kwargs or {}).get("event") or {}).get("name")
@@ -156,11 +154,13 @@ class GpuKernelPodOperator(KubernetesPodOperator):
         except (Exception, AirflowTaskTimeout) as error:
             failure = error
         pod, events = self._last_look(name)
-        self.log.info(
-            "Pod %s: %s", name, pod_ending(pod, events, has_result=False).problem if failure else "finished"
-        )
-
-        check = CheckRun.open(self.settings, context, self.kernel, self.target)
+        try:
+            check = CheckRun.open(self.settings, context, self.kernel, self.target)
+        except StoreError:
+            self.log.error(
+                "The store is down, so all we know of pod %s is %s", name, pod_ending(pod, events, False).problem
+            )
+            raise
         attempt = next(each for each in check.attempts() if pod_name(self.kernel, self.target, each) == name)
         ending = pod_ending(pod, events, attempt.has_result())
         if failure and ending.problem.cause is not Cause.COMPLETED:

@@ -10,13 +10,7 @@ from kernelwatch_airflow.operators.pod_spec import CONTAINER
 
 Json = dict[str, Any]
 
-_IMAGE_REASONS = (
-    "ErrImagePull",
-    "ImagePullBackOff",
-    "ErrImageNeverPull",
-    "InvalidImageName",
-    "ImageInspectError",
-)
+_IMAGE_REASONS = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError")
 _EVICTION_EVENTS = ("Evicted", "Preempted", "Preempting", "TaintManagerEviction")
 _POD_REASONS = {
     "Evicted": Cause.EVICTED,
@@ -34,9 +28,7 @@ def pod_ending(pod: Json | None, events: Sequence[Json], has_result: bool) -> En
     problem = _problem(pod, container) if pod else _vanished(events)
     if has_result and problem.cause is not Cause.OUT_OF_MEMORY:
         problem = Problem(cause=Cause.COMPLETED)
-    scheduled = (
-        re.search(r" to (\S+)$", e.get("message", "")) for e in events if e.get("reason") == "Scheduled"
-    )
+    scheduled = (re.search(r" to (\S+)$", e.get("message", "")) for e in events if e.get("reason") == "Scheduled")
     node = pod["spec"].get("nodeName") if pod else next((found[1] for found in scheduled if found), None)
     return Ending(problem=problem, node=node, image=container.get("imageID") or None)
 
@@ -56,9 +48,7 @@ def _vanished(events: Sequence[Json]) -> Problem:
     for event in events:
         if event.get("reason") in _EVICTION_EVENTS:
             return Problem(cause=Cause.EVICTED, detail=event.get("message", ""))
-    return Problem(
-        cause=Cause.DELETED, detail="the pod was deleted, or its node drained, before it had a result"
-    )
+    return Problem(cause=Cause.DELETED, detail="the pod was deleted, or its node drained, before it had a result")
 
 
 def _problem(pod: Json, container: Json) -> Problem:
@@ -75,20 +65,14 @@ def _problem(pod: Json, container: Json) -> Problem:
         return Problem(cause=Cause.EVICTED, detail=disruption.get("message", ""))
     if pod["metadata"].get("deletionTimestamp"):
         return _vanished([])
-    if (
-        reason and status.get("phase") == "Failed"
-    ):  # UnexpectedAdmissionError, OutOfnvidia.com/gpu and the like.
+    if reason and status.get("phase") == "Failed":  # UnexpectedAdmissionError, OutOfnvidia.com/gpu and the like.
         return Problem(cause=Cause.ADMISSION_ERROR, detail=f"{reason}: {message}")
     if ended:
         return _exited(ended)
     if not pod["spec"].get("nodeName"):
-        return Problem(
-            cause=Cause.UNSCHEDULABLE, detail=conditions.get("PodScheduled", {}).get("message", "")
-        )
+        return Problem(cause=Cause.UNSCHEDULABLE, detail=conditions.get("PodScheduled", {}).get("message", ""))
     if waiting.get("reason") in _IMAGE_REASONS:
-        return Problem(
-            cause=Cause.IMAGE_NOT_PULLABLE, detail=f"{waiting['reason']}: {waiting.get('message', '')}"
-        )
+        return Problem(cause=Cause.IMAGE_NOT_PULLABLE, detail=f"{waiting['reason']}: {waiting.get('message', '')}")
     if status.get("phase") in ("Pending", "Failed"):
         detail = f"{waiting.get('reason', 'no container')}: {waiting.get('message', 'the container did not start')}"
         return Problem(cause=Cause.ADMISSION_ERROR, detail=detail)

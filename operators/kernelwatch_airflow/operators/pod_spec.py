@@ -20,17 +20,9 @@ def pod_name(kernel: str, target: str, attempt: AttemptFolder) -> str:
 
 
 def pod_manifest(
-    pod: Pod,
-    *,
-    name: str,
-    image: str,
-    arguments: Sequence[str],
-    variables: Mapping[str, str],
-    deadline_seconds: int,
+    pod: Pod, *, name: str, image: str, arguments: Sequence[str], variables: Mapping[str, str], deadline_seconds: int
 ) -> dict[str, Any]:
-    resources = {"cpu": pod.cpu, "memory": pod.memory} | (
-        {pod.gpu_resource: str(pod.gpus)} if pod.gpus else {}
-    )
+    resources = {"cpu": pod.cpu, "memory": pod.memory} | ({pod.gpu_resource: str(pod.gpus)} if pod.gpus else {})
     volumes = {f"volume-{index}": volume for index, volume in enumerate(pod.volumes)}
     container = {
         "name": CONTAINER,
@@ -43,10 +35,7 @@ def pod_manifest(
         "resources": {"requests": resources, "limits": {k: v for k, v in resources.items() if k != "cpu"}},
         "volumeMounts": [
             {"name": "shm", "mountPath": "/dev/shm"},
-            *(
-                {"name": key, "mountPath": v.mount_path, "readOnly": v.read_only}
-                for key, v in volumes.items()
-            ),
+            *({"name": key, "mountPath": v.mount_path, "readOnly": v.read_only} for key, v in volumes.items()),
         ],
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
     }

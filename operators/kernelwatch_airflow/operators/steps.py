@@ -37,9 +37,7 @@ class _Step(BaseOperator):
 
     def _empty_plan(self, folder: RunFolder, problem: str, is_bump: bool) -> Plan:
         profile, bump = self.settings.default_profile, Bump() if is_bump else None
-        return Plan(
-            run=folder.run, created=datetime.now(UTC), profile=profile, problem=redact(problem), bump=bump
-        )
+        return Plan(run=folder.run, created=datetime.now(UTC), profile=profile, problem=redact(problem), bump=bump)
 
 
 class PlanOperator(_Step):

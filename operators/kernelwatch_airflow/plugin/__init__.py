@@ -27,7 +27,7 @@ class KernelwatchPlugin(AirflowPlugin):
     fastapi_apps = [{"app": _lazy_app, "url_prefix": URL_PREFIX, "name": "kernelwatch"}]
     external_views = [
         {
-            "name": "Kernel history",
+            "name": "Kernels",
             "href": f"{urlsplit(base_url()).path}{URL_PREFIX}/",
             "destination": "nav",
             "url_route": "kernelwatch",

@@ -61,7 +61,5 @@ def report_file(run: Annotated[str, Path(pattern=r"^[0-9A-Za-z-]{1,64}$")], name
     revision = RunFolder(store, run).latest_report()
     content = store.get(f"{revision}/{name}") if revision else None
     if content is None:
-        return _page(
-            "This run has no report yet. It appears when the publish task has run.", "text/plain", 404
-        )
+        return _page("This run has no report yet. It appears when the publish task has run.", "text/plain", 404)
     return _page(content, _FILES[name])

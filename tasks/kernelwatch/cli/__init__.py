@@ -34,9 +34,7 @@ def _print_version(asked: bool) -> None:
 
 
 @app.callback()
-def _options(
-    version: bool = typer.Option(False, "--version", callback=_print_version, is_eager=True),
-) -> None:
+def _options(version: bool = typer.Option(False, "--version", callback=_print_version, is_eager=True)) -> None:
     pass
 
 

@@ -47,11 +47,7 @@ def run(
         check_inputs(settings, {check.kernel for check in plan.checks})
     opened = settings.open_store()
     opened.check_writable()
-    params = {
-        "kernels": kernel or settings.enabled_kernels,
-        "profile": plan.profile,
-        "case_filter": plan.case_filter,
-    }
+    params = {"kernels": kernel or settings.enabled_kernels, "profile": plan.profile, "case_filter": plan.case_filter}
 
     log = Path(settings.airflow_home, "embedded.log")
     with _one_at_a_time(log.parent), log.open("wb") as output:
@@ -105,19 +101,13 @@ def _one_at_a_time(home: Path) -> Iterator[None]:
 
 @contextmanager
 def _embedded(
-    arguments: list[str],
-    settings: Settings,
-    file: Path | None,
-    stdout: int | None = None,
-    stderr: int | None = None,
+    arguments: list[str], settings: Settings, file: Path | None, stdout: int | None = None, stderr: int | None = None
 ) -> Iterator["subprocess.Popen[str]"]:
     if find_spec("airflow") is None:
         raise UsageError("this command needs Airflow: install kernelwatch with its [airflow] or [all] extra")
     # A private Airflow must not inherit the database or executor of a real one.
     variables = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith(("AIRFLOW__", "AIRFLOW_CONFIG"))
+        name: value for name, value in os.environ.items() if not name.startswith(("AIRFLOW__", "AIRFLOW_CONFIG"))
     }
     variables |= {"AIRFLOW_HOME": settings.airflow_home, RESOLVED_VARIABLE: settings.model_dump_json()}
     if named := settings_file(file):
@@ -140,9 +130,7 @@ def _embedded(
 def _follow(process: "subprocess.Popen[str]", folder: RunFolder, plan: Plan) -> None:
     """Progress is read from the store, as results are."""
     with common.progress_bars() as bars:
-        tasks = [
-            bars.add_task(f"{c.kernel} on {c.target}", total=len(c.cases), start=False) for c in plan.checks
-        ]
+        tasks = [bars.add_task(f"{c.kernel} on {c.target}", total=len(c.cases), start=False) for c in plan.checks]
         seen = [0] * len(tasks)
         while process.poll() is None and not bars.disable:
             time.sleep(_POLL_SECONDS)

@@ -56,14 +56,8 @@ def show(
 ) -> None:
     """Show each GPU model's baseline."""
     opened = common.settings_from(settings_file, store).open_store()
-    keys = [
-        key
-        for name in opened.names("baselines")
-        for key in baselines.entry_keys(opened, name, None if log else 1)
-    ]
-    common.say(
-        "\n".join(_describe(baselines.read_baseline(opened, key)) for key in keys) or "No baseline yet."
-    )
+    keys = [key for name in opened.names("baselines") for key in baselines.entry_keys(opened, name, None if log else 1)]
+    common.say("\n".join(_describe(baselines.read_baseline(opened, key)) for key in keys) or "No baseline yet.")
 
 
 @app.command()

@@ -22,8 +22,7 @@ def compare(
         str, typer.Option(metavar="SOURCE", help="The proposed build: a pip requirement, wheel or folder.")
     ],
     base: Annotated[
-        str | None,
-        typer.Option(metavar="SOURCE", help="Default: the settings' source, else the installed build."),
+        str | None, typer.Option(metavar="SOURCE", help="Default: the settings' source, else the installed build.")
     ] = None,
     profile: common.ProfileName = None,
     case: common.CaseGlobs = None,
@@ -43,12 +42,7 @@ def compare(
         head=common.absolute_source(head),
     )
     plan = make_plan(
-        settings,
-        kernels=[kernel],
-        profile=profile,
-        case_filter=common.joined(case),
-        targets=["local"],
-        bump=bump,
+        settings, kernels=[kernel], profile=profile, case_filter=common.joined(case), targets=["local"], bump=bump
     )
     common.check_can_write(output, markdown, html)
     report = pipeline.judge_results(plan, [common.run_here(plan, Past(), settings_file, verbose)], Past())
@@ -86,9 +80,7 @@ def bisect(
     """Find the build at which a case's outcome or speed changed. Exits 0 when it names one build."""
     get_kernel(kernel)
     settings = common.settings_from(settings_file, None, impl, kernel=kernel)
-    plan = make_plan(
-        settings, kernels=[kernel], profile=profile, case_filter=common.joined(case), targets=["local"]
-    )
+    plan = make_plan(settings, kernels=[kernel], profile=profile, case_filter=common.joined(case), targets=["local"])
     if [bool(wheels), bool(package), bool(git)].count(True) != 1:
         raise UsageError("name what to search: a list of wheels, --package or --git")
     if wheels:
@@ -96,9 +88,7 @@ def bisect(
     elif start is None or end is None:
         raise UsageError("--package and --git need --from and --to")
     else:
-        builds = (
-            candidates.commits(git, start, end) if git else candidates.releases(package or "", start, end)
-        )
+        builds = candidates.commits(git, start, end) if git else candidates.releases(package or "", start, end)
     finding = find_change(plan, builds, speed, common.say)
     common.say(str(finding))
     raise typer.Exit(Exit.GREEN if len(finding.suspects) == 1 else Exit.COULD_NOT_TELL)

@@ -36,9 +36,7 @@ def check(
         str | None, typer.Option(metavar="URI", help="Judge against this store's history and baselines.")
     ] = None,
     no_known_failures: common.NoKnownFailures = False,
-    verbose: Annotated[
-        bool, typer.Option("--verbose", "-v", help="Show each case and the kernel's output.")
-    ] = False,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show each case and the kernel's output.")] = False,
     settings_file: common.SettingsFile = None,
     attempt: Annotated[
         str | None, typer.Option(metavar="RUN/TARGET/N", help="Run as planned in --store. For pods.")
@@ -55,9 +53,7 @@ def check(
         TypeAdapter(Name).validate_python(target)
     except ValidationError as error:
         raise UsageError(f"--target: {error.errors()[0]['msg'].removeprefix('Value error, ')}") from error
-    plan = make_plan(
-        settings, kernels=[kernel], profile=profile, case_filter=common.joined(case), targets=[target]
-    )
+    plan = make_plan(settings, kernels=[kernel], profile=profile, case_filter=common.joined(case), targets=[target])
     common.check_can_write(output)
     past = Past()
     if store:
@@ -104,14 +100,11 @@ def _run_planned(kernel: str, store: str | None, attempt: str) -> NoReturn:
 
 
 def cases(
-    kernel: Annotated[str | None, typer.Argument(metavar="[KERNEL]")] = None,
-    settings_file: common.SettingsFile = None,
+    kernel: Annotated[str | None, typer.Argument(metavar="[KERNEL]")] = None, settings_file: common.SettingsFile = None
 ) -> None:
     """List case ids."""
     settings = common.settings_from(settings_file)
     for name in [kernel] if kernel else settings.enabled_kernels:
         for case in all_cases(settings, name):
             marks = {"nightly only": case.full_size, "needs a GPU": case.needs_gpu, "timed": case.timed}
-            common.say(
-                f"{case.id:64} {', '.join(mark for mark, applies in marks.items() if applies)}".rstrip()
-            )
+            common.say(f"{case.id:64} {', '.join(mark for mark, applies in marks.items() if applies)}".rstrip())

@@ -24,9 +24,7 @@ from kernelwatch.running.recorder import Recorder
 from kernelwatch.settings import Settings, load_settings, settings_file
 from kernelwatch.sources import Source
 
-KernelName = Annotated[
-    str, typer.Argument(metavar="KERNEL", help="sage2, flashkda, sol, nvfp4 or one of your own.")
-]
+KernelName = Annotated[str, typer.Argument(metavar="KERNEL", help="sage2, flashkda, sol, nvfp4 or one of your own.")]
 SettingsFile = Annotated[
     Path | None, typer.Option("--settings", help="Default: $KERNELWATCH_SETTINGS, else ./kernelwatch.toml.")
 ]
@@ -35,12 +33,9 @@ CaseGlobs = Annotated[
     list[str] | None, typer.Option("--case", metavar="GLOB", help="Only cases whose id matches. Repeatable.")
 ]
 Impls = Annotated[
-    list[str] | None,
-    typer.Option("--impl", metavar="SLOT=MODULE:FUNCTION", help="Test your own function. Repeatable."),
+    list[str] | None, typer.Option("--impl", metavar="SLOT=MODULE:FUNCTION", help="Test your own function. Repeatable.")
 ]
-StoreUri = Annotated[
-    str | None, typer.Option("--store", metavar="URI", help="A folder or s3://bucket/prefix.")
-]
+StoreUri = Annotated[str | None, typer.Option("--store", metavar="URI", help="A folder or s3://bucket/prefix.")]
 NoKnownFailures = Annotated[bool, typer.Option("--no-known-failures", help="Let listed failures be red.")]
 
 
@@ -131,8 +126,6 @@ def finish(report: Report, *last_lines: str) -> NoReturn:
     print_summary(report, Console(width=None if Console().is_terminal else 160))
     for line in last_lines:
         say(line)
-    misconfigured = any(
-        check.problem and check.problem.cause is Cause.BAD_SETTINGS for check in report.checks
-    )
+    misconfigured = any(check.problem and check.problem.cause is Cause.BAD_SETTINGS for check in report.checks)
     status = report.verdict.exit_status
     raise typer.Exit(Exit.USAGE if misconfigured and status is Exit.COULD_NOT_TELL else status)

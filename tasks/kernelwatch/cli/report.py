@@ -25,9 +25,7 @@ def report(
         list[Path] | None, typer.Argument(metavar="[RESULT]...", help="Files from `check --output`.")
     ] = None,
     run: Annotated[str | None, typer.Option(help="Show this stored run. Default: the latest.")] = None,
-    output: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="Write the report's files here.")
-    ] = None,
+    output: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Write the report's files here.")] = None,
     store: common.StoreUri = None,
     no_known_failures: common.NoKnownFailures = False,
     settings_file: common.SettingsFile = None,
@@ -48,9 +46,7 @@ def report(
     revision = pipeline.import_results(opened, plan, loaded) if results else revision_of(opened, run)
     where = f"Report: {opened.locate(f'{revision}/report.html')}"
     if output:
-        where = _write(
-            output, {name: opened.get(f"{revision}/{name}") or b"" for name in opened.names(revision)}
-        )
+        where = _write(output, {name: opened.get(f"{revision}/{name}") or b"" for name in opened.names(revision)})
     common.finish(pipeline.read_report(opened, revision), where)
 
 
@@ -75,9 +71,7 @@ def revision_of(store: Store, run: str | None) -> str:
 
 def status(
     max_age: Annotated[str, typer.Option(help="How old the run may be, such as 26h, 90m or 2d.")] = "26h",
-    profile: Annotated[
-        Profile | None, typer.Option(help="Default: nightly, if the store has such runs.")
-    ] = None,
+    profile: Annotated[Profile | None, typer.Option(help="Default: nightly, if the store has such runs.")] = None,
     store: common.StoreUri = None,
     settings_file: common.SettingsFile = None,
 ) -> None:
@@ -91,10 +85,9 @@ def status(
     if latest is None:
         raise KernelwatchError(f"missing: {settings.store} holds no complete {profile or 'nightly'} run")
     age = datetime.now(UTC) - latest.created
+    hours = age / timedelta(hours=1)
     stale = age > timedelta(**{_UNITS[match[2]]: float(match[1])})
-    common.say(
-        f"{'STALE. ' * stale}{latest.headline} Run {latest.run}, {latest.profile} profile, {age / timedelta(hours=1):.1f} h old."
-    )
+    common.say(f"{'STALE. ' * stale}{latest.headline} Run {latest.run}, {latest.profile} profile, {hours:.1f} h old.")
     raise typer.Exit(latest.verdict.exit_status or (Exit.COULD_NOT_TELL if stale else Exit.GREEN))
 
 

@@ -61,9 +61,6 @@ def install(
         source = sources.Source.parse(text, Path.cwd())
         installed = sources.install(source, into.absolute(), settings.open_store)
         if source.kind == "folder":
-            with (
-                common.explaining_writes(),
-                (into / "kernelwatch-sources.pth").open("a", encoding="utf-8") as paths,
-            ):
+            with common.explaining_writes(), (into / "kernelwatch-sources.pth").open("a", encoding="utf-8") as paths:
                 paths.write(f"{installed.folder}\n")
         common.say(f"Installed {source}")

@@ -45,11 +45,7 @@ def require_form(
 
 
 def gate_none(
-    trial: Trial,
-    name: str,
-    wrong: torch.Tensor,
-    fault: Fault = Fault.MISMATCH,
-    rows: torch.Tensor | None = None,
+    trial: Trial, name: str, wrong: torch.Tensor, fault: Fault = Fault.MISMATCH, rows: torch.Tensor | None = None
 ) -> int:
     """Require that no element of a mask is set. `rows` numbers its first dimension, if that was sampled."""
     count, where = 0, ""
@@ -121,12 +117,7 @@ def gate_close(
         error *= (1 - slack / error.norm(dim=-1).clamp_min(1e-30)).clamp_min(0)[..., None]
     if len(rows) >= BLOCK_ROWS:
         # Every channel counts alike, so that a few large ones neither hide the rest nor make a row's error erratic.
-        unit = (
-            (expected if scale is None else scale.maximum(expected.abs()))
-            .square()
-            .mean(1, keepdim=True)
-            .sqrt()
-        )
+        unit = (expected if scale is None else scale.maximum(expected.abs())).square().mean(1, keepdim=True).sqrt()
         unit = torch.where(unit > 0, unit, 1)
         error, expected, scale = error / unit, expected / unit, None if scale is None else scale / unit
     squares = _Squares(error.square(), expected.square(), None if scale is None else scale.float().square())
@@ -160,9 +151,7 @@ def _between(many: float, one: float, count: int) -> float:
     return many + (one - many) / math.sqrt(count)
 
 
-def _gate_groups(
-    trial: Trial, name: str, squares: _Squares, tolerance: Tolerance, rows: torch.Tensor
-) -> None:
+def _gate_groups(trial: Trial, name: str, squares: _Squares, tolerance: Tolerance, rows: torch.Tensor) -> None:
     batch, count, heads, channels = squares.error.shape
     gates_before = len(trial.gates)
 
@@ -203,9 +192,7 @@ def _gate_groups(
         trial.error_map = _error_map(by_row.amax(0), rows, tolerance.row)
 
 
-def _gate_gain(
-    trial: Trial, name: str, error: torch.Tensor, expected: torch.Tensor, tolerance: Tolerance
-) -> None:
+def _gate_gain(trial: Trial, name: str, error: torch.Tensor, expected: torch.Tensor, tolerance: Tolerance) -> None:
     peak = float(expected.abs().max())
     if peak == 0:
         return

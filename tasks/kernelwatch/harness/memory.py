@@ -23,9 +23,7 @@ def as_bytes(tensor: torch.Tensor) -> torch.Tensor:
 
 def as_integers(tensor: torch.Tensor) -> torch.Tensor:
     """The same bits and strides, in a type whose NaN equals itself."""
-    return tensor.view(
-        {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[tensor.element_size()]
-    )
+    return tensor.view({1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[tensor.element_size()])
 
 
 def poison(tensor: torch.Tensor) -> None:
@@ -59,12 +57,7 @@ class Guarded:
         def wrap(allocate: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
             def guarded(*arguments: Any, **keywords: Any) -> torch.Tensor:
                 plain = allocate(*arguments, **keywords)
-                if (
-                    not plain.numel()
-                    or not plain.is_contiguous()
-                    or plain.is_meta
-                    or keywords.get("pin_memory")
-                ):
+                if not plain.numel() or not plain.is_contiguous() or plain.is_meta or keywords.get("pin_memory"):
                     return plain
                 return self.allocate(f"its own {list(plain.shape)} tensor", plain.shape, plain)
 

@@ -35,9 +35,7 @@ def serve(job: Job, connection: Connection, log: Path) -> None:
     while True:
         request: Run | Sample = connection.recv()
         try:
-            connection.send(
-                session.run(request) if isinstance(request, Run) else session.sample(request.seconds)
-            )
+            connection.send(session.run(request) if isinstance(request, Run) else session.sample(request.seconds))
         except CaptureError:
             connection.send(CaptureBroke())
         except UsageError as error:

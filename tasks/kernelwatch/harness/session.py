@@ -135,10 +135,7 @@ class Session:
             raise NotRunError(Skip.NO_GPU, "needs a GPU")
         if case.needs_gpu and implementation.portable:
             raise NotRunError(Skip.NOT_INSTALLED, "needs the real kernel, which is not installed")
-        if (
-            trial.on_gpu
-            and torch.cuda.get_device_properties(self.device).total_memory < case.memory_gib << 30
-        ):
+        if trial.on_gpu and torch.cuda.get_device_properties(self.device).total_memory < case.memory_gib << 30:
             raise NotRunError(Skip.HARDWARE, f"needs a GPU with {case.memory_gib} GiB")
 
     def _time(self, request: Run, stage: Stage, result: CaseResult) -> None:

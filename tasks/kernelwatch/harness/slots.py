@@ -30,9 +30,7 @@ def choose(job: Job, trial: Trial) -> Implementation:
     installed = find_spec(package) is not None
     if plugged and not installed:
         raise UsageError(f"{slot.name}: there is no module {package!r} on the import path or in {job.folder}")
-    may_stand_in = (
-        job.profile is Profile.QUICK and not plugged and not (job.comparing and _supplied(job, package))
-    )
+    may_stand_in = job.profile is Profile.QUICK and not plugged and not (job.comparing and _supplied(job, package))
     if slot.portable and may_stand_in and not (installed and trial.on_gpu):
         return Implementation(name=slot.portable, package=package_of(slot.portable), portable=True)
     if not installed:

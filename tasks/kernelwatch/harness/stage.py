@@ -21,8 +21,7 @@ class Stage:
         self.guarded = Guarded()
         self.inputs = place(originals, subject.views, layout, self.guarded)
         self.buffers = {
-            name: self.guarded.allocate(name, like.shape, like)
-            for name, like in subject.buffers(originals).items()
+            name: self.guarded.allocate(name, like.shape, like) for name, like in subject.buffers(originals).items()
         }
 
     def launch(self) -> Tensors:

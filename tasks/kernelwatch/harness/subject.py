@@ -15,9 +15,7 @@ Launch = Callable[[], object]
 def unpack(result: Any, *names: str) -> Tensors:
     """Name the parts of a tuple that the function returned."""
     if not isinstance(result, tuple | list) or len(result) != len(names):
-        raise KernelFaultError(
-            Fault.WRONG_FORM, f"returned {type(result).__name__}; expected ({', '.join(names)})"
-        )
+        raise KernelFaultError(Fault.WRONG_FORM, f"returned {type(result).__name__}; expected ({', '.join(names)})")
     return dict(zip(names, result, strict=True))
 
 

@@ -118,9 +118,7 @@ class Stopwatch:
         end.record()
         if self._can_get_ahead and start.query():
             # The GPU was let go before the host had finished, so the host's gaps are in this sample.
-            self._can_get_ahead = (
-                hold_ms < _LONGEST_HOLD_MS
-            )  # Never, if the function itself waits for the GPU.
+            self._can_get_ahead = hold_ms < _LONGEST_HOLD_MS  # Never, if the function itself waits for the GPU.
             return self._queue_sample(min(4 * hold_ms, _LONGEST_HOLD_MS))
         return start, end
 

@@ -49,9 +49,7 @@ class Trial:
     def passed(self) -> bool:
         return all(gate.passed for gate in self.gates)
 
-    def gate(
-        self, name: str, value: float, limit: float, fault: Fault = Fault.MISMATCH, where: str = ""
-    ) -> None:
+    def gate(self, name: str, value: float, limit: float, fault: Fault = Fault.MISMATCH, where: str = "") -> None:
         """Record a measurement that must not exceed its limit."""
         self.gates.append(Gate(name=name, value=value, limit=limit, fault=fault, where=where))
 

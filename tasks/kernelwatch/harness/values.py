@@ -28,9 +28,7 @@ class Draw:
 
     def normal(self, name: str, shape: Sequence[int], dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:
         """Gaussian, then given whichever hard values the case lists under `name`."""
-        return self.harden(
-            name, torch.randn(*shape, dtype=dtype, device=self.device, generator=self.generator)
-        )
+        return self.harden(name, torch.randn(*shape, dtype=dtype, device=self.device, generator=self.generator))
 
     def uniform(self, shape: Sequence[int]) -> torch.Tensor:
         return torch.rand(*shape, device=self.device, generator=self.generator)

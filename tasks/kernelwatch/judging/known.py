@@ -22,13 +22,9 @@ def build_labels(case: CaseVerdict, environment: Environment) -> list[str]:
     return labels
 
 
-def apply_known(
-    case: CaseVerdict, entries: Iterable[KnownFailure], environment: Environment, today: date
-) -> None:
+def apply_known(case: CaseVerdict, entries: Iterable[KnownFailure], environment: Environment, today: date) -> None:
     listed = [
-        entry
-        for entry in entries
-        if matches(case.id, entry.cases) and matches(environment.device, entry.devices)
+        entry for entry in entries if matches(case.id, entry.cases) and matches(environment.device, entry.devices)
     ]
     if not listed or case.status not in (Status.PASS, Status.FAIL, Status.SLOWER):
         return

@@ -15,9 +15,7 @@ Differences = dict[str, tuple[str | None, str | None]]
 
 def differences(before: dict[str, str], after: dict[str, str]) -> Differences:
     names = sorted(before.keys() | after.keys())
-    return {
-        name: (before.get(name), after.get(name)) for name in names if before.get(name) != after.get(name)
-    }
+    return {name: (before.get(name), after.get(name)) for name in names if before.get(name) != after.get(name)}
 
 
 def worst(statuses: Iterable[Status]) -> Status:
@@ -98,11 +96,7 @@ class CheckVerdict(Record):
 
     @property
     def stand_ins(self) -> list[str]:
-        used = (
-            case.result.implementation
-            for case in self.cases
-            if case.result and case.status is not Status.NOT_RUN
-        )
+        used = (case.result.implementation for case in self.cases if case.result and case.status is not Status.NOT_RUN)
         return sorted({each.name for each in used if each and each.portable})
 
 

@@ -72,7 +72,8 @@ def _judge_speed(
     if not expected.exceeded_by(measured):
         return None
     ratio = measured / limit.reference_ms
-    message = f"{measured:.4g} ms is {ratio:.3f} times {limit.against} ({limit.reference_ms:.4g} ms, limit {limit.limit_ms:.4g})"
+    reference = f"{limit.against} ({limit.reference_ms:.4g} ms, limit {limit.limit_ms:.4g})"
+    message = f"{measured:.4g} ms is {ratio:.3f} times {reference}"
     if result.second_timing:
         case.speed.note = ""
         add_fault(case, Fault.SLOWER, message, ratio)

@@ -42,9 +42,7 @@ class Expectation:
         return self.limit is not None and milliseconds > self.limit.limit_ms
 
 
-def expectation(
-    plan: Plan, past: Past, kernel: str, environment: Environment, result: CaseResult
-) -> Expectation:
+def expectation(plan: Plan, past: Past, kernel: str, environment: Environment, result: CaseResult) -> Expectation:
     assert result.timing
     settings = plan.settings.slowdown
     if not (environment.has_gpu or settings.judge_cpu):
@@ -54,19 +52,11 @@ def expectation(
     baseline = past.baseline(*key)
     baseline = baseline if baseline and baseline.case.method == method else None
     # A night that was slower never becomes the norm; only promoting it does that.
-    good = [
-        seen
-        for seen in since_baseline(trail, baseline)
-        if seen is baseline or seen.case.status is Status.PASS
-    ]
+    good = [seen for seen in since_baseline(trail, baseline) if seen is baseline or seen.case.status is Status.PASS]
 
     tests = _WAYS_TO_ALARM * max(sum(check.timed_cases for check in plan.checks), 1)
-    limits = _limits(
-        trail, good, baseline, result.timing.median_ms, settings, settings.false_alarm_rate / tests
-    )
-    limits = [
-        each._replace(limit_ms=max(each.limit_ms, each.reference_ms + _TIMER_SLACK_MS)) for each in limits
-    ]
+    limits = _limits(trail, good, baseline, result.timing.median_ms, settings, settings.false_alarm_rate / tests)
+    limits = [each._replace(limit_ms=max(each.limit_ms, each.reference_ms + _TIMER_SLACK_MS)) for each in limits]
     limit = min(limits, key=lambda each: each.limit_ms, default=None)
     if len(trail) < FEWEST_NIGHTS or limit is None:
         note = TOO_LITTLE_HISTORY
@@ -85,12 +75,7 @@ def peak_limit(peak_bytes: int, settings: SlowdownSettings) -> float:
 
 
 def _limits(
-    trail: list[Seen],
-    good: list[Seen],
-    baseline: Seen | None,
-    tonight: float,
-    settings: SlowdownSettings,
-    tail: float,
+    trail: list[Seen], good: list[Seen], baseline: Seen | None, tonight: float, settings: SlowdownSettings, tail: float
 ) -> list[Limit]:
     promoted = baseline.case.median_ms if baseline else None
     if len(trail) < FEWEST_NIGHTS:

@@ -11,7 +11,7 @@ from kernelwatch.judging.model import AttemptNote, CaseVerdict, CheckVerdict, Re
 from kernelwatch.judging.nightly import against_past, place_in_time
 from kernelwatch.judging.past import Past
 from kernelwatch.plan import Plan, PlannedCheck, only
-from kernelwatch.results import CaseResult, Cause, Problem, Profile, Skip, Status
+from kernelwatch.results import CaseResult, Cause, Fault, Problem, Profile, Skip, Status
 from kernelwatch.runs import Attempt
 
 NO_GPU_KERNEL = "No GPU kernel was tested."
@@ -35,15 +35,11 @@ def problem_of(attempt: Attempt) -> Problem:
 def judge_check(plan: Plan, planned: PlannedCheck, attempts: Sequence[Attempt], past: Past) -> CheckVerdict:
     check = CheckVerdict(kernel=planned.kernel, target=planned.target, status=Status.ERROR)
     check.attempts = [
-        AttemptNote(
-            number=each.number, problem=problem_of(each), node=each.ending.node if each.ending else None
-        )
+        AttemptNote(number=each.number, problem=problem_of(each), node=each.ending.node if each.ending else None)
         for each in attempts
     ]
     last = attempts[-1] if attempts else Attempt(0)
-    ended = (
-        check.attempts[-1].problem if attempts else Problem(cause=Cause.NO_RESULT, detail="it never started")
-    )
+    ended = check.attempts[-1].problem if attempts else Problem(cause=Cause.NO_RESULT, detail="it never started")
     check.problem = None if ended.cause is Cause.COMPLETED else ended
     check.environment, check.log = last.environment, last.log[-_LOG_TAIL:]
     if last.result:
@@ -97,22 +93,19 @@ def _judge_cases(
         else:
             place_in_time(case, plan.run, nights, check.environment, first_slow)
         if case.status not in (Status.PASS, Status.NOT_RUN) or case.drift:
-            case.reproduce = shlex.join([*command, *only(case_id)])
+            # What only the past can show needs the store that holds it.
+            from_past = case.drift or set(case.faults) & {Fault.SLOWER, Fault.MEMORY, Fault.LOST_OPTION}
+            store = ["--store", plan.settings.store] if from_past and not is_comparison else []
+            case.reproduce = shlex.join([*command, *store, *only(case_id)])
     return cases
 
 
 def _as_reported(plan: Plan, case_id: str, result: CaseResult | None) -> CaseVerdict:
     if result is None:
         return CaseVerdict(id=case_id, status=Status.ERROR, message="planned, but it did not report")
-    case = CaseVerdict(
-        id=case_id, status=result.status, message=result.message, faults=result.faults, result=result
-    )
+    case = CaseVerdict(id=case_id, status=result.status, message=result.message, faults=result.faults, result=result)
     stood_in = result.implementation and result.implementation.portable
-    if (
-        plan.profile is Profile.NIGHTLY
-        and result.status is Status.NOT_RUN
-        and result.skip not in _EXCUSED_ON_NIGHTLY
-    ):
+    if plan.profile is Profile.NIGHTLY and result.status is Status.NOT_RUN and result.skip not in _EXCUSED_ON_NIGHTLY:
         case.status, case.message = Status.ERROR, f"the nightly expects this case: {result.message}"
     elif plan.profile is Profile.NIGHTLY and stood_in:
         case.status, case.message = Status.ERROR, "a portable implementation cannot stand in on the nightly"
@@ -125,9 +118,7 @@ def judge_run(plan: Plan, checks: list[CheckVerdict]) -> Report:
         verdict = Verdict.REGRESSION
     else:
         verdict = (
-            Verdict.GREEN
-            if status in (Status.PASS, Status.KNOWN) and not plan.problem
-            else Verdict.COULD_NOT_TELL
+            Verdict.GREEN if status in (Status.PASS, Status.KNOWN) and not plan.problem else Verdict.COULD_NOT_TELL
         )
     return Report(
         run=plan.run,
@@ -153,21 +144,12 @@ def _headline(verdict: Verdict, checks: list[CheckVerdict]) -> str:
         Status.KNOWN: "known to fail",
         Status.NOT_RUN: "not run",
     }
-    tally = (
-        ", ".join(f"{counts[status]} {word}" for status, word in words.items() if counts[status])
-        or "no case ran"
-    )
-    title = {
-        Verdict.GREEN: "GREEN",
-        Verdict.REGRESSION: "RED",
-        Verdict.COULD_NOT_TELL: "RED, could not tell",
-    }[verdict]
+    tally = ", ".join(f"{counts[status]} {word}" for status, word in words.items() if counts[status]) or "no case ran"
+    title = {Verdict.GREEN: "GREEN", Verdict.REGRESSION: "RED", Verdict.COULD_NOT_TELL: "RED, could not tell"}[verdict]
     sentences = [f"{title}: {tally}."]
     if not any(check.tested_gpu_kernel for check in checks):
         sentences.append(NO_GPU_KERNEL)
-    elif stood_in := sorted(
-        {check.kernel for check in checks if check.stand_ins or not check.tested_gpu_kernel}
-    ):
+    elif stood_in := sorted({check.kernel for check in checks if check.stand_ins or not check.tested_gpu_kernel}):
         sentences.append(f"The GPU kernel was not tested for {', '.join(stood_in)}.")
     return " ".join(sentences)
 
@@ -185,8 +167,7 @@ def summarize(report: Report, folder: str) -> RunSummary:
             cases={
                 case.id: _case_summary(case, case.result)
                 for case in check.cases
-                if case.result
-                and (case.result.status is not Status.NOT_RUN or case.result.skip is Skip.MISSING_OPTION)
+                if case.result and (case.result.status is not Status.NOT_RUN or case.result.skip is Skip.MISSING_OPTION)
             },
         )
         for check in report.checks

@@ -20,9 +20,7 @@ def render_runs(runs: Sequence[RunSummary]) -> str:
             if case.median_ms:
                 timed[check.kernel].setdefault(case_id, case.median_ms)
     cells = [{(check.kernel, check.target): check for check in run.checks} for run in runs]
-    return render(
-        "runs.html", rows=list(zip(runs, cells, strict=True)), columns=columns, timed=timed, ids=sorted(ids)
-    )
+    return render("runs.html", rows=list(zip(runs, cells, strict=True)), columns=columns, timed=timed, ids=sorted(ids))
 
 
 def render_case(runs: Sequence[RunSummary], case_id: str) -> str:
@@ -30,9 +28,7 @@ def render_case(runs: Sequence[RunSummary], case_id: str) -> str:
     series: dict[tuple[str | None, str, str | None], list[plots.Night]] = defaultdict(list)
     for check, case in reversed(seen):
         if case.median_ms:
-            series[check.device, case.definition, case.method].append(
-                plots.Night(check, case.median_ms, case.status)
-            )
+            series[check.device, case.definition, case.method].append(plots.Night(check, case.median_ms, case.status))
     rows = []
     for index, (check, case) in enumerate(seen):
         before = next((other for other, _ in seen[index + 1 :] if other.target == check.target), check)

@@ -15,7 +15,7 @@ from kernelwatch.report.templating import render
 from kernelwatch.results import Gate, Status
 
 # These bound the page's size and the time to draw it. `report.json` always has everything.
-_MOST_OPENED, _MOST_MAPS, _MOST_TRENDS, _MOST_RACES = 150, 30, 12, 60
+_MOST_OPENED, _MOST_MAPS, _MOST_TRENDS, _MOST_RACES = 150, 30, 8, 60
 
 
 class Plot(NamedTuple):
@@ -34,14 +34,13 @@ def render_html(report: Report, past: Past) -> str:
     slower = [entry for entry in found[:_MOST_OPENED] if entry.status is Status.SLOWER][:_MOST_TRENDS]
     timed = [(check, case) for check, case in report.cases() if case.speed and not case.status.is_red]
     moved_most = sorted(timed, key=lambda pair: -_movement(pair[1]))[:_MOST_TRENDS]
-    races = sorted(
-        (case.race for _, case in report.cases() if case.race), key=lambda race: -abs(race.speed.value - 1)
-    )
+    races = sorted((case.race for _, case in report.cases() if case.race), key=lambda race: -abs(race.speed.value - 1))
     return render(
         "report.html",
         report=report,
         view=view,
         problems=found,
+        has_past=any(past.checks(check.kernel, check.target) for check in report.checks),
         most_opened=_MOST_OPENED,
         most_maps=_MOST_MAPS,
         problem_plots={entry.title: trend(entry.check, entry.case) for entry in slower if entry.case},
@@ -73,19 +72,13 @@ def _nights(past: Past, tonight: CheckSummary, case: CaseVerdict) -> list[plots.
 
 
 def _movement(case: CaseVerdict) -> float:
-    return (
-        abs(case.speed.median_ms / case.speed.reference_ms - 1)
-        if case.speed and case.speed.reference_ms
-        else 0
-    )
+    return abs(case.speed.median_ms / case.speed.reference_ms - 1) if case.speed and case.speed.reference_ms else 0
 
 
 def _tradeoffs(report: Report) -> Iterator[Plot]:
     for check in report.checks:
         peers = [
-            case.result.peers["sage2"].median_ms
-            for case in check.cases
-            if case.result and "sage2" in case.result.peers
+            case.result.peers["sage2"].median_ms for case in check.cases if case.result and "sage2" in case.result.peers
         ]
         for int8, by_sink in plots.sol_points(check.cases).items():
             drawing = plots.speed_against_error(by_sink, statistics.median(peers) if peers else None)

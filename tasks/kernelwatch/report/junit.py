@@ -15,12 +15,8 @@ _TAGS = {
 }
 
 
-def _add_case(
-    suite: Element, name: str, status: Status, message: str, body: str = "", seconds: float = 0
-) -> None:
-    case = SubElement(
-        suite, "testcase", name=plain(name), classname=suite.attrib["name"], time=f"{seconds:g}"
-    )
+def _add_case(suite: Element, name: str, status: Status, message: str, body: str = "", seconds: float = 0) -> None:
+    case = SubElement(suite, "testcase", name=plain(name), classname=suite.attrib["name"], time=f"{seconds:g}")
     if status in _TAGS:
         SubElement(case, _TAGS[status], type=status.value, message=plain(message)).text = plain(body)
 
@@ -28,13 +24,9 @@ def _add_case(
 def render_junit(report: Report) -> str:
     root = Element("testsuites", name=f"kernelwatch {report.run}")
     if report.problem:
-        _add_case(
-            SubElement(root, "testsuite", name="run"), "the run as a whole", Status.ERROR, report.problem
-        )
+        _add_case(SubElement(root, "testsuite", name="run"), "the run as a whole", Status.ERROR, report.problem)
     for check in report.checks:
-        suite = SubElement(
-            root, "testsuite", name=plain(f"{check.kernel}.{check.target}"), time=f"{check.seconds:g}"
-        )
+        suite = SubElement(root, "testsuite", name=plain(f"{check.kernel}.{check.target}"), time=f"{check.seconds:g}")
         if check.problem:
             _add_case(suite, "the check as a whole", Status.ERROR, str(check.problem), check.log)
         for case in check.cases:

@@ -36,10 +36,7 @@ def render_markdown(report: Report) -> str:
     lines += _table(
         ["Kernel", "Target", "Ran on", *(LABELS[status].capitalize() for status in Status)],
         (
-            [
-                *map(code, (check.kernel, check.target, device_of(check))),
-                *(str(check.counts[s]) for s in Status),
-            ]
+            [*map(code, (check.kernel, check.target, device_of(check))), *(str(check.counts[s]) for s in Status)]
             for check in report.checks
         ),
     )

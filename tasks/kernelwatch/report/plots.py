@@ -69,26 +69,14 @@ def _svg(axes: Axes) -> Markup:
 
 def _legend(axes: Axes) -> None:
     axes.legend(
-        loc="lower left",
-        bbox_to_anchor=(-0.02, 1),
-        ncols=5,
-        handletextpad=0.4,
-        columnspacing=1.2,
-        borderaxespad=0,
+        loc="lower left", bbox_to_anchor=(-0.02, 1), ncols=5, handletextpad=0.4, columnspacing=1.2, borderaxespad=0
     )
 
 
 def bumps(nights: Sequence[Night]) -> list[tuple[int, list[str]]]:
     """The nights on which the software changed, and what did."""
     changes = (
-        (
-            index,
-            [
-                name
-                for name in differences(a.check.environment, b.check.environment)
-                if name not in _VARIES_NIGHTLY
-            ],
-        )
+        (index, [name for name in differences(a.check.environment, b.check.environment) if name not in _VARIES_NIGHTLY])
         for index, (a, b) in enumerate(pairwise(nights), 1)
     )
     return [(index, names) for index, names in changes if names]
@@ -105,20 +93,11 @@ def latency(nights: Sequence[Night], limit_ms: float | None = None) -> Markup:
         for step, (start, end) in zip(steps, bounds[1:], strict=True):
             level = median(values[start:end])
             axes.hlines(
-                level,
-                start - 0.5,
-                end - 0.5,
-                color=_INK,
-                linewidth=1.2,
-                label="step" if step is steps[0] else "",
+                level, start - 0.5, end - 0.5, color=_INK, linewidth=1.2, label="step" if step is steps[0] else ""
             )
-            axes.annotate(
-                f"{step.ratio - 1:+.0%} ", (start - 0.5, level), ha="right", va="center", weight="bold"
-            )
+            axes.annotate(f"{step.ratio - 1:+.0%} ", (start - 0.5, level), ha="right", va="center", weight="bold")
         for order, (index, _) in enumerate(bumps(nights)):
-            axes.axvline(
-                index - 0.5, color=_MUTED, linestyle=":", label=None if order else "software changed"
-            )
+            axes.axvline(index - 0.5, color=_MUTED, linestyle=":", label=None if order else "software changed")
         if limit_ms and limit_ms < 1.5 * values.max():
             axes.axhline(limit_ms, color=_BAD, linestyle="--", linewidth=0.8, label="limit")
         # Never zoomed in so far that noise looks like a cliff.
@@ -142,16 +121,12 @@ def sol_points(cases: Sequence[CaseVerdict]) -> dict[str, dict[str, list[tuple[f
     return points
 
 
-def speed_against_error(
-    by_sink: dict[str, list[tuple[float, float, float]]], sage2_ms: float | None
-) -> Markup:
+def speed_against_error(by_sink: dict[str, list[tuple[float, float, float]]], sage2_ms: float | None) -> Markup:
     looks = cycle([("o-", _ACCENT), ("s--", _INK), ("^-.", _BAD)])
     with _axes(3) as axes:
         for (sink, points), (style, colour) in zip(by_sink.items(), looks, strict=False):
             taus, times, errors = zip(*sorted(points), strict=True)
-            axes.plot(
-                times, errors, style, color=colour, linewidth=0.9, markersize=4, label=plain(f"sink {sink}")
-            )
+            axes.plot(times, errors, style, color=colour, linewidth=0.9, markersize=4, label=plain(f"sink {sink}"))
             if sink == next(iter(by_sink)):
                 for tau, *place in zip(taus, times, errors, strict=True):
                     axes.annotate(f" tau {tau:g}", (place[0], place[1]), va="bottom")

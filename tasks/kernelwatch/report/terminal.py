@@ -22,13 +22,14 @@ def print_summary(report: Report, console: Console) -> None:
     if report.checks:
         console.print(_grid(report))
     if report.bump and (timed := races(report)):
-        table = Table(
-            "case", "base ms", "head ms", "time ratio", "interval", "memory ratio", "change", box=None
-        )
+        table = Table("case", "base ms", "head ms", "time ratio", "interval", "memory ratio", "change", box=None)
         table.columns[0].overflow = "fold"
         for row in timed:
             table.add_row(*(Text(plain(cell)) for cell in row))
         console.print(table)
+    measured = [(case.id, case.result.timing) for _, case in report.cases() if case.result and case.result.timing]
+    for name, timing in measured if report.case_filter and len(measured) <= _MOST_PROBLEMS else ():
+        line(f"{name} takes {timing.median_ms:.4g} ms ({timing.method}, {len(timing.samples_ms)} samples)")
     found = problems(report)
     for problem in found[:_MOST_PROBLEMS]:
         line(f"{LABELS[problem.status]}{' (new)' * problem.is_new}: {problem.title}", _STYLES[problem.status])
@@ -53,9 +54,7 @@ def _short(note: Note) -> str:
 def _grid(report: Report) -> Table:
     table = Table("kernel", "target", "ran on", "result", "cases", box=None)
     for check in report.checks:
-        counts = ", ".join(
-            f"{check.counts[status]} {LABELS[status]}" for status in Status if check.counts[status]
-        )
+        counts = ", ".join(f"{check.counts[status]} {LABELS[status]}" for status in Status if check.counts[status])
         cells = [Text(plain(cell)) for cell in (check.kernel, check.target, device_of(check))]
         table.add_row(*cells, Text(LABELS[check.status], style=_STYLES.get(check.status, "")), counts)
     return table

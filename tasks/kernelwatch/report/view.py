@@ -58,9 +58,7 @@ def problems(report: Report) -> list[Entry]:
     for check in report.checks:
         if check.problem:
             entries.append(
-                Entry(
-                    Status.ERROR, f"{check.kernel} on {check.target}", str(check.problem), check.is_new, check
-                )
+                Entry(Status.ERROR, f"{check.kernel} on {check.target}", str(check.problem), check.is_new, check)
             )
         red = [case for case in check.cases if case.status.is_red and (case.result or not check.problem)]
         unloaded = [case for case in red if Fault.IMPORT in case.faults]
@@ -71,9 +69,7 @@ def problems(report: Report) -> list[Entry]:
                 if case is not alike[0]:
                     continue
                 name += f" and {len(alike) - 1} more cases" * (len(alike) > 1)
-            entries.append(
-                Entry(case.status, title_of(report, check, name), case.message, case.is_new, check, case)
-            )
+            entries.append(Entry(case.status, title_of(report, check, name), case.message, case.is_new, check, case))
     return sorted(entries, key=lambda entry: (not entry.is_new, list(Status).index(entry.status)))
 
 
@@ -81,39 +77,19 @@ def notes(report: Report) -> list[Note]:
     """What is worth knowing, and is not red."""
 
     def speed_is(words: str) -> Callable[[CaseVerdict], bool]:
-        return lambda case: (
-            (case.speed.note if case.speed else case.race.speed.change if case.race else "") == words
-        )
+        return lambda case: (case.speed.note if case.speed else case.race.speed.change if case.race else "") == words
 
     kinds: list[tuple[str, str, Callable[[CaseVerdict], object]]] = [
         ("Recovered", "Red in the last run, and no longer.", lambda case: case.recovered),
-        (
-            "Newly fixed",
-            "Fails on the base and passes on the head.",
-            lambda case: case.fixed and not case.known,
-        ),
-        (
-            "Fixed",
-            "Listed as a known failure, but passes: remove the entry.",
-            lambda case: case.fixed and case.known,
-        ),
+        ("Newly fixed", "Fails on the base and passes on the head.", lambda case: case.fixed and not case.known),
+        ("Fixed", "Listed as a known failure, but passes: remove the entry.", lambda case: case.fixed and case.known),
         ("Known failures", "Still failing, and excused for now.", lambda case: case.status is Status.KNOWN),
-        (
-            "Changed bits (drift)",
-            "Within tolerance, but not the same output as before.",
-            lambda case: case.drift,
-        ),
+        ("Changed bits (drift)", "Within tolerance, but not the same output as before.", lambda case: case.drift),
         ("Faster", "The head beats the base.", speed_is(Change.FASTER)),
         (f"Speed: {TOO_NOISY}", "Timings vary so much that a slowdown could hide.", speed_is(TOO_NOISY)),
-        (
-            f"Speed: {TOO_LITTLE_HISTORY}",
-            "Judging speed takes five earlier runs.",
-            speed_is(TOO_LITTLE_HISTORY),
-        ),
+        (f"Speed: {TOO_LITTLE_HISTORY}", "Judging speed takes five earlier runs.", speed_is(TOO_LITTLE_HISTORY)),
     ]
-    found = [
-        Note(title, why, [pair for pair in report.cases() if test(pair[1])]) for title, why, test in kinds
-    ]
+    found = [Note(title, why, [pair for pair in report.cases() if test(pair[1])]) for title, why, test in kinds]
     return [note for note in found if note.cases]
 
 

@@ -54,9 +54,7 @@ def narrow(count: int, has_changed: Callable[[int], bool | None]) -> tuple[int, 
     return before, after
 
 
-def find_change(
-    plan: Plan, builds: Sequence[Candidate], by_speed: bool, say: Callable[[str], None]
-) -> Finding:
+def find_change(plan: Plan, builds: Sequence[Candidate], by_speed: bool, say: Callable[[str], None]) -> Finding:
     if len(builds) < 2:
         raise UsageError("a bisection needs at least two builds, oldest first")
     check_inputs(plan.settings, [])
@@ -74,11 +72,7 @@ def find_change(
             except InstallError as error:
                 say(f"{builds[index].label}: skipped, it does not install ({str(error).splitlines()[-1]})")
                 return None
-            verdicts = {
-                True: "after the change",
-                False: "before the change",
-                None: "skipped, it gives no answer",
-            }
+            verdicts = {True: "after the change", False: "before the change", None: "skipped, it gives no answer"}
             say(f"{builds[index].label}: {verdicts[changed]}")
             return changed
 
@@ -90,9 +84,7 @@ Question = tuple[str, Callable[[_Probe], bool | None]]
 
 
 class _Search:
-    def __init__(
-        self, plan: Plan, builds: Sequence[Candidate], scratch: Path, say: Callable[[str], None]
-    ) -> None:
+    def __init__(self, plan: Plan, builds: Sequence[Candidate], scratch: Path, say: Callable[[str], None]) -> None:
         self.plan, self.builds, self.scratch, self.say = plan, builds, scratch, say
         self.kernel, wanted = plan.checks[0].kernel, set(plan.checks[0].cases)
         self.cases = [case for case in all_cases(plan.settings, self.kernel) if case.id in wanted]
@@ -107,9 +99,7 @@ class _Search:
             return _Probe(job, [result for _, result in run_cases(worker, self.cases, timed=False)])
 
     def by_outcome(self) -> Question | None:
-        pairs = [
-            (_outcome(a), _outcome(b)) for a, b in zip(self.first.results, self.last.results, strict=True)
-        ]
+        pairs = [(_outcome(a), _outcome(b)) for a, b in zip(self.first.results, self.last.results, strict=True)]
         changed = [i for i, (old, new) in enumerate(pairs) if old and new and old != new]
         if not changed:
             return None
@@ -126,9 +116,7 @@ class _Search:
         return f"{case.id} goes from {old} to {new}", has_changed
 
     def by_speed(self) -> Question | None:
-        moved = [
-            race for race in self._races(self.last) if race.speed.change in (Change.SLOWER, Change.FASTER)
-        ]
+        moved = [race for race in self._races(self.last) if race.speed.change in (Change.SLOWER, Change.FASTER)]
         if not moved:
             return None
         largest = max(moved, key=lambda race: abs(math.log(race.speed.value)))

@@ -35,12 +35,8 @@ def releases(package: str, start: str, end: str) -> list[Candidate]:
         first, last = Version(start), Version(end)
     except InvalidVersion as error:
         raise UsageError(str(error)) from error
-    listing = run_pip(
-        "index", "versions", *["--pre"] * (first.is_prerelease or last.is_prerelease), "--", package
-    )
-    offered = sorted(
-        map(Version, listing.partition("Available versions: ")[2].partition("\n")[0].split(", "))
-    )
+    listing = run_pip("index", "versions", *["--pre"] * (first.is_prerelease or last.is_prerelease), "--", package)
+    offered = sorted(map(Version, listing.partition("Available versions: ")[2].partition("\n")[0].split(", ")))
     for version in {first, last} - set(offered):
         raise UsageError(f"{package} has no release {version}")
     return listed([f"{package}=={version}" for version in offered if first <= version <= last])
@@ -64,9 +60,7 @@ def commits(folder: Path, start: str, end: str) -> list[Candidate]:
         return str(clone / inside)
 
     top, inside = git("rev-parse", "--show-toplevel"), git("rev-parse", "--show-prefix")
-    first, last = (
-        git("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}") for name in (start, end)
-    )
+    first, last = (git("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}") for name in (start, end))
     if git("merge-base", first, last) != first:
         raise UsageError(f"{start} is not an ancestor of {end}")
     chain = [first, *git("rev-list", "--first-parent", "--reverse", f"{first}..{last}").split()]

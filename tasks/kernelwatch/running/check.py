@@ -84,9 +84,7 @@ def _run_suite(
     for case, result in run_cases(worker, cases, timed=True):
         assert worker.environment
         timing = result.timing
-        if timing and expectation(plan, past, check.kernel, worker.environment, result).exceeded_by(
-            timing.median_ms
-        ):
+        if timing and expectation(plan, past, check.kernel, worker.environment, result).exceeded_by(timing.median_ms):
             recorder.output(f"{case.id} looks slower; measuring it again in a fresh process\n")
             worker.stop()
             again = worker.run(Run(case, timed=True, trusted_hash=result.output_hash))

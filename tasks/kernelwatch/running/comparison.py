@@ -17,11 +17,7 @@ INSTALLED = "the installed build"
 
 def job_for(plan: Plan, kernel: str, source: str | None, scratch: Path) -> Job:
     return Job(
-        kernel,
-        plan.profile,
-        plan.settings,
-        install_sources(plan.settings, kernel, source, scratch),
-        comparing=True,
+        kernel, plan.profile, plan.settings, install_sources(plan.settings, kernel, source, scratch), comparing=True
     )
 
 
@@ -35,14 +31,10 @@ def heats_for(cases: Sequence[Case], base: Sequence[CaseResult], head: Sequence[
     ]
 
 
-def run_comparison(
-    plan: Plan, cases: Sequence[Case], scratch: Path, recorder: Recorder, result: CheckResult
-) -> None:
+def run_comparison(plan: Plan, cases: Sequence[Case], scratch: Path, recorder: Recorder, result: CheckResult) -> None:
     assert plan.bump and plan.bump.head
     sources = {"base": plan.bump.base, "head": plan.bump.head}
-    base_job, head_job = (
-        job_for(plan, result.kernel, source, scratch / side) for side, source in sources.items()
-    )
+    base_job, head_job = (job_for(plan, result.kernel, source, scratch / side) for side, source in sources.items())
     result.comparison = comparison = BaseSide(base=plan.bump.base or INSTALLED, head=plan.bump.head)
     with Worker(base_job, recorder.output) as base, Worker(head_job, recorder.output) as head:
         if problem := no_gpu_problem(base):

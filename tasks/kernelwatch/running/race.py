@@ -47,9 +47,7 @@ def run_races(
             worker.describe()
         for heat in open_heats:
             _run_round(workers, heat)
-        open_heats = [
-            heat for heat in open_heats if not (heat.broken or _settled(heat, len(heats), settings))
-        ]
+        open_heats = [heat for heat in open_heats if not (heat.broken or _settled(heat, len(heats), settings))]
     return [_race(heat, len(heats), settings) for heat in heats if not heat.broken]
 
 

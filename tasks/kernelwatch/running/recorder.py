@@ -17,9 +17,7 @@ class Recorder:
         self._emit(Progress(log=text))
 
     def finished(self, result: CaseResult, environment: Environment | None) -> None:
-        line = " ".join(
-            filter(None, [f"{result.status:7}", result.id, result.message and f"({result.message})"])
-        )
+        line = " ".join(filter(None, [f"{result.status:7}", result.id, result.message and f"({result.message})"]))
         changed = environment if environment != self._environment else None
         self._environment = environment
         self._emit(Progress(case=result, environment=changed, log=f"{line}\n"))

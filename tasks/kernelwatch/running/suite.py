@@ -17,9 +17,7 @@ from kernelwatch.sources import Installed, Source, install
 _MOST_HANGS = 3
 
 
-def install_sources(
-    settings: Settings, kernel: str, source: str | None, scratch: Path
-) -> dict[str, Installed]:
+def install_sources(settings: Settings, kernel: str, source: str | None, scratch: Path) -> dict[str, Installed]:
     """The kernel's own source, and those of the kernels that it is measured against."""
 
     def installed(name: str, text: str) -> Installed:
@@ -61,6 +59,4 @@ def _left_out(job: Job, case: Case) -> CaseResult | None:
         skip, reason = Skip.PROFILE, "only on the nightly profile"
     else:
         return None
-    return CaseResult(
-        id=case.id, definition=case.definition, status=Status.NOT_RUN, skip=skip, message=reason
-    )
+    return CaseResult(id=case.id, definition=case.definition, status=Status.NOT_RUN, skip=skip, message=reason)

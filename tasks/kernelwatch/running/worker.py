@@ -13,16 +13,7 @@ from typing import Self
 
 from kernelwatch.errors import KernelwatchError, UsageError
 from kernelwatch.redaction import redact
-from kernelwatch.results import (
-    CaseResult,
-    Cause,
-    Environment,
-    Fault,
-    Implementation,
-    Problem,
-    Profile,
-    Status,
-)
+from kernelwatch.results import CaseResult, Cause, Environment, Fault, Implementation, Problem, Profile, Status
 from kernelwatch.running.protocol import CaptureBroke, Done, InKernel, Job, Loaded, Refused, Run, Sample
 
 _START_SECONDS = 300
@@ -177,9 +168,7 @@ class Worker:
         code = process.exitcode or 0
         self.stop()
         if -code in _OUTSIDE_SIGNALS:
-            return WorkerLostError(
-                f"the worker was killed by {signal.Signals(-code).name}; out of memory?", None
-            )
+            return WorkerLostError(f"the worker was killed by {signal.Signals(-code).name}; out of memory?", None)
         how = f"died of {signal.strsignal(-code)}" if code < 0 else f"exited with status {code}"
         if self._in_kernel:
             return WorkerLostError(f"the process {how} in the kernel", Fault.CRASH)

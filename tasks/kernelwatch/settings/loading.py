@@ -1,6 +1,7 @@
 """Reads the settings file, and says where it is wrong."""
 
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Any, TypeVar
@@ -37,13 +38,23 @@ def load_settings(named: Path | None = None) -> Settings:
     try:
         if path.stat().st_size > _LARGEST_FILE:
             raise UsageError("a settings file may be 1 MiB at most")
-        return _validated(tomllib.loads(path.read_text(encoding="utf-8-sig")), path.parent)
+        return _validated(_parsed(path.read_text(encoding="utf-8-sig")), path.parent)
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise UsageError(f"{path}: not UTF-8 text; save it as UTF-8") from error
-    except (tomllib.TOMLDecodeError, UsageError) as error:
+    except UsageError as error:
         raise UsageError(f"{path}: {error}") from error
+
+
+def _parsed(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        # Quoted with escapes, so that a no-break space or a curly quote shows.
+        line = re.search(r"at line (\d+)", str(error))
+        shown = ascii(text.split("\n")[int(line[1]) - 1][:60]) if line else "the end of the file"
+        raise UsageError(f"not valid TOML: {error}: {shown}") from error
 
 
 def _validated(document: dict[str, Any], folder: Path) -> Settings:

@@ -17,9 +17,7 @@ def _valid_quantity(text: str) -> str:
 def _no_literal_secrets(variables: dict[str, str]) -> dict[str, str]:
     for name in variables:
         if re.search(r"SECRET|PASSWORD|(^|_)TOKEN$|(ACCESS|API)_KEY", name.upper()):
-            raise ValueError(
-                f"{name} would be visible in the pod's spec; put it in a Secret and use secret_env"
-            )
+            raise ValueError(f"{name} would be visible in the pod's spec; put it in a Secret and use secret_env")
     return variables
 
 

@@ -105,7 +105,10 @@ def _pruned(logs: Series, bounds: list[int], noise: float) -> list[int]:
 
 def _step(old: Series, new: Series) -> float:
     """How far apart two levels are. Of a level that is barely long enough, every run must have moved."""
-    ends = [(level.min(), level.max()) if len(level) <= _SHORTEST_LEVEL + 1 else (median(level),) * 2 for level in (old, new)]
+    ends = [
+        (level.min(), level.max()) if len(level) <= _SHORTEST_LEVEL + 1 else (median(level),) * 2
+        for level in (old, new)
+    ]
     return float(max(ends[1][0] - ends[0][1], ends[0][0] - ends[1][1], 0))
 
 

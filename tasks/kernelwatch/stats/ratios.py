@@ -27,6 +27,4 @@ def paired_ratio(base: Sequence[float], head: Sequence[float], tail: float, smal
         change = Change.SLOWER if centre > 0 else Change.FASTER
     else:
         change = Change.UNCHANGED if abs(centre) + reach < 2 * threshold else Change.TOO_NOISY
-    return Ratio(
-        value=math.exp(centre), low=math.exp(centre - reach), high=math.exp(centre + reach), change=change
-    )
+    return Ratio(value=math.exp(centre), low=math.exp(centre - reach), high=math.exp(centre + reach), change=change)

@@ -113,9 +113,7 @@ def _cases(options: FlashKdaOptions) -> Iterator[Case]:
     yield base.variant("values/repeated-key", repeated)
     yield from execution_cases(base.variant("", {"lengths": (83, 67)}))
     yield base.variant("identity/carried-state", subject=f"{_HERE}.identities:CarriedState")
-    yield base.variant(
-        "identity/varlen", {"lengths": (33, 1, 70)}, subject=f"{_HERE}.identities:SeparateCalls"
-    )
+    yield base.variant("identity/varlen", {"lengths": (33, 1, 70)}, subject=f"{_HERE}.identities:SeparateCalls")
 
     yield base.variant("launch-bound", {"lengths": (16,), "heads": 1}, timed=True)
     short = {"lengths": (16,) * 1024, "heads": 16}

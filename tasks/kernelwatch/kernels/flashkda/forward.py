@@ -38,11 +38,7 @@ class Forward(Subject[KdaSpec]):
         spec = self.spec
         shape = (spec.batch, sum(spec.lengths), spec.heads, HEAD_DIM)
         inputs = {name: self._direction(draw, name, shape) for name in "qk"}
-        inputs |= {
-            "v": draw.normal("v", shape),
-            "g": draw.normal("g", shape),
-            "beta": draw.normal("beta", shape[:3]),
-        }
+        inputs |= {"v": draw.normal("v", shape), "g": draw.normal("g", shape), "beta": draw.normal("beta", shape[:3])}
         inputs |= {"A_log": draw.uniform(shape[2:3]), "dt_bias": draw.uniform(shape[2:])}
         state = draw.normal("state", self._state_shape())
         if spec.state_in:
@@ -61,9 +57,7 @@ class Forward(Subject[KdaSpec]):
     def buffers(self, inputs: Tensors) -> Tensors:
         buffers = {"out": torch.empty_like(inputs["v"])}
         if self.spec.state_out:
-            buffers["final_state"] = inputs["v"].new_empty(
-                self._state_shape(), dtype=dtype_named(self.spec.state_out)
-            )
+            buffers["final_state"] = inputs["v"].new_empty(self._state_shape(), dtype=dtype_named(self.spec.state_out))
         return buffers
 
     def call(self, inputs: Tensors, buffers: Tensors) -> Tensors:
@@ -91,9 +85,7 @@ class Forward(Subject[KdaSpec]):
         self.trial.figures["output_abs_mean"] = float(out[0, rows].float().abs().mean())
         if "final_state" in outputs:
             gate_state(self, "final_state", outputs["final_state"][sequences], exact.state)
-            self.trial.figures["state_vs_float64"] = difference(
-                outputs["final_state"][sequences], exact.state
-            )
+            self.trial.figures["state_vs_float64"] = difference(outputs["final_state"][sequences], exact.state)
 
     def note_speed(self, timing: Timing, peers: dict[str, Timing]) -> None:
         figures = self.trial.figures
@@ -138,9 +130,7 @@ class UpstreamBits(Forward):
         if self.trial.options.impl:
             # A more precise implementation is right without sharing upstream's roundings.
             if not self.trial.options.reference:
-                raise NotRunError(
-                    Skip.NOT_SUPPLIED, "no upstream reference is named for this plugged-in function"
-                )
+                raise NotRunError(Skip.NOT_SUPPLIED, "no upstream reference is named for this plugged-in function")
         elif not self.trial.options.reference:
             raise NotRunError(Skip.NOT_INSTALLED, "set kernels.flashkda.reference to a FlashKDA checkout")
         path = Path(self.trial.options.reference, "tests", "torch_ref.py")

@@ -15,10 +15,7 @@ _CUTS = (1, 48, 101)  # After one token, on a chunk's edge, and inside a chunk.
 
 class _Pieces(Forward):
     def buffers(self, inputs: Tensors) -> Tensors:
-        return {
-            "out": torch.empty_like(inputs["v"]),
-            "final_state": torch.empty_like(inputs["initial_state"]),
-        }
+        return {"out": torch.empty_like(inputs["v"]), "final_state": torch.empty_like(inputs["initial_state"])}
 
     def run_piece(self, inputs: Tensors, start: int, end: int, state: torch.Tensor) -> Tensors:
         piece = {name: inputs[name][:, start:end] for name in _PER_TOKEN}

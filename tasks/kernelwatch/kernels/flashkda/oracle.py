@@ -18,12 +18,7 @@ class Recurred(NamedTuple):
 
 
 def recur(
-    inputs: Tensors,
-    rows: torch.Tensor,
-    lengths: Sequence[int],
-    state: torch.Tensor,
-    scale: float,
-    lower_bound: float,
+    inputs: Tensors, rows: torch.Tensor, lengths: Sequence[int], state: torch.Tensor, scale: float, lower_bound: float
 ) -> Recurred:
     """Run the sequences that lie end to end in `rows`, all at once, each from its own `state`."""
     device = rows.device
@@ -34,9 +29,7 @@ def recur(
     live = steps < counts[order]
     by_time = (steps + (counts.cumsum(0) - counts)[order])[live]
 
-    q, k, v, g, beta = (
-        inputs[name].flatten(0, 1)[rows[by_time]].double() for name in ("q", "k", "v", "g", "beta")
-    )
+    q, k, v, g, beta = (inputs[name].flatten(0, 1)[rows[by_time]].double() for name in ("q", "k", "v", "g", "beta"))
     q, k = (x * (x.square().sum(-1, keepdim=True) + 1e-6).rsqrt() for x in (q, k))
     rate = inputs["A_log"].double().exp()[:, None]
     decay = (lower_bound * (rate * (g + inputs["dt_bias"])).sigmoid()).exp()

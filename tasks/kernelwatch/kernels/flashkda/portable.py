@@ -49,8 +49,6 @@ def _chunk(state: torch.Tensor, *parts: torch.Tensor) -> tuple[torch.Tensor, tor
     decay = log_decay.cumsum(dim=1).exp()
     q_decayed, k_decayed, k_undone = q * decay, k * decay, k / decay
     overlap = beta * (k_decayed @ k_undone.mT).tril(-1)
-    written = torch.linalg.solve_triangular(
-        overlap, beta * (v - k_decayed @ state.mT), upper=False, unitriangular=True
-    )
+    written = torch.linalg.solve_triangular(overlap, beta * (v - k_decayed @ state.mT), upper=False, unitriangular=True)
     output = q_decayed @ state.mT + (q_decayed @ k_undone.mT).tril() @ written
     return output, state * decay[:, -1:] + written.mT @ (k_undone * decay[:, -1:])

@@ -92,15 +92,10 @@ def _format_cases(base: Case) -> Iterator[Case]:
     yield base.variant("launch-bound", {"rows": 16}, timed=True)
     for columns in (5376, 7168):
         yield base.variant(
-            f"full/37810x{columns}",
-            {"rows": 37810, "columns": columns, "pad": True},
-            timed=True,
-            full_size=True,
+            f"full/37810x{columns}", {"rows": 37810, "columns": columns, "pad": True}, timed=True, full_size=True
         )
     for name, rows, gib in (("2e31", 400_000, 20), ("2e32", 800_000, 40)):
-        yield base.variant(
-            f"large/past-{name}", {"rows": rows, "columns": 5376}, full_size=True, memory_gib=gib
-        )
+        yield base.variant(f"large/past-{name}", {"rows": rows, "columns": 5376}, full_size=True, memory_gib=gib)
 
 
 def _cases(options: Nvfp4Options) -> Iterator[Case]:
@@ -113,20 +108,14 @@ def _cases(options: Nvfp4Options) -> Iterator[Case]:
         spec = {"rows": rows, "columns": columns, "pad": True}
         yield whole.variant(f"option/pad-{rows}x{columns}", spec, keywords=("pad_16x",))
 
-    into = whole.variant(
-        "", {"rows": 333}, slot="nvfp4.quantize_into", subject=f"{_HERE}.quantizers:QuantizeInto"
-    )
+    into = whole.variant("", {"rows": 333}, slot="nvfp4.quantize_into", subject=f"{_HERE}.quantizers:QuantizeInto")
     yield from _format_cases(into)
     for rows in (1, 127, 129):
         yield into.variant(f"short-chunk/{rows}", {"rows": rows, "spare_rows": 256, "hi_first": rows != 127})
     yield from view_cases(into)
 
     ring = Case(
-        "nvfp4.quantize_into",
-        "",
-        f"{_HERE}.projections:Projection",
-        RingSpec(300, (256, 384), 128),
-        options.seed,
+        "nvfp4.quantize_into", "", f"{_HERE}.projections:Projection", RingSpec(300, (256, 384), 128), options.seed
     )
     for rows in (1, 256, 300):
         yield ring.variant(f"ring/{rows}-rows", {"rows": rows})
@@ -157,11 +146,7 @@ def _totals(results: Sequence[CaseResult]) -> dict[str, float]:
     if not pairs:
         return {}
     ring, whole = map(sum, zip(*pairs, strict=True))
-    return {
-        "ring_total_ms": ring,
-        "whole_tensor_total_ms": whole,
-        "improvement_percent": 100 * (1 - ring / whole),
-    }
+    return {"ring_total_ms": ring, "whole_tensor_total_ms": whole, "improvement_percent": 100 * (1 - ring / whole)}
 
 
 KERNEL = Kernel(

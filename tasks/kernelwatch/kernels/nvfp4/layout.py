@@ -38,7 +38,5 @@ def nearest_code(magnitudes: torch.Tensor) -> torch.Tensor:
     """The nearest e2m1 code, with ties going to the even one."""
     values = torch.tensor(E2M1_VALUES, device=magnitudes.device)
     midpoints = (values[1:] + values[:-1]) / 2
-    below, above = (
-        torch.bucketize(magnitudes, midpoints, right=right, out_int32=True) for right in (False, True)
-    )
+    below, above = (torch.bucketize(magnitudes, midpoints, right=right, out_int32=True) for right in (False, True))
     return torch.where(below % 2 == 0, below, above).to(torch.uint8)

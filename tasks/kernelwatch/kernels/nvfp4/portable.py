@@ -10,11 +10,7 @@ def global_scale(x: torch.Tensor) -> torch.Tensor:
 
 
 def quantize_into(
-    x: torch.Tensor,
-    global_scale: torch.Tensor,
-    qdata: torch.Tensor,
-    block_scales: torch.Tensor,
-    hi_first: bool = True,
+    x: torch.Tensor, global_scale: torch.Tensor, qdata: torch.Tensor, block_scales: torch.Tensor, hi_first: bool = True
 ) -> None:
     groups = x.float().unflatten(1, (-1, GROUP))
     scales = (groups.abs().amax(-1) / E2M1_MAX / global_scale).clamp_max(E4M3_MAX).to(torch.float8_e4m3fn)

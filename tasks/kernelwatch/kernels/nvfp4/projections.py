@@ -9,14 +9,7 @@ import torch
 from comfy_kitchen.tensor import QuantizedTensor, TensorCoreNVFP4Layout
 from pydantic import JsonValue
 
-from kernelwatch.harness.compare import (
-    Tolerance,
-    difference,
-    gate_close,
-    gate_none,
-    gate_same_bits,
-    sampled_rows,
-)
+from kernelwatch.harness.compare import Tolerance, difference, gate_close, gate_none, gate_same_bits, sampled_rows
 from kernelwatch.harness.memory import as_integers
 from kernelwatch.harness.subject import Launch, Subject
 from kernelwatch.harness.trial import Tensors
@@ -29,9 +22,7 @@ from kernelwatch.results import Timing
 from kernelwatch.tensor_files import TensorFile
 
 # Before it had a registry of layouts, comfy-kitchen took the class itself.
-_LAYOUT = (
-    "TensorCoreNVFP4Layout" if hasattr(comfy_kitchen.tensor, "get_layout_class") else TensorCoreNVFP4Layout
-)
+_LAYOUT = "TensorCoreNVFP4Layout" if hasattr(comfy_kitchen.tensor, "get_layout_class") else TensorCoreNVFP4Layout
 # Each operand loses 9.5% to e2m1, which makes 13.4% together, and each is shrunk by about 0.5%.
 _UNQUANTIZED = Tolerance(whole=0.15, local=0.16, row=0.20, channel=0.20, element=1.0, gain=0.02)
 # The same products summed in another order may round to the neighbouring bf16.
@@ -86,13 +77,7 @@ class Projection(Subject[RingSpec]):
         # Sized as if no sum cancelled, since real activations may make some channels nearly vanish.
         scale = x[rows].float().norm(dim=1, keepdim=True) * self.true_weight.square().mean(dim=1).sqrt()
         gate_close(
-            self.trial,
-            "unquantized product",
-            _rows(output),
-            _rows(true),
-            _UNQUANTIZED,
-            scale=_rows(scale),
-            rows=rows,
+            self.trial, "unquantized product", _rows(output), _rows(true), _UNQUANTIZED, scale=_rows(scale), rows=rows
         )
         self.trial.figures |= {
             "vs_unquantized": difference(output[rows], true),
@@ -108,9 +93,7 @@ class Projection(Subject[RingSpec]):
         """Both sides find the global scale in the same way, and both allocate their output."""
         x = inputs["x"]
         return {
-            "whole_tensor": lambda: self._linear(
-                QuantizedTensor.from_float(x, _LAYOUT, scale=self.global_scale(x))
-            )
+            "whole_tensor": lambda: self._linear(QuantizedTensor.from_float(x, _LAYOUT, scale=self.global_scale(x)))
         }
 
     def note_speed(self, timing: Timing, peers: dict[str, Timing]) -> None:
@@ -124,9 +107,7 @@ class Projection(Subject[RingSpec]):
             scale=weight.scale, orig_dtype=torch.bfloat16, orig_shape=shape, block_scale=weight.block_scales
         )
         operands = [quantized, QuantizedTensor(weight.qdata, _LAYOUT, params)]
-        if (
-            not self.trial.on_gpu
-        ):  # Its own fallback does this, but misses the error that torch raises on a CPU.
+        if not self.trial.on_gpu:  # Its own fallback does this, but misses the error that torch raises on a CPU.
             operands = [operand.dequantize() for operand in operands]
         return torch.nn.functional.linear(*operands)
 
@@ -140,9 +121,7 @@ class Projection(Subject[RingSpec]):
                 ring.quantize_into(chunk, scale, slot.qdata, slot.block_scales, hi_first=True)
             chunks.append((slot.qdata.clone(), as_integers(slot.block_scales).clone()))
         our_data, our_scales = map(torch.cat, zip(*chunks, strict=True))
-        gate_same_bits(
-            self.trial, "chunk data against the whole tensor's", our_data[: len(x)], data[: len(x)]
-        )
+        gate_same_bits(self.trial, "chunk data against the whole tensor's", our_data[: len(x)], data[: len(x)])
         ours, theirs = (layout.unswizzle(each)[: len(x)] for each in (our_scales, as_integers(scales)))
         gate_same_bits(self.trial, "chunk scales against the whole tensor's", ours, theirs)
 
@@ -160,20 +139,11 @@ class Projection(Subject[RingSpec]):
             "whole_tensor_checksum": float(whole.sum(dtype=torch.float32)),
         }
         if self.must_match_bits():
-            differing = torch.cat(
-                [(as_integers(ours) != as_integers(theirs)).any(dim=1) for ours, theirs in pairs]
-            )
+            differing = torch.cat([(as_integers(ours) != as_integers(theirs)).any(dim=1) for ours, theirs in pairs])
             gate_none(self.trial, "output against the whole tensor's: differing rows", differing)
         else:
             rows = sampled_rows(len(output), output.device, every_row_up_to=1024)
-            gate_close(
-                self.trial,
-                "whole-tensor output",
-                _rows(output),
-                _rows(whole[rows]),
-                _SAME_PRODUCTS,
-                rows=rows,
-            )
+            gate_close(self.trial, "whole-tensor output", _rows(output), _rows(whole[rows]), _SAME_PRODUCTS, rows=rows)
 
     def _stored_weight(self, draw: Draw) -> Weight | None:
         path = self.spec.checkpoint

@@ -102,26 +102,13 @@ def global_scale(x: torch.Tensor) -> torch.Tensor:
     scale = torch.zeros((), dtype=torch.float32, device=x.device)
     tiles = triton.cdiv(rows, _PEAK_ROWS) * triton.cdiv(columns, _PEAK_COLUMNS)
     with torch.cuda.device(x.device):
-        _peak[(tiles,)](
-            x,
-            scale.view(torch.int32),
-            rows,
-            x.stride(0),
-            columns,
-            _PEAK_ROWS,
-            _PEAK_COLUMNS,
-            num_warps=8,
-        )
+        _peak[(tiles,)](x, scale.view(torch.int32), rows, x.stride(0), columns, _PEAK_ROWS, _PEAK_COLUMNS, num_warps=8)
         _peak_to_scale[(1,)](scale, x, 1 / (E2M1_MAX * E4M3_MAX), num_warps=1)
     return scale
 
 
 def quantize_into(
-    x: torch.Tensor,
-    global_scale: torch.Tensor,
-    qdata: torch.Tensor,
-    block_scales: torch.Tensor,
-    hi_first: bool = True,
+    x: torch.Tensor, global_scale: torch.Tensor, qdata: torch.Tensor, block_scales: torch.Tensor, hi_first: bool = True
 ) -> None:
     """Write the bits of comfy-kitchen's CUDA `quantize_nvfp4`, and allocate nothing.
 
@@ -142,9 +129,7 @@ def quantize_into(
 
 def _refuse_bad_matrix(x: torch.Tensor) -> None:
     if x.dim() != 2 or not x.numel() or x.shape[1] % GROUP or x.stride(1) != 1:
-        raise ValueError(
-            f"x must be a non-empty matrix of contiguous rows, a multiple of 16 wide, not {list(x.shape)}"
-        )
+        raise ValueError(f"x must be a non-empty matrix of contiguous rows, a multiple of 16 wide, not {list(x.shape)}")
     if x.dtype not in _DTYPES:
         raise TypeError(f"x must be bfloat16, float16 or float32, not {x.dtype}")
 
@@ -155,9 +140,7 @@ def _refuse_unsupported(x: torch.Tensor) -> None:
         raise ValueError(f"x must be on a CUDA device with fp8 (sm_89 or later), not {x.device}")
 
 
-def _refuse_bad_buffers(
-    x: torch.Tensor, scale: torch.Tensor, qdata: torch.Tensor, block_scales: torch.Tensor
-) -> None:
+def _refuse_bad_buffers(x: torch.Tensor, scale: torch.Tensor, qdata: torch.Tensor, block_scales: torch.Tensor) -> None:
     _refuse_bad_matrix(x)
     rows, columns = x.shape
     if scale.dtype != torch.float32 or scale.numel() != 1:

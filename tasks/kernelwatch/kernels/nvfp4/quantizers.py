@@ -50,9 +50,7 @@ class _Quantizer(Subject[QuantizeSpec]):
             (wanted * (1 + slack)).clamp_max(E4M3_MAX).to(torch.float8_e4m3fn).float()
             for slack in (-_DIVISION_SLACK, _DIVISION_SLACK)
         )
-        gate_none(
-            trial, "block scales: wrong values", (peak > 0) & (scales != low) & (scales != high), rows=rows
-        )
+        gate_none(trial, "block scales: wrong values", (peak > 0) & (scales != low) & (scales != high), rows=rows)
 
         codes = layout.unpack_codes(qdata[rows], self.spec.hi_first).view(groups.shape)
         step = (scales * whole)[..., None]
@@ -70,11 +68,7 @@ class _Quantizer(Subject[QuantizeSpec]):
         self.trial.figures["relative_l2"] = float(error.norm() / size.norm())
         patterns = {pattern for _, pattern in self.trial.case.values}
         # Otherwise the format itself loses more, and the gates above are the whole story.
-        if (
-            patterns <= {Values.SMALL_ROWS, Values.ZERO_BLOCK}
-            and self.spec.scale_factor == 1
-            and not self.spec.ties
-        ):
+        if patterns <= {Values.SMALL_ROWS, Values.ZERO_BLOCK} and self.spec.scale_factor == 1 and not self.spec.ties:
             relative = torch.where(error == 0, 0, error / size)
             limit = _ROW_ERROR + (_ROW_ERROR_OF_ONE_GROUP - _ROW_ERROR) * (GROUP / x.shape[1]) ** 0.5
             self.trial.gate(
@@ -84,9 +78,7 @@ class _Quantizer(Subject[QuantizeSpec]):
 
 class Quantize(_Quantizer):
     def call(self, inputs: Tensors, buffers: Tensors) -> Tensors:
-        keywords = ({"pad_16x": True} if self.spec.pad else {}) | (
-            {} if self.spec.hi_first else {"hi_first": False}
-        )
+        keywords = ({"pad_16x": True} if self.spec.pad else {}) | ({} if self.spec.hi_first else {"hi_first": False})
         with comfy_kitchen.use_backend(self.spec.backend) if self.spec.backend else nullcontext():
             result = self.function(inputs["x"], inputs["global_scale"], **keywords)
         return unpack(result, "qdata", "block_scales")
@@ -112,11 +104,7 @@ class QuantizeInto(_Quantizer):
 
     def call(self, inputs: Tensors, buffers: Tensors) -> Tensors:
         self.function(
-            inputs["x"],
-            inputs["global_scale"],
-            buffers["qdata"],
-            buffers["block_scales"],
-            hi_first=self.spec.hi_first,
+            inputs["x"], inputs["global_scale"], buffers["qdata"], buffers["block_scales"], hi_first=self.spec.hi_first
         )
         return buffers
 
@@ -128,9 +116,7 @@ class QuantizeInto(_Quantizer):
             if not self.spec.hi_first:  # Swapped here, since an older comfy-kitchen cannot.
                 their_data = their_data << 4 | their_data >> 4
             rows = self.spec.rows
-            gate_same_bits(
-                self.trial, "qdata against comfy-kitchen", outputs["qdata"][:rows], their_data[:rows]
-            )
+            gate_same_bits(self.trial, "qdata against comfy-kitchen", outputs["qdata"][:rows], their_data[:rows])
             ours = outputs["block_scales"][: len(their_scales)]
             gate_same_bits(self.trial, "block scales against comfy-kitchen", ours, their_scales)
 

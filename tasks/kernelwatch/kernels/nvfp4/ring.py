@@ -47,15 +47,11 @@ class DequantizingGemm:
         self.weight = weight
 
     def bind(self, scale: torch.Tensor, dtype: torch.dtype) -> Multiply:
-        weight = comfy_kitchen.dequantize_nvfp4(
-            self.weight.qdata, self.weight.scale, self.weight.block_scales, dtype
-        )
+        weight = comfy_kitchen.dequantize_nvfp4(self.weight.qdata, self.weight.scale, self.weight.block_scales, dtype)
 
         def multiply(qdata: torch.Tensor, scales: torch.Tensor, out: torch.Tensor) -> None:
             qdata, scales = _covering(qdata, scales, len(out))
-            torch.mm(
-                comfy_kitchen.dequantize_nvfp4(qdata, scale, scales, dtype)[: len(out)], weight.T, out=out
-            )
+            torch.mm(comfy_kitchen.dequantize_nvfp4(qdata, scale, scales, dtype)[: len(out)], weight.T, out=out)
 
         return multiply
 
@@ -108,12 +104,7 @@ class RowRing:
     """Two slots, each with a stream of its own, so that one chunk's GEMM fills the other's last wave."""
 
     def __init__(
-        self,
-        capacity: int,
-        features: int,
-        device: torch.device,
-        quantize_into: Callable[..., None],
-        slots: int = 2,
+        self, capacity: int, features: int, device: torch.device, quantize_into: Callable[..., None], slots: int = 2
     ) -> None:
         if capacity <= 0 or capacity % 128:
             raise ValueError(f"capacity must be a positive multiple of 128, not {capacity}")

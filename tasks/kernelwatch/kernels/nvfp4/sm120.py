@@ -16,13 +16,7 @@ from kernelwatch.kernels.nvfp4.ring import Multiply, Weight
 
 _TILE, _EPILOGUE_TILE = (128, 128, 128), (128, 128)
 _PLAIN_PARAMETERS = 8  # self, a, b, sfa, sfb, c, max_active_clusters, stream
-_TYPES = (
-    cutlass.Float4E2M1FN,
-    cutlass.Float4E2M1FN,
-    cutlass.Float8E4M3FN,
-    cutlass.Float8E4M3FN,
-    cutlass.BFloat16,
-)
+_TYPES = (cutlass.Float4E2M1FN, cutlass.Float4E2M1FN, cutlass.Float8E4M3FN, cutlass.Float8E4M3FN, cutlass.BFloat16)
 
 
 def fuses_alpha(gemm_class: Any) -> bool:
@@ -34,8 +28,7 @@ def _pointers(addresses: list[int]) -> list[Any]:
     *operands, alpha = addresses
     memory = cute.AddressSpace.gmem
     pointers = [
-        make_ptr(kind, address, memory, assumed_align=16)
-        for kind, address in zip(_TYPES, operands, strict=True)
+        make_ptr(kind, address, memory, assumed_align=16) for kind, address in zip(_TYPES, operands, strict=True)
     ]
     return [*pointers, make_ptr(cutlass.Float32, alpha, memory, assumed_align=4)]
 
@@ -59,18 +52,11 @@ def compile_gemm(gemm_class: Any, n: int, k: int, clusters: int, options: str = 
             return cute.make_tensor(pointer, cute.make_ordered_layout((rows, columns, 1), order=(1, 0, 2)))
 
         # The class lays the scales out itself, from the operands' shapes.
-        tensors = [
-            matrix(a, m, k),
-            matrix(b, n, k),
-            matrix(a_scales, m, k // GROUP),
-            matrix(b_scales, n, k // GROUP),
-        ]
+        tensors = [matrix(a, m, k), matrix(b, n, k), matrix(a_scales, m, k // GROUP), matrix(b_scales, n, k // GROUP)]
         fused = [cute.make_tensor(alpha, cute.make_layout(1))] * with_alpha
         gemm(*tensors, matrix(c, m, n), *fused, clusters, stream)
 
-    return cute.compile(
-        launch, *_pointers([0] * 6), cutlass.Int32(_TILE[0]), driver.CUstream(0), options=options
-    )
+    return cute.compile(launch, *_pointers([0] * 6), cutlass.Int32(_TILE[0]), driver.CUstream(0), options=options)
 
 
 def sm120_ptx(gemm_class: Any, n: int, k: int) -> str:

@@ -110,28 +110,18 @@ def _attention_cases(options: Sage2Options) -> Iterator[Case]:
         {
             "q": (Values.ZERO_BLOCK, Values.OUTLIERS, Values.SMALL_ROWS),
             "k": (Values.ZERO_CHANNEL, Values.ZERO_BLOCK, Values.COLLINEAR, Values.OFFSET, Values.OUTLIERS),
-            "v": (
-                Values.ZERO_CHANNEL,
-                Values.ZERO_BLOCK,
-                Values.OFFSET,
-                Values.OUTLIERS,
-                Values.CHANNEL_RANGE,
-            ),
+            "v": (Values.ZERO_CHANNEL, Values.ZERO_BLOCK, Values.OFFSET, Values.OUTLIERS, Values.CHANNEL_RANGE),
         },
     )
     yield base.variant("values/v-huge-float16", {"dtype": "float16"}, values=(("v", Values.HUGE),))
-    yield base.variant(
-        "values/k-offset-lse", {"lse": True}, values=(("k", Values.OFFSET),), keywords=("return_lse",)
-    )
+    yield base.variant("values/k-offset-lse", {"lse": True}, values=(("k", Values.OFFSET),), keywords=("return_lse",))
     yield base.variant("values/pointing", {"pointing": 1.5, "tokens": 1100})
     yield base.variant("values/saturated-softmax", {"pointing": 16})
     yield from execution_cases(base)
     yield from view_cases(base)
     yield base.variant("launch-bound", {"tokens": 256}, timed=True)
 
-    full = (
-        {"file": options.qkv_file} if options.qkv_file else {"tokens": options.tokens, "heads": options.heads}
-    )
+    full = {"file": options.qkv_file} if options.qkv_file else {"tokens": options.tokens, "heads": options.heads}
     yield base.variant("full", full, timed=True, full_size=True)
     yield from large_offset_cases(base)
 
@@ -171,9 +161,7 @@ def fixture_cases(folder: str) -> list[Case]:
 
 
 def capture_case(folder: str | None) -> Case:
-    return Case(
-        "sage2.fixtures", "capture", f"{_HERE}.fixtures:Capture", FixtureSpec(folder), 73021, needs_gpu=True
-    )
+    return Case("sage2.fixtures", "capture", f"{_HERE}.fixtures:Capture", FixtureSpec(folder), 73021, needs_gpu=True)
 
 
 def _cases(options: Sage2Options) -> Iterator[Case]:

@@ -41,25 +41,19 @@ def _scaled_fp8x4(a: tl.tensor, b: tl.tensor, c: tl.tensor, d: tl.tensor, factor
 
 
 @triton.jit
-def _load(
-    columns: tl.tensor, token: tl.tensor, tokens: int, stride: tl.int64, POLICY: tl.constexpr
-) -> tl.tensor:
+def _load(columns: tl.tensor, token: tl.tensor, tokens: int, stride: tl.int64, POLICY: tl.constexpr) -> tl.tensor:
     pointers = columns[None, :] + token[:, None].to(tl.int64) * stride
     return tl.load(pointers, (token < tokens)[:, None], 0.0, eviction_policy=POLICY)
 
 
 @triton.jit
-def _tile_peak(
-    columns: tl.tensor, tile: int, tokens: int, stride: tl.int64, TOKENS: tl.constexpr
-) -> tl.tensor:
+def _tile_peak(columns: tl.tensor, tile: int, tokens: int, stride: tl.int64, TOKENS: tl.constexpr) -> tl.tensor:
     values = _load(columns, tile * TOKENS + tl.arange(0, TOKENS), tokens, stride, "").to(tl.float32)
     return tl.maximum(tl.max(tl.abs(values), axis=0), 0.0)  # Drops NaN, as upstream does.
 
 
 @triton.jit
-def _load_words(
-    columns: tl.tensor, word: tl.tensor, tokens: int, stride: tl.int64
-) -> "tuple[tl.tensor, ...]":
+def _load_words(columns: tl.tensor, word: tl.tensor, tokens: int, stride: tl.int64) -> "tuple[tl.tensor, ...]":
     """Output word 4g + a holds tokens 16g + 2a + (0, 1, 8, 9), the order that the fp8 matrix unit wants."""
     token = word // 4 * 16 + word % 4 * 2
     return (
@@ -72,18 +66,11 @@ def _load_words(
 
 @triton.jit
 def _store_words(
-    rows: tl.tensor,
-    word: tl.tensor,
-    values: "tuple[tl.tensor, ...]",
-    peak: tl.tensor,
-    scale_max: float,
-    tokens: int,
+    rows: tl.tensor, word: tl.tensor, values: "tuple[tl.tensor, ...]", peak: tl.tensor, scale_max: float, tokens: int
 ) -> None:
     factor = tl.where(peak < 1.1754944e-38, 0.0, _divide(scale_max, peak))
     a, b, c, d = values
-    packed = _scaled_fp8x4(
-        a.to(tl.float32), b.to(tl.float32), c.to(tl.float32), d.to(tl.float32), factor[None, :]
-    )
+    packed = _scaled_fp8x4(a.to(tl.float32), b.to(tl.float32), c.to(tl.float32), d.to(tl.float32), factor[None, :])
     inside = word < tl.cdiv(tokens, 64) * 16
     tl.store(rows[:, None] + word[None, :], tl.trans(packed), inside[None, :], eviction_policy="evict_first")
 
@@ -158,25 +145,17 @@ def _prepare_long(
     ticket = tl.atomic_add(finished + strips * 32, 1, sem="relaxed")
     if ticket < strips * tiles:
         strip = ticket // tiles
-        columns, rows = _locate(
-            v, output, strip, tokens, heads, batch_stride, head_stride, HEAD_DIM, CHANNELS
-        )
+        columns, rows = _locate(v, output, strip, tokens, heads, batch_stride, head_stride, HEAD_DIM, CHANNELS)
         peak = _tile_peak(columns, ticket % tiles, tokens, stride, TOKENS)
         # Non-negative floats order as their bits do.
-        tl.atomic_max(
-            peaks + strip * CHANNELS + tl.arange(0, CHANNELS), peak.to(tl.int32, bitcast=True), sem="relaxed"
-        )
+        tl.atomic_max(peaks + strip * CHANNELS + tl.arange(0, CHANNELS), peak.to(tl.int32, bitcast=True), sem="relaxed")
         tl.debug_barrier()
         tl.atomic_add(finished + strip * 32, 1, sem="release")
     if ticket >= lag:
         strip, tile = (ticket - lag) // tiles, (ticket - lag) % tiles
-        columns, rows = _locate(
-            v, output, strip, tokens, heads, batch_stride, head_stride, HEAD_DIM, CHANNELS
-        )
+        columns, rows = _locate(v, output, strip, tokens, heads, batch_stride, head_stride, HEAD_DIM, CHANNELS)
         word = tile * (TOKENS // 4) + tl.arange(0, TOKENS // 4)
-        values = _load_words(
-            columns, word, tokens, stride
-        )  # Before the wait, which then hides their latency.
+        values = _load_words(columns, word, tokens, stride)  # Before the wait, which then hides their latency.
         while tl.atomic_add(finished + strip * 32, 0, sem="acquire") < tiles:
             pass
         channel = strip * CHANNELS + tl.arange(0, CHANNELS)
@@ -194,9 +173,7 @@ def prepare_v(v: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """
     _refuse_unsupported(v)
     batch, tokens, heads, head_dim = v.shape
-    fp8 = torch.empty(
-        (batch, head_dim, heads, tokens + -tokens % 64), dtype=torch.float8_e4m3fn, device=v.device
-    )
+    fp8 = torch.empty((batch, head_dim, heads, tokens + -tokens % 64), dtype=torch.float8_e4m3fn, device=v.device)
     scales = torch.empty((batch, heads, head_dim), dtype=torch.float32, device=v.device)
     shared = (v, fp8.view(torch.int32), scales, _SCALE_MAX, tokens, heads, *v.stride()[:3])
     with torch.cuda.device(v.device):
@@ -206,9 +183,7 @@ def prepare_v(v: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         strips, tiles = batch * heads * head_dim // _STRIP_CHANNELS, triton.cdiv(tokens, _TILE_TOKENS)
         lag = tiles + _LEAD_TILES
         peaks = torch.zeros(strips * (_STRIP_CHANNELS + 32) + 1, dtype=torch.int32, device=v.device)
-        _prepare_long[(strips * tiles + lag,)](
-            *shared, peaks, strips, lag, head_dim, _STRIP_CHANNELS, _TILE_TOKENS
-        )
+        _prepare_long[(strips * tiles + lag,)](*shared, peaks, strips, lag, head_dim, _STRIP_CHANNELS, _TILE_TOKENS)
     return fp8, scales
 
 

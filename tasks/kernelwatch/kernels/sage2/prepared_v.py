@@ -41,9 +41,7 @@ class PreparedV(Subject[PrepareSpec]):
     def judge(self, inputs: Tensors, outputs: Tensors) -> None:
         v, fp8, scale = inputs["v"], outputs["fp8"], outputs["scale"]
         batch, tokens, heads, channels = v.shape
-        require_form(
-            "fp8", fp8, (batch, channels, heads, tokens + -tokens % 64), torch.float8_e4m3fn, v.device
-        )
+        require_form("fp8", fp8, (batch, channels, heads, tokens + -tokens % 64), torch.float8_e4m3fn, v.device)
         require_form("scale", scale, (batch, heads, channels), torch.float32, v.device)
         self._against_definition(v, fp8, scale)
         required = self.spec.needs_upstream and self.trial.profile is Profile.NIGHTLY
@@ -53,9 +51,7 @@ class PreparedV(Subject[PrepareSpec]):
             self.trial.figures["vs_per_channel_fp8"] = "not run"
 
     def peers(self, inputs: Tensors) -> dict[str, Launch]:
-        return (
-            {"per_channel_fp8": lambda: upstream.per_channel_fp8(inputs["v"])} if self._has_upstream() else {}
-        )
+        return {"per_channel_fp8": lambda: upstream.per_channel_fp8(inputs["v"])} if self._has_upstream() else {}
 
     def _has_upstream(self) -> bool:
         return self.trial.on_gpu and upstream.is_installed()
@@ -64,11 +60,7 @@ class PreparedV(Subject[PrepareSpec]):
         peak = v.amax(dim=1).maximum(-v.amin(dim=1)).double()
         wanted = peak / SCALE_MAX
         gate_none(self.trial, "scale: NaN or infinite values", ~scale.isfinite(), Fault.NON_FINITE)
-        gate_none(
-            self.trial,
-            "scale: wrong values",
-            (peak > 0) & ((scale - wanted).abs() > _DIVISION_SLACK * wanted),
-        )
+        gate_none(self.trial, "scale: wrong values", (peak > 0) & ((scale - wanted).abs() > _DIVISION_SLACK * wanted))
 
         places = torch.arange(fp8.shape[-1], device=v.device)
         token = places // 16 * 16 + torch.tensor(_TOKEN_AT_PLACE, device=v.device)[places % 16]
@@ -79,9 +71,7 @@ class PreparedV(Subject[PrepareSpec]):
         for start in range(0, v.shape[2], step):
             some = slice(start, start + step)
             scaled = (v[:, token, some] * factor[:, None, some]).permute(0, 3, 2, 1) * live
-            low, high = (
-                (scaled * (1 + s)).to(fp8.dtype).float() for s in (-_DIVISION_SLACK, _DIVISION_SLACK)
-            )
+            low, high = ((scaled * (1 + s)).to(fp8.dtype).float() for s in (-_DIVISION_SLACK, _DIVISION_SLACK))
             actual = fp8[:, :, some].float()
             missing[:, :, some] = actual.isnan()
             wrong[:, :, some] = (actual != low) & (actual != high) & ~actual.isnan()
@@ -96,6 +86,4 @@ class PreparedV(Subject[PrepareSpec]):
         their_scale = torch.where(their_scale != 0, their_scale, scale)
         for name, ours, theirs in (("fp8", fp8, their_fp8), ("scale", scale, their_scale)):
             count = gate_same_bits(self.trial, f"{name} against per_channel_fp8", ours, theirs)
-            self.trial.figures[f"{name}_vs_per_channel_fp8"] = difference(ours, theirs) | {
-                "different_elements": count
-            }
+            self.trial.figures[f"{name}_vs_per_channel_fp8"] = difference(ours, theirs) | {"different_elements": count}

@@ -32,9 +32,7 @@ _WORST_BLOCK_BUDGETS = 3
 
 def _sage2(inputs: Tensors) -> torch.Tensor:
     # Sage2 reads Sol's layout as it is, so neither side pays for a copy.
-    output: torch.Tensor = resolve_name("sageattention:sageattn")(
-        *map(inputs.get, "qkv"), tensor_layout="NHD"
-    )
+    output: torch.Tensor = resolve_name("sageattention:sageattn")(*map(inputs.get, "qkv"), tensor_layout="NHD")
     return output
 
 
@@ -73,9 +71,7 @@ class SolAttention(Subject[SolSpec]):
 
     def inputs(self, draw: Draw) -> Tensors:
         spec = self.spec
-        self.scene = _scene(
-            (spec.file, spec.frame, spec.tokens, spec.heads, spec.conditioning, self.trial.case.seed)
-        )
+        self.scene = _scene((spec.file, spec.frame, spec.tokens, spec.heads, spec.conditioning, self.trial.case.seed))
         if spec.frame is None:
             return {name: draw.normal(name, (spec.batch, spec.tokens, spec.heads, 128)) for name in "qkv"}
         if self.scene.inputs is None:
@@ -94,9 +90,7 @@ class SolAttention(Subject[SolSpec]):
         else:
             self._gate_routing(inputs, output)
         if any(spec.sink_q):
-            self._gate_exact(
-                "sink rows", inputs, output, spec.sink_q[0] * BLOCK, min(spec.sink_q[1] * BLOCK, tokens)
-            )
+            self._gate_exact("sink rows", inputs, output, spec.sink_q[0] * BLOCK, min(spec.sink_q[1] * BLOCK, tokens))
         if spec.frame:
             self._gate_budget(output)
             self._note_errors(output)
@@ -111,9 +105,7 @@ class SolAttention(Subject[SolSpec]):
             exact = Attended(*(part[:, start:end] for part in self.scene.exact))
         else:
             exact = exact_attention(inputs["q"], inputs["k"], inputs["v"], rows, self.spec.scale)
-        gate_close(
-            self.trial, name, output, exact.output, TOLERANCES[self.spec.int8], scale=exact.spread, rows=rows
-        )
+        gate_close(self.trial, name, output, exact.output, TOLERANCES[self.spec.int8], scale=exact.spread, rows=rows)
 
     def _gate_routing(self, inputs: Tensors, output: torch.Tensor) -> None:
         rows = self._oracle_rows(output.shape[1]).to(output.device)
@@ -124,14 +116,7 @@ class SolAttention(Subject[SolSpec]):
         self.trial.figures["pooled_scores"] = f"per {pooling}"
         tolerance = TOLERANCES[self.spec.int8]
         gate_close(
-            self.trial,
-            "output",
-            output,
-            routed.output,
-            tolerance,
-            scale=routed.spread,
-            rows=rows,
-            slack=routed.slack,
+            self.trial, "output", output, routed.output, tolerance, scale=routed.spread, rows=rows, slack=routed.slack
         )
 
     def _oracle_rows(self, tokens: int) -> torch.Tensor:
@@ -148,25 +133,17 @@ class SolAttention(Subject[SolSpec]):
         video, budget = slice(self.spec.conditioning, None), self.trial.options.error_budget
         exact = self.scene.exact.output[:, video]
         error, size = (output[:, video] - exact).square().sum(-1), exact.square().sum(-1)
-        self.trial.gate(
-            "video: error against exact attention", float((error.sum() / size.sum()).sqrt()), budget
-        )
+        self.trial.gate("video: error against exact attention", float((error.sum() / size.sum()).sqrt()), budget)
         by_block = [torch.nn.functional.avg_pool1d(x.mT, BLOCK, ceil_mode=True) for x in (error, size)]
         relative = (by_block[0] / by_block[1].clamp_min(1e-30)).sqrt()
         b, head, block = map(int, torch.unravel_index(relative.argmax(), relative.shape))
         where = f"batch {b}, head {head}, from row {self.spec.conditioning + block * BLOCK}"
         limit = _WORST_BLOCK_BUDGETS * budget
-        self.trial.gate(
-            "video: worst block against exact attention", float(relative.max()), limit, where=where
-        )
+        self.trial.gate("video: worst block against exact attention", float(relative.max()), limit, where=where)
 
     def _note_errors(self, output: torch.Tensor) -> None:
         spec = self.spec
-        spans = {
-            "conditioning": slice(spec.conditioning),
-            "video": slice(spec.conditioning, None),
-            "all": slice(None),
-        }
+        spans = {"conditioning": slice(spec.conditioning), "video": slice(spec.conditioning, None), "all": slice(None)}
 
         def by_span(other: torch.Tensor) -> JsonValue:
             return {name: difference(output[:, span], other[:, span]) for name, span in spans.items()}

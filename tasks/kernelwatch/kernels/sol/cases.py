@@ -43,9 +43,7 @@ class SolOptions(KernelOptions):
 
     def check_files(self) -> None:
         if self.qkv_file and (tokens := check_qkv_file(self.qkv_file)) <= self.conditioning_tokens:
-            raise UsageError(
-                f"{self.qkv_file} has {tokens} tokens, no more than kernels.sol.conditioning_tokens"
-            )
+            raise UsageError(f"{self.qkv_file} has {tokens} tokens, no more than kernels.sol.conditioning_tokens")
 
 
 @dataclass(frozen=True)
@@ -101,9 +99,7 @@ def _small_cases(base: Case, options: SolOptions) -> Iterator[Case]:
     yield base.variant("option/sink-inside", {"sink": "exact_kv_and_rows", "first_sink_block": 5})
     for mode in ("qk", "qk_pv"):
         yield base.variant(f"option/int8-{mode}", {"int8": mode, "sink": "exact_kv_and_rows"})
-        yield base.variant(
-            f"option/int8-{mode}-zero-channel", {"int8": mode}, values=(("v", Values.ZERO_CHANNEL),)
-        )
+        yield base.variant(f"option/int8-{mode}-zero-channel", {"int8": mode}, values=(("v", Values.ZERO_CHANNEL),))
     for tau in dict.fromkeys(options.taus):
         yield base.variant(f"tau/{tau:g}", {"tau": tau})
         yield base.variant(f"video/tau-{tau:g}", {"tau": tau, "frame": (8, 16), "sink": "exact_kv"})
@@ -139,9 +135,7 @@ def _full_cases(base: Case, options: SolOptions) -> Iterator[Case]:
 
 
 def _cases(options: SolOptions) -> Iterator[Case]:
-    base = Case(
-        "sol.attention", "", "kernelwatch.kernels.sol.attention:SolAttention", SolSpec(770), options.seed
-    )
+    base = Case("sol.attention", "", "kernelwatch.kernels.sol.attention:SolAttention", SolSpec(770), options.seed)
     for case in (*_small_cases(base, options), *_full_cases(base, options)):
         yield case.variant(case.name, keywords=tuple(case.spec.keywords()))
 

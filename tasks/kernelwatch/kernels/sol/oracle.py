@@ -30,9 +30,7 @@ def _block_means(x: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
     return pad(x, (0, 0, 0, -len(x) % BLOCK)).unflatten(0, (-1, BLOCK)).sum(1) / lengths[:, None]
 
 
-def _routes(
-    spec: SolSpec, mean_q: torch.Tensor, mean_k: torch.Tensor, blocks: torch.Tensor
-) -> list[torch.Tensor]:
+def _routes(spec: SolSpec, mean_q: torch.Tensor, mean_k: torch.Tensor, blocks: torch.Tensor) -> list[torch.Tensor]:
     """Which key blocks are exact for each query block: nominally, at the least, and at the most."""
     scores = mean_q @ mean_k.T
     centred = mean_k - mean_k.mean(0)
@@ -58,9 +56,7 @@ def _merged(a: Attended, b: Attended) -> tuple[torch.Tensor, torch.Tensor]:
     return share * a.output + (1 - share) * b.output, torch.hypot(share * a.spread, (1 - share) * b.spread)
 
 
-def _one_head(
-    spec: SolSpec, rows: torch.Tensor, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor
-) -> list[Routed]:
+def _one_head(spec: SolSpec, rows: torch.Tensor, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> list[Routed]:
     tokens = torch.arange(len(k), device=k.device)
     lengths = (len(k) - tokens[::BLOCK]).clamp_max(BLOCK).to(k.dtype)
     q = q * (spec.scale or q.shape[-1] ** -0.5)

@@ -37,11 +37,7 @@ def video_qkv(draw: Draw, spec: SolSpec) -> Tensors:
     def noise(video: float) -> torch.Tensor:
         return draw.normal("", shape, torch.float32) * torch.where(is_video, video, 1.0)
 
-    place = (
-        _smooth_field(draw, positions, spec.batch, spec.heads)
-        * is_video
-        * math.sqrt(_PEAK_SCORE * _CHANNELS**0.5)
-    )
+    place = _smooth_field(draw, positions, spec.batch, spec.heads) * is_video * math.sqrt(_PEAK_SCORE * _CHANNELS**0.5)
     # Every query leans toward the conditioning keys, as it does toward a prompt.
     prompt = draw.normal("", (spec.batch, 1, spec.heads, _CHANNELS), torch.float32)
     prompt *= math.sqrt(_PROMPT_SCORE * _CHANNELS**0.5) / prompt.norm(dim=-1, keepdim=True)
