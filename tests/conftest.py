@@ -31,7 +31,7 @@ def program(name):
     """A missing program skips its tests on a developer's machine, and fails them in CI."""
     if path := shutil.which(name):
         return path
-    return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not on the PATH")
+    return (pytest.fail if os.environ.get("KERNELWATCH_TEST_NO_SKIPS") else pytest.skip)(f"{name} is not on the PATH")
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,6 @@
 import json
 
 import pytest
-from services import REPOSITORY, kernelwatch
 
 from kernelwatch.baselines import Baseline
 from kernelwatch.history import RunSummary
@@ -11,6 +10,7 @@ from kernelwatch.judging.model import Report
 from kernelwatch.news import Told
 from kernelwatch.plan import Plan
 from kernelwatch.results import CheckResult, Ending, Progress
+from services import REPOSITORY, kernelwatch
 
 STORE = REPOSITORY / "tests/data/store-v1"
 KINDS = {

@@ -25,7 +25,9 @@ def report_of(done):
 
 def test_with_no_gpu_and_no_settings_the_run_is_green_and_says_what_it_did_not_test():
     done = kernelwatch("run")
-    assert (done.returncode, done.stderr) == (0, ""), done.output
+    assert done.returncode == 0, done.output
+    checks = [f"Checking {kernel} on local" for kernel in ("flashkda", "nvfp4", "sage2", "sol")]
+    assert sorted(done.stderr.splitlines()) == [*checks, "Starting Airflow"]
     page, report = report_of(done)
     assert done.stdout.splitlines()[0] == report["headline"]
     assert report["headline"].endswith("No GPU kernel was tested.")

@@ -17,7 +17,7 @@ import typer
 
 from kernelwatch import pipeline
 from kernelwatch.cli import common
-from kernelwatch.errors import KernelwatchError, StoreError, UsageError
+from kernelwatch.errors import KernelwatchError, UsageError
 from kernelwatch.plan import Plan, make_plan
 from kernelwatch.preflight import check_inputs
 from kernelwatch.runs import RunFolder
@@ -51,7 +51,7 @@ def run(
 
     log = Path(settings.airflow_home, "embedded.log")
     with _one_at_a_time(log.parent), log.open("wb") as output:
-        _progress("Starting Airflow")
+        print("Starting Airflow", file=sys.stderr)
         with _embedded(
             ["run", json.dumps(params)], settings, settings_file, subprocess.PIPE, output.fileno()
         ) as process:
@@ -77,11 +77,6 @@ def ui(
     """Open the embedded Airflow, with the runs made so far. Listens on loopback only."""
     with _embedded(["ui", str(port)], common.settings_from(settings_file, store), settings_file) as process:
         raise typer.Exit(process.wait())
-
-
-def _progress(text: str) -> None:
-    if sys.stderr.isatty():
-        print(text, file=sys.stderr)
 
 
 @contextmanager
@@ -122,7 +117,7 @@ def _embedded(
             if process.poll() is None:
                 process.terminate()
                 with suppress(subprocess.TimeoutExpired):
-                    process.wait(20)
+                    process.wait(20 if arguments[0] == "ui" else 1)  # A run would only go on to its next check.
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
 
@@ -132,12 +127,14 @@ def _follow(process: "subprocess.Popen[str]", folder: RunFolder, plan: Plan) -> 
     with common.progress_bars() as bars:
         tasks = [bars.add_task(f"{c.kernel} on {c.target}", total=len(c.cases), start=False) for c in plan.checks]
         seen = [0] * len(tasks)
-        while process.poll() is None and not bars.disable:
+        while process.poll() is None:
             time.sleep(_POLL_SECONDS)
             for index, check in enumerate(plan.checks):
-                with suppress(StoreError):
+                with suppress(KernelwatchError):
                     for attempt in folder.attempts(check.kernel, check.target)[:1]:
                         fresh = attempt.read_progress(skip=seen[index])
+                        if fresh and not seen[index] and bars.disable:
+                            print(f"Checking {check.kernel} on {check.target}", file=sys.stderr)
                         seen[index] += len(fresh)
                         bars.start_task(tasks[index])
                         bars.advance(tasks[index], sum(progress.case is not None for progress in fresh))
