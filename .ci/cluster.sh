@@ -173,7 +173,8 @@ daemons() {
 }
 
 down() {
-  [ -d "$state" ] || return 0
+  # The logs leave once everything has ended, so without them only files can remain.
+  [ -d "$state/log" ] || { rm -rf --one-file-system "$state"; return; }
   local init; init=$(cat "$state/init.pid")
   # Ending PID 1 ends every daemon and pod. The id may be stale, so first check that it is ours.
   if [ "$(readlink "/proc/$init/cwd")" = "$state" ]; then kill -9 "$init"; fi
