@@ -27,6 +27,12 @@ def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def private_airflow_home(tmp_path_factory):
+    """Importing Airflow writes to its home."""
+    os.environ["AIRFLOW_HOME"] = str(tmp_path_factory.mktemp("airflow-home"))
+
+
 def program(name):
     """A missing program skips its tests on a developer's machine, and fails them in CI."""
     if path := shutil.which(name):

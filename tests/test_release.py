@@ -1,0 +1,48 @@
+"""A program written against a release keeps working. `data/release-*` records each one; never edit a record."""
+
+import importlib
+import json
+import shutil
+
+import pytest
+
+import surface
+from services import REPOSITORY, kernelwatch
+
+RELEASES = sorted((REPOSITORY / "tests/data").glob("release-*"))
+pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+
+
+def recorded(release, part):
+    return json.loads((release / "surface.json").read_text())[part]
+
+
+@pytest.mark.parametrize("part", surface.PARTS, ids=lambda part: part.__name__)
+def test_all_that_it_offered_is_still_there(release, part):
+    assert surface.missing(recorded(release, part.__name__), part()) == []
+
+
+def test_its_modules_import_and_its_names_take_the_same_arguments(release, recwarn):
+    for module in recorded(release, "modules"):
+        importlib.import_module(module)
+    names = recorded(release, "names")
+    assert surface.missing(names, {name: surface.python_name(name) for name in names}) == []
+    assert [str(each.message) for each in recwarn if "kernelwatch" in f"{each.message} {each.filename}"] == []
+
+
+def test_its_dag_files_still_build_their_dags(release):
+    """The docs have users copy these files, so an upgrade does not replace them."""
+    assert surface.missing(recorded(release, "dags"), surface.dags(release / "dags")) == []
+
+
+def test_its_example_kernel_still_tells_right_from_wrong(release, tmp_path):
+    shutil.copytree(release / "example", tmp_path / "site")
+    metadata = tmp_path / "site/rmsnorm_checks-1.0.dist-info"
+    metadata.mkdir()
+    (metadata / "METADATA").write_text("Name: rmsnorm-checks\nVersion: 1.0\n")
+    (metadata / "entry_points.txt").write_text("[kernelwatch.kernels]\nrmsnorm = rmsnorm_checks.cases:KERNEL\n")
+    (tmp_path / "wrong.py").write_text("def f(x, shape, weight, eps):\n    return x * weight")
+    variables = {"PYTHONPATH": str(tmp_path / "site"), "PYTHONWARNINGS": "error:::rmsnorm_checks.cases"}
+    right = kernelwatch("check", "rmsnorm", env=variables)
+    assert (right.returncode, right.stdout.partition(".")[0]) == (0, "GREEN: 11 passed, 3 not run"), right.output
+    assert kernelwatch("check", "rmsnorm", "--impl", "rmsnorm.forward=wrong:f", env=variables).returncode == 1
