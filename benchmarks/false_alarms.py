@@ -17,8 +17,8 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 from kernelwatch.plan import all_cases
+from kernelwatch.plan.messages import Job
 from kernelwatch.results import Change, Profile
-from kernelwatch.running.protocol import Job
 from kernelwatch.running.race import BURST_SECONDS, BURSTS, Heat, run_races
 from kernelwatch.running.suite import run_cases
 from kernelwatch.running.worker import Worker

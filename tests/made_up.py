@@ -51,7 +51,7 @@ class Nights:
     def judge(self, *cases, **fields):
         from kernelwatch.history import add_to_history
         from kernelwatch.judging.verdict import summarize
-        from kernelwatch.runs import RunFolder
+        from kernelwatch.pipeline.run_folder import RunFolder
 
         results = [result(*cases, **({"night": self.count} | fields))]
         self.count += 1

@@ -6,7 +6,6 @@ At each release: python tests/surface.py tests/data/release-COMMIT/surface.json 
 import inspect
 import json
 import pkgutil
-import re
 import runpy
 import sys
 from enum import Enum
@@ -55,7 +54,7 @@ def commands(command=None):
 
 
 def settings():
-    from kernelwatch.registry import all_kernels
+    from kernelwatch.catalog.registry import all_kernels
     from kernelwatch.settings import Settings
 
     def facts(schema):
@@ -72,8 +71,8 @@ def settings():
 
 
 def kernels():
+    from kernelwatch.catalog.registry import all_kernels
     from kernelwatch.plan import all_cases
-    from kernelwatch.registry import all_kernels
     from kernelwatch.settings import Settings
 
     return {

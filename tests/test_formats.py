@@ -10,10 +10,10 @@ from datetime import timedelta
 
 import pytest
 
-from kernelwatch.baselines import Baseline
 from kernelwatch.history import RunSummary
+from kernelwatch.history.baselines import Baseline
 from kernelwatch.judging.model import Report
-from kernelwatch.news import Told
+from kernelwatch.pipeline.alerts import Told
 from kernelwatch.plan import Plan
 from kernelwatch.results import CheckResult, Ending, Progress
 from made_up import timing

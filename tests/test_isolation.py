@@ -3,8 +3,8 @@
 import pytest
 
 from kernelwatch.plan import all_cases
+from kernelwatch.plan.messages import Job
 from kernelwatch.results import Profile
-from kernelwatch.running.protocol import Job
 from kernelwatch.running.suite import run_cases
 from kernelwatch.running.worker import Worker
 from kernelwatch.settings import Settings

@@ -12,8 +12,8 @@ from triton.compiler import ASTSource
 from kernelwatch.kernels.nvfp4 import quantize
 from kernelwatch.kernels.sage2 import prepare_v
 from kernelwatch.plan import all_cases
+from kernelwatch.plan.messages import Job, Run
 from kernelwatch.results import Profile
-from kernelwatch.running.protocol import Job, Run
 from kernelwatch.running.worker import Worker
 from kernelwatch.settings import Settings
 

@@ -5,13 +5,13 @@ import torch
 from comfy_kitchen.tensor import QuantizedTensor
 from safetensors.torch import save_file
 
-from kernelwatch.errors import UsageError
 from kernelwatch.plan import all_cases
-from kernelwatch.preflight import check_inputs
+from kernelwatch.plan.messages import Job, Run
 from kernelwatch.results import Profile
-from kernelwatch.running.protocol import Job, Run
+from kernelwatch.running.preflight import check_inputs
 from kernelwatch.running.worker import Worker
 from kernelwatch.settings import Settings
+from kernelwatch.support.errors import UsageError
 
 
 def run(case_id, **options):

@@ -14,7 +14,7 @@ from markdown_it import MarkdownIt
 from impls.trouble import MARKUP
 from kernelwatch import pipeline
 from kernelwatch.judging.past import Past
-from kernelwatch.news import news_for
+from kernelwatch.pipeline.alerts import news_for
 from kernelwatch.report import render_all
 from kernelwatch.report.history_pages import render_case, render_runs
 from kernelwatch.report.junit import render_junit

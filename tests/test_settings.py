@@ -4,14 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernelwatch.errors import UsageError
-from kernelwatch.gpu import GpuState
+from kernelwatch.catalog.registry import all_kernels
 from kernelwatch.plan import all_cases, make_plan
-from kernelwatch.preflight import gpu_problems
-from kernelwatch.registry import all_kernels
-from kernelwatch.requests import is_allowed, plan_bump
+from kernelwatch.plan.params import is_allowed, plan_bump
+from kernelwatch.running.preflight import gpu_problems
 from kernelwatch.settings import Settings, load_settings
 from kernelwatch.settings.targets import Target
+from kernelwatch.support.errors import UsageError
+from kernelwatch.support.gpu import GpuState
 from services import REPOSITORY, kernelwatch
 
 

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernelwatch import baselines
+from kernelwatch.history import baselines
 from kernelwatch.results import CheckResult
 from kernelwatch.stats import find_changes
 from kernelwatch.stats.ratios import paired_ratio

@@ -6,10 +6,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from kernelwatch import history
-from kernelwatch.errors import CorruptError, StoreError, UsageError
+from kernelwatch.pipeline.run_folder import RunFolder
 from kernelwatch.results import Progress
-from kernelwatch.runs import RunFolder
 from kernelwatch.store import open_store
+from kernelwatch.support.errors import CorruptError, StoreError, UsageError
 from made_up import START, Nights, case
 from services import Minio, free_port, kernelwatch
 

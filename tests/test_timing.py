@@ -6,8 +6,8 @@ import torch
 
 from kernelwatch.harness.timing import Stopwatch, measure
 from kernelwatch.plan import all_cases
+from kernelwatch.plan.messages import Job, Run
 from kernelwatch.results import Profile, Status
-from kernelwatch.running.protocol import Job, Run
 from kernelwatch.running.worker import Worker
 from kernelwatch.settings import Settings
 from kernelwatch.settings.model import TimingSettings

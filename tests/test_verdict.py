@@ -4,15 +4,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernelwatch import baselines, pipeline
-from kernelwatch.errors import UsageError
+from kernelwatch import pipeline
+from kernelwatch.history import baselines
 from kernelwatch.judging.past import Past
 from kernelwatch.judging.verdict import judge_check
-from kernelwatch.results import BaseSide, Ending, Gate, Implementation, Problem
-from kernelwatch.runs import Attempt
+from kernelwatch.results import Attempt, BaseSide, Ending, Gate, Implementation, Problem
 from kernelwatch.settings import Settings
 from kernelwatch.settings.known import KnownFailure
 from kernelwatch.store import open_store
+from kernelwatch.support.errors import UsageError
 from made_up import Nights, case, result
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from kernelwatch import __version__
+from kernelwatch.support.version import __version__
 
 
 def dags_folder() -> Path:

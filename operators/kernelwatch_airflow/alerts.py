@@ -9,7 +9,7 @@ from typing import Any
 from airflow.sdk import BaseNotifier, Context
 
 from kernelwatch.judging.model import Report
-from kernelwatch.news import News, last_told, news_for, record_told
+from kernelwatch.pipeline.alerts import News, last_told, news_for, record_told
 from kernelwatch.report.view import plain
 from kernelwatch.settings.model import Alert
 from kernelwatch.store import Store

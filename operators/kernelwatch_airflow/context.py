@@ -5,9 +5,9 @@ from typing import Any
 
 from airflow.sdk import Context
 
-from kernelwatch.launch import ENDPOINT_VARIABLE
+from kernelwatch.pipeline.run_folder import RunFolder
 from kernelwatch.plan import run_name
-from kernelwatch.runs import RunFolder
+from kernelwatch.plan.launch import ENDPOINT_VARIABLE
 from kernelwatch.settings import Settings, load_settings
 from kernelwatch.settings.loading import RESOLVED_VARIABLE
 from kernelwatch.store import Store

@@ -14,7 +14,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from kernelwatch.errors import Exit
+from kernelwatch.support.errors import Exit
 from kernelwatch_airflow import dags_folder
 
 _AIRFLOW = [sys.executable, "-P", "-m", "airflow"]

@@ -6,7 +6,7 @@ from typing import Any
 from airflow.sdk import Asset, BaseOperator, Param, TaskGroup
 from airflow.sdk.definitions.param import ParamsDict
 
-from kernelwatch.requests import ALL_KERNELS, plan_bump, plan_nightly
+from kernelwatch.plan.params import ALL_KERNELS, plan_bump, plan_nightly
 from kernelwatch.results import Profile
 from kernelwatch.settings import Settings
 from kernelwatch_airflow.operators.local import LocalKernelOperator

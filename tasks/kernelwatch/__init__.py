@@ -1,3 +1,8 @@
 """Regression testing for GPU kernels."""
 
-__version__ = "0.1.0"
+from kernelwatch.moved import keep_old_names
+from kernelwatch.support.version import __version__
+
+__all__ = ["__version__"]
+
+keep_old_names()

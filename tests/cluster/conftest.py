@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from kernelwatch import pipeline
-from kernelwatch.runs import RunFolder
+from kernelwatch.pipeline.run_folder import RunFolder
 from services import BIN, REPOSITORY, AirflowApi, Minio, end_group, free_port, http_server, wait_for
 
 OTHER_SECRET = "other-secret-93ab61d0"

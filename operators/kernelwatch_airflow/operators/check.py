@@ -8,11 +8,11 @@ from airflow.sdk.exceptions import AirflowException, AirflowFailException, Airfl
 
 from kernelwatch import pipeline
 from kernelwatch.judging.verdict import problem_of
-from kernelwatch.launch import check_arguments
+from kernelwatch.pipeline.run_folder import AttemptFolder, RunFolder
 from kernelwatch.plan import Plan, PlannedCheck
+from kernelwatch.plan.launch import check_arguments
 from kernelwatch.report.view import LABELS, plain
 from kernelwatch.results import Ending, Status
-from kernelwatch.runs import AttemptFolder, RunFolder
 from kernelwatch.settings import Settings
 from kernelwatch_airflow.context import run_folder
 

@@ -14,10 +14,10 @@ from typing import Any
 
 from airflow.sdk import BaseOperator, Context
 
-from kernelwatch.gpu import read_gpu
-from kernelwatch.launch import TERMINATION_LOG_VARIABLE, parse_termination_message
+from kernelwatch.plan.launch import TERMINATION_LOG_VARIABLE, parse_termination_message
 from kernelwatch.results import Cause, Ending, Problem
 from kernelwatch.settings import Settings
+from kernelwatch.support.gpu import read_gpu
 from kernelwatch_airflow.context import name_of_run, store_address_variables, store_credential_variables
 from kernelwatch_airflow.links import ReportLink
 from kernelwatch_airflow.operators.check import CheckRun

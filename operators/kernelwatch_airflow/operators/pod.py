@@ -13,11 +13,11 @@ from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowTaskTimeout
 from kubernetes.client import ApiClient, ApiException, V1Pod
 
-from kernelwatch.errors import StoreError, UsageError
-from kernelwatch.redaction import redact
+from kernelwatch.pipeline.run_folder import AttemptFolder, RunFolder
 from kernelwatch.results import Cause, Ending, Problem
-from kernelwatch.runs import AttemptFolder, RunFolder
 from kernelwatch.settings import Settings
+from kernelwatch.support.errors import StoreError, UsageError
+from kernelwatch.support.redaction import redact
 from kernelwatch_airflow.context import name_of_run, store_address_variables
 from kernelwatch_airflow.links import ReportLink
 from kernelwatch_airflow.operators.check import CheckRun

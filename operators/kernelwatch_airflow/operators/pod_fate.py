@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from kernelwatch.launch import parse_termination_message
+from kernelwatch.plan.launch import parse_termination_message
 from kernelwatch.results import Cause, Ending, Problem
 from kernelwatch_airflow.operators.pod_spec import CONTAINER
 

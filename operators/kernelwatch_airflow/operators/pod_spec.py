@@ -4,10 +4,10 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from kernelwatch.launch import ENDPOINT_VARIABLE, TERMINATION_LOG_VARIABLE
-from kernelwatch.redaction import EXTRA_NAMES_VARIABLE
-from kernelwatch.runs import AttemptFolder
+from kernelwatch.pipeline.run_folder import AttemptFolder
+from kernelwatch.plan.launch import ENDPOINT_VARIABLE, TERMINATION_LOG_VARIABLE
 from kernelwatch.settings.targets import Pod, Volume
+from kernelwatch.support.redaction import EXTRA_NAMES_VARIABLE
 
 CONTAINER = "base"
 _USER = 10001

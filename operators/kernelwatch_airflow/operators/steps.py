@@ -8,13 +8,13 @@ from airflow.sdk import Asset, BaseOperator, Context, TriggerRule
 from airflow.sdk.exceptions import AirflowFailException
 
 from kernelwatch import pipeline
-from kernelwatch.errors import UsageError
 from kernelwatch.history import Verdict
+from kernelwatch.pipeline.run_folder import RunFolder
 from kernelwatch.plan import Bump, Plan
-from kernelwatch.redaction import redact
 from kernelwatch.report.view import LABELS, plain, problems
-from kernelwatch.runs import RunFolder
 from kernelwatch.settings import Settings, settings_file
+from kernelwatch.support.errors import UsageError
+from kernelwatch.support.redaction import redact
 from kernelwatch_airflow.alerts import send_alerts
 from kernelwatch_airflow.context import name_of_run, run_folder
 from kernelwatch_airflow.links import ReportLink

@@ -6,9 +6,9 @@ from airflow.api_fastapi.core_api.security import requires_authenticated
 from fastapi import Depends, FastAPI, HTTPException, Path, Request, Response
 
 from kernelwatch import history
-from kernelwatch.errors import KernelwatchError
+from kernelwatch.pipeline.run_folder import RunFolder
 from kernelwatch.report.history_pages import render_case, render_runs
-from kernelwatch.runs import RunFolder
+from kernelwatch.support.errors import KernelwatchError
 from kernelwatch_airflow.context import current_settings, open_store
 
 _FILES = {

@@ -6,10 +6,10 @@ import traceback
 
 import typer
 
-from kernelwatch import __version__
 from kernelwatch.cli import airflow, baseline, bump, check, fixtures, report, setup
-from kernelwatch.errors import Exit, KernelwatchError
-from kernelwatch.redaction import redact
+from kernelwatch.support.errors import Exit, KernelwatchError
+from kernelwatch.support.redaction import redact
+from kernelwatch.support.version import __version__
 
 app = typer.Typer(
     help="Regression testing for GPU kernels. Exit status: 0 green, 1 regression, 2 bad usage, 3 could not tell.",

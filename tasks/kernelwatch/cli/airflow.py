@@ -17,12 +17,12 @@ import typer
 
 from kernelwatch import pipeline
 from kernelwatch.cli import common
-from kernelwatch.errors import KernelwatchError, UsageError
+from kernelwatch.pipeline.run_folder import RunFolder
 from kernelwatch.plan import Plan, make_plan
-from kernelwatch.preflight import check_inputs
-from kernelwatch.runs import RunFolder
+from kernelwatch.running.preflight import check_inputs
 from kernelwatch.settings import SETTINGS_VARIABLE, Settings, settings_file
 from kernelwatch.settings.loading import RESOLVED_VARIABLE
+from kernelwatch.support.errors import KernelwatchError, UsageError
 
 _EMBEDDED = [sys.executable, "-m", "kernelwatch_airflow.embedded"]
 _POLL_SECONDS = 0.5

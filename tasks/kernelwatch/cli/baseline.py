@@ -5,11 +5,12 @@ from typing import Annotated
 
 import typer
 
-from kernelwatch import baselines, pipeline
+from kernelwatch import pipeline
 from kernelwatch.cli import common
 from kernelwatch.cli.report import revision_of
-from kernelwatch.errors import UsageError
+from kernelwatch.history import baselines
 from kernelwatch.judging.verdict import summarize
+from kernelwatch.support.errors import UsageError
 
 app = typer.Typer(
     help="The accepted outputs and timings of each GPU model.", no_args_is_help=True, rich_markup_mode=None

@@ -6,14 +6,14 @@ from typing import Annotated
 import typer
 
 from kernelwatch import pipeline
+from kernelwatch.catalog.registry import get_kernel
 from kernelwatch.cli import common
-from kernelwatch.errors import Exit, UsageError
 from kernelwatch.judging.past import Past
 from kernelwatch.plan import Bump, make_plan
-from kernelwatch.registry import get_kernel
 from kernelwatch.report.markdown import render_markdown
 from kernelwatch.running import candidates
 from kernelwatch.running.bisection import find_change
+from kernelwatch.support.errors import Exit, UsageError
 
 
 def compare(

@@ -9,19 +9,19 @@ import typer
 from pydantic import TypeAdapter, ValidationError
 
 from kernelwatch import pipeline
+from kernelwatch.catalog.registry import get_kernel
 from kernelwatch.cli import common
-from kernelwatch.errors import CorruptError, KernelwatchError, StoreError, UsageError
 from kernelwatch.judging.past import Past
-from kernelwatch.launch import TERMINATION_LOG_VARIABLE, parse_attempt
+from kernelwatch.pipeline.run_folder import RunFolder
 from kernelwatch.plan import all_cases, make_plan
-from kernelwatch.records import Name
-from kernelwatch.redaction import redact
-from kernelwatch.registry import get_kernel
+from kernelwatch.plan.launch import TERMINATION_LOG_VARIABLE, parse_attempt
 from kernelwatch.results import Cause, Problem, Progress
 from kernelwatch.running.check import run_check
 from kernelwatch.running.recorder import Recorder
-from kernelwatch.runs import RunFolder
 from kernelwatch.store import open_store
+from kernelwatch.support.errors import CorruptError, KernelwatchError, StoreError, UsageError
+from kernelwatch.support.records import Name
+from kernelwatch.support.redaction import redact
 
 
 def check(

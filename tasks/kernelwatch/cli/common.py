@@ -12,7 +12,6 @@ from rich.markup import escape
 from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from kernelwatch import results
-from kernelwatch.errors import Exit, UsageError
 from kernelwatch.judging.model import Report
 from kernelwatch.judging.past import Past
 from kernelwatch.plan import Plan
@@ -23,6 +22,7 @@ from kernelwatch.running.check import run_check
 from kernelwatch.running.recorder import Recorder
 from kernelwatch.settings import Settings, load_settings, settings_file
 from kernelwatch.sources import Source
+from kernelwatch.support.errors import Exit, UsageError
 
 KernelName = Annotated[str, typer.Argument(metavar="KERNEL", help="sage2, flashkda, sol, nvfp4 or one of your own.")]
 SettingsFile = Annotated[

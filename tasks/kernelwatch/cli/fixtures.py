@@ -8,13 +8,13 @@ import typer
 
 from kernelwatch.catalog import Case
 from kernelwatch.cli import common
-from kernelwatch.errors import Exit, UsageError
 from kernelwatch.kernels.sage2.cases import capture_case, fixture_cases
-from kernelwatch.preflight import check_inputs
+from kernelwatch.plan.messages import Job, Run
 from kernelwatch.results import Profile, Status
-from kernelwatch.running.protocol import Job, Run
+from kernelwatch.running.preflight import check_inputs
 from kernelwatch.running.suite import install_sources
 from kernelwatch.running.worker import Worker
+from kernelwatch.support.errors import Exit, UsageError
 
 app = typer.Typer(help="Sage2's golden tensors.", no_args_is_help=True, rich_markup_mode=None)
 SageSource = Annotated[

@@ -9,12 +9,12 @@ import typer
 
 from kernelwatch import history, pipeline
 from kernelwatch.cli import common
-from kernelwatch.errors import Exit, KernelwatchError, UsageError
 from kernelwatch.judging.past import Past
+from kernelwatch.pipeline.run_folder import RunFolder
 from kernelwatch.report import render_all
 from kernelwatch.results import Profile
-from kernelwatch.runs import RunFolder
 from kernelwatch.store import Store
+from kernelwatch.support.errors import Exit, KernelwatchError, UsageError
 
 _STATUS_LOOKS_BACK = 200
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}

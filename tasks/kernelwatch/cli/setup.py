@@ -8,11 +8,11 @@ import typer
 
 from kernelwatch import sources
 from kernelwatch.cli import common
-from kernelwatch.errors import Exit, StoreError, UsageError, unknown
-from kernelwatch.gpu import read_gpu
-from kernelwatch.preflight import check_inputs, gpu_problems
 from kernelwatch.results import Cause, Problem
+from kernelwatch.running.preflight import check_inputs, gpu_problems
 from kernelwatch.settings.targets import Target
+from kernelwatch.support.errors import Exit, StoreError, UsageError, unknown
+from kernelwatch.support.gpu import read_gpu
 
 
 def init(path: Annotated[Path, typer.Argument()] = Path("kernelwatch.toml")) -> None:

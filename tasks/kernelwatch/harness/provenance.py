@@ -13,10 +13,10 @@ from pathlib import Path
 
 import torch
 
-from kernelwatch import __version__
-from kernelwatch.gpu import read_gpu
 from kernelwatch.results import Build, Environment
 from kernelwatch.sources import Installed, file_sha256
+from kernelwatch.support.gpu import read_gpu
+from kernelwatch.support.version import __version__
 
 _MAPS = Path("/proc/self/maps")
 

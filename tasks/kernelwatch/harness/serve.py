@@ -11,9 +11,9 @@ from pathlib import Path
 
 import torch
 
-from kernelwatch.errors import UsageError
 from kernelwatch.harness.session import CaptureError, Session
-from kernelwatch.running.protocol import CaptureBroke, Job, Refused, Run, Sample
+from kernelwatch.plan.messages import CaptureBroke, Job, Refused, Run, Sample
+from kernelwatch.support.errors import UsageError
 
 
 def serve(job: Job, connection: Connection, log: Path) -> None:

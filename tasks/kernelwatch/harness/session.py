@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from kernelwatch.catalog import Mode
-from kernelwatch.errors import UsageError
+from kernelwatch.catalog.registry import get_kernel
 from kernelwatch.harness import slots
 from kernelwatch.harness.fingerprint import fingerprint
 from kernelwatch.harness.modes import MODES
@@ -20,9 +20,9 @@ from kernelwatch.harness.subject import Subject
 from kernelwatch.harness.timing import Stopwatch, measure
 from kernelwatch.harness.trial import KernelFaultError, NotRunError, Trial
 from kernelwatch.harness.values import Draw
-from kernelwatch.registry import get_kernel
+from kernelwatch.plan.messages import Done, InKernel, Job, Loaded, Run
 from kernelwatch.results import CaseResult, Fault, Implementation, Skip, Status
-from kernelwatch.running.protocol import Done, InKernel, Job, Loaded, Run
+from kernelwatch.support.errors import UsageError
 
 
 class CaptureError(Exception):

@@ -8,12 +8,12 @@ from importlib.util import find_spec
 from operator import attrgetter
 from typing import Any
 
-from kernelwatch.errors import KernelwatchError, UsageError
+from kernelwatch.catalog.registry import get_kernel
 from kernelwatch.harness.provenance import package_root
 from kernelwatch.harness.trial import KernelFaultError, NotRunError, Trial
-from kernelwatch.registry import get_kernel
+from kernelwatch.plan.messages import Job
 from kernelwatch.results import Fault, Implementation, Profile, Skip
-from kernelwatch.running.protocol import Job
+from kernelwatch.support.errors import KernelwatchError, UsageError
 
 
 def package_of(function: str) -> str:

@@ -9,9 +9,9 @@ from functools import cache
 import numpy as np
 import torch
 
-from kernelwatch.gpu import Clocks, read_clocks
 from kernelwatch.results import Timing
 from kernelwatch.settings.model import TimingSettings
+from kernelwatch.support.gpu import Clocks, read_clocks
 
 # A change of method makes old timings incomparable, so these names are part of the history's key.
 GRAPH, QUEUED, HOST = "graph-1", "queued-1", "host-1"

@@ -6,7 +6,7 @@ import torch
 from safetensors import safe_open
 
 from kernelwatch.catalog import Case, Values
-from kernelwatch.errors import UsageError
+from kernelwatch.support.errors import UsageError
 
 
 def row_dimension(tensor: torch.Tensor) -> int:

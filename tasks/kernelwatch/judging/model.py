@@ -6,9 +6,9 @@ from datetime import datetime
 
 from kernelwatch.history import Verdict
 from kernelwatch.plan import Bump
-from kernelwatch.records import Document, Record
 from kernelwatch.results import CaseResult, Environment, Fault, Problem, Profile, Race, Status
 from kernelwatch.settings.known import KnownFailure
+from kernelwatch.support.records import Document, Record
 
 Differences = dict[str, tuple[str | None, str | None]]
 

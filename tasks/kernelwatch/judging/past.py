@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from kernelwatch.baselines import Baseline
 from kernelwatch.history import CaseSummary, CheckSummary, RunSummary
+from kernelwatch.history.baselines import Baseline
 
 
 class Seen(NamedTuple):

@@ -11,8 +11,7 @@ from kernelwatch.judging.model import AttemptNote, CaseVerdict, CheckVerdict, Re
 from kernelwatch.judging.nightly import against_past, place_in_time
 from kernelwatch.judging.past import Past
 from kernelwatch.plan import Plan, PlannedCheck, only
-from kernelwatch.results import CaseResult, Cause, Fault, Problem, Profile, Skip, Status
-from kernelwatch.runs import Attempt
+from kernelwatch.results import Attempt, CaseResult, Cause, Fault, Problem, Profile, Skip, Status
 
 NO_GPU_KERNEL = "No GPU kernel was tested."
 _EXCUSED_ON_NIGHTLY = (Skip.HARDWARE, Skip.MISSING_OPTION, Skip.NOT_SUPPLIED, Skip.SETTINGS)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from packaging.version import InvalidVersion, Version
 
-from kernelwatch.errors import InstallError, UsageError
 from kernelwatch.sources import Source, run_pip
+from kernelwatch.support.errors import InstallError, UsageError
 
 
 class Candidate(NamedTuple):

@@ -7,19 +7,19 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from kernelwatch.catalog import Case
-from kernelwatch.errors import InstallError, UsageError
-from kernelwatch.gpu import read_gpu
+from kernelwatch.catalog.registry import get_kernel
 from kernelwatch.judging.past import Past
 from kernelwatch.judging.speed import expectation
 from kernelwatch.plan import Plan, PlannedCheck, all_cases
-from kernelwatch.preflight import check_inputs, gpu_problems
-from kernelwatch.registry import get_kernel
+from kernelwatch.plan.messages import Job, Run
 from kernelwatch.results import Cause, CheckResult, Problem, Profile, Status
 from kernelwatch.running.comparison import run_comparison
-from kernelwatch.running.protocol import Job, Run
+from kernelwatch.running.preflight import check_inputs, gpu_problems
 from kernelwatch.running.recorder import Recorder
 from kernelwatch.running.suite import install_sources, run_cases
 from kernelwatch.running.worker import Worker, WorkerLostError, no_gpu_problem
+from kernelwatch.support.errors import InstallError, UsageError
+from kernelwatch.support.gpu import read_gpu
 
 
 def run_check(

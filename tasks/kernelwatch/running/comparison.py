@@ -5,8 +5,8 @@ from pathlib import Path
 
 from kernelwatch.catalog import Case
 from kernelwatch.plan import Plan
+from kernelwatch.plan.messages import Job
 from kernelwatch.results import BaseSide, CaseResult, CheckResult, Status
-from kernelwatch.running.protocol import Job
 from kernelwatch.running.race import Heat, run_races
 from kernelwatch.running.recorder import Recorder
 from kernelwatch.running.suite import install_sources, run_cases

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from kernelwatch.catalog import Case
 from kernelwatch.judging.speed import peak_limit
+from kernelwatch.plan.messages import Run
 from kernelwatch.results import CaseResult, Change, Fault, Race, Ratio, Status
-from kernelwatch.running.protocol import Run
 from kernelwatch.running.worker import Worker, WorkerLostError
 from kernelwatch.settings import Settings
 from kernelwatch.stats.ratios import paired_ratio

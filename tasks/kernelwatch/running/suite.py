@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from kernelwatch.catalog import Case
-from kernelwatch.errors import InstallError
+from kernelwatch.catalog.registry import get_kernel
 from kernelwatch.plan import matches
-from kernelwatch.registry import get_kernel
+from kernelwatch.plan.messages import Job, Run
 from kernelwatch.results import CaseResult, Fault, Profile, Skip, Status
-from kernelwatch.running.protocol import Job, Run
 from kernelwatch.running.worker import Worker
 from kernelwatch.settings import Settings
 from kernelwatch.sources import Installed, Source, install
+from kernelwatch.support.errors import InstallError
 
 _MOST_HANGS = 3
 

@@ -11,10 +11,10 @@ from pathlib import Path
 from types import TracebackType
 from typing import Self
 
-from kernelwatch.errors import KernelwatchError, UsageError
-from kernelwatch.redaction import redact
+from kernelwatch.plan.messages import CaptureBroke, Done, InKernel, Job, Loaded, Refused, Run, Sample
 from kernelwatch.results import CaseResult, Cause, Environment, Fault, Implementation, Problem, Profile, Status
-from kernelwatch.running.protocol import CaptureBroke, Done, InKernel, Job, Loaded, Refused, Run, Sample
+from kernelwatch.support.errors import KernelwatchError, UsageError
+from kernelwatch.support.redaction import redact
 
 _START_SECONDS = 300
 _GPU_CASE_SECONDS, _CPU_CASE_SECONDS = 300, 60  # A first call on a GPU may compile for minutes.

@@ -8,8 +8,8 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from kernelwatch.records import Section
 from kernelwatch.results import Fault
+from kernelwatch.support.records import Section
 
 
 class KnownFailure(Section):

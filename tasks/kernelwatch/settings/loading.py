@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from kernelwatch.errors import UsageError, unknown
-from kernelwatch.records import Section
-from kernelwatch.registry import all_kernels
+from kernelwatch.catalog.registry import all_kernels
 from kernelwatch.settings.model import Settings
+from kernelwatch.support.errors import UsageError, unknown
+from kernelwatch.support.records import Section
 
 SETTINGS_VARIABLE = "KERNELWATCH_SETTINGS"
 RESOLVED_VARIABLE = "KERNELWATCH_RESOLVED_SETTINGS"

@@ -7,13 +7,13 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from kernelwatch.catalog import KernelOptions
-from kernelwatch.errors import UsageError, unknown
-from kernelwatch.records import Name, Section, SettingsPath, settings_folder
-from kernelwatch.registry import all_kernels, get_kernel
+from kernelwatch.catalog.registry import all_kernels, get_kernel
 from kernelwatch.results import Profile
 from kernelwatch.settings.known import KnownFailure, shipped_known_failures
 from kernelwatch.settings.targets import Target
 from kernelwatch.store import Store, open_store
+from kernelwatch.support.errors import UsageError, unknown
+from kernelwatch.support.records import Name, Section, SettingsPath, settings_folder
 
 
 def _absolute_store(uri: str, folder: Path) -> str:

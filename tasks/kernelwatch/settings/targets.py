@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from kernelwatch.records import Section, SettingsPath
+from kernelwatch.support.records import Section, SettingsPath
 
 
 def _valid_quantity(text: str) -> str:

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from kernelwatch.errors import UsageError
 from kernelwatch.store.base import Store
 from kernelwatch.store.folder import FolderStore
+from kernelwatch.support.errors import UsageError
 
 __all__ = ["Store", "open_store"]
 

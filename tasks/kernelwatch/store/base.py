@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from typing import TypeVar
 
-from kernelwatch.errors import UsageError
-from kernelwatch.records import Document
+from kernelwatch.support.errors import UsageError
+from kernelwatch.support.records import Document
 
 DocumentT = TypeVar("DocumentT", bound=Document)
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from kernelwatch.errors import StoreRefusedError
 from kernelwatch.store.base import Store, checked_key
+from kernelwatch.support.errors import StoreRefusedError
 
 
 class FolderStore(Store):

@@ -12,9 +12,9 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
 
-from kernelwatch.errors import CorruptError, StoreError, StoreRefusedError, UsageError
-from kernelwatch.redaction import redact
 from kernelwatch.store.base import Store, checked_key
+from kernelwatch.support.errors import CorruptError, StoreError, StoreRefusedError, UsageError
+from kernelwatch.support.redaction import redact
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client

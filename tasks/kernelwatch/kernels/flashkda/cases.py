@@ -7,8 +7,8 @@ from pathlib import Path
 from pydantic import Field, PositiveInt
 
 from kernelwatch.catalog import Case, Kernel, KernelOptions, Slot, Values, execution_cases, value_cases
-from kernelwatch.errors import UsageError
-from kernelwatch.records import Name, Section, SettingsPath
+from kernelwatch.support.errors import UsageError
+from kernelwatch.support.records import Name, Section, SettingsPath
 
 _HERE = "kernelwatch.kernels.flashkda"
 _QUICK_UP_TO_TOKEN_HEADS = 2048

@@ -17,11 +17,11 @@ from kernelwatch.catalog import (
     value_cases,
     view_cases,
 )
-from kernelwatch.errors import UsageError
 from kernelwatch.kernels.nvfp4.checkpoint import find_layer
-from kernelwatch.records import SettingsPath
 from kernelwatch.results import CaseResult
-from kernelwatch.tensor_files import FLOAT_TYPES, TensorFile
+from kernelwatch.support.errors import UsageError
+from kernelwatch.support.records import SettingsPath
+from kernelwatch.workloads.tensor_files import FLOAT_TYPES, TensorFile
 
 _HERE = "kernelwatch.kernels.nvfp4"
 Linear = Literal["attn_qkv_proj", "attn_out_proj", "mlp_fc1"]

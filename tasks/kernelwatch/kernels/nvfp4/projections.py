@@ -19,7 +19,7 @@ from kernelwatch.kernels.nvfp4.cases import RingSpec
 from kernelwatch.kernels.nvfp4.checkpoint import find_layer
 from kernelwatch.kernels.nvfp4.ring import DequantizingGemm, Gemm, RowRing, Weight, comfy_gemm
 from kernelwatch.results import Timing
-from kernelwatch.tensor_files import TensorFile
+from kernelwatch.workloads.tensor_files import TensorFile
 
 # Before it had a registry of layouts, comfy-kitchen took the class itself.
 _LAYOUT = "TensorCoreNVFP4Layout" if hasattr(comfy_kitchen.tensor, "get_layout_class") else TensorCoreNVFP4Layout

@@ -18,9 +18,9 @@ from kernelwatch.catalog import (
     value_cases,
     view_cases,
 )
-from kernelwatch.errors import UsageError
-from kernelwatch.records import SettingsPath
-from kernelwatch.tensor_files import check_qkv_file
+from kernelwatch.support.errors import UsageError
+from kernelwatch.support.records import SettingsPath
+from kernelwatch.workloads.tensor_files import check_qkv_file
 
 _HERE = "kernelwatch.kernels.sage2"
 _TIMED_FROM_TOKENS = 1024

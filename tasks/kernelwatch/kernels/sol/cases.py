@@ -18,9 +18,9 @@ from kernelwatch.catalog import (
     value_cases,
     view_cases,
 )
-from kernelwatch.errors import UsageError
-from kernelwatch.records import SettingsPath
-from kernelwatch.tensor_files import check_qkv_file
+from kernelwatch.support.errors import UsageError
+from kernelwatch.support.records import SettingsPath
+from kernelwatch.workloads.tensor_files import check_qkv_file
 
 BLOCK = 64
 ALL_EXACT = -1e4

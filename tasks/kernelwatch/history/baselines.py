@@ -4,10 +4,10 @@ import re
 from datetime import UTC, datetime
 from typing import Literal
 
-from kernelwatch.errors import CorruptError, UsageError
 from kernelwatch.history import CheckSummary, RunSummary, Verdict
-from kernelwatch.records import Document
 from kernelwatch.store import Store
+from kernelwatch.support.errors import CorruptError, UsageError
+from kernelwatch.support.records import Document
 
 _LAST_ENTRY = 999_999
 

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from kernelwatch.errors import UsageError
 from kernelwatch.plan import Bump, Plan, make_plan
 from kernelwatch.results import Profile
 from kernelwatch.settings import Settings
 from kernelwatch.sources import Source
+from kernelwatch.support.errors import UsageError
 
 ALL_KERNELS = "all"
 

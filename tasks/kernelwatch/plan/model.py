@@ -10,11 +10,11 @@ from fnmatch import fnmatchcase
 from pydantic import Field
 
 from kernelwatch.catalog import Case
-from kernelwatch.errors import UsageError
-from kernelwatch.records import Document, Record
-from kernelwatch.registry import get_kernel
+from kernelwatch.catalog.registry import get_kernel
 from kernelwatch.results import Profile
 from kernelwatch.settings import Settings
+from kernelwatch.support.errors import UsageError
+from kernelwatch.support.records import Document, Record
 
 
 class PlannedCheck(Record):

@@ -4,8 +4,8 @@ import re
 
 from pydantic import ValidationError
 
-from kernelwatch.errors import UsageError
 from kernelwatch.results import Problem
+from kernelwatch.support.errors import UsageError
 
 TERMINATION_LOG_VARIABLE = "KERNELWATCH_TERMINATION_LOG"
 ENDPOINT_VARIABLE = "AWS_ENDPOINT_URL_S3"

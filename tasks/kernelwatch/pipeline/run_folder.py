@@ -1,29 +1,12 @@
 """A run's objects in the store. Each is written once and never changed."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from kernelwatch.errors import CorruptError, UsageError
 from kernelwatch.plan import Plan
-from kernelwatch.results import CaseResult, CheckResult, Ending, Environment, Progress
+from kernelwatch.results import Attempt, CheckResult, Ending, Progress
 from kernelwatch.store import Store
-
-
-@dataclass
-class Attempt:
-    """All that one try at a check left behind."""
-
-    number: int
-    result: CheckResult | None = None
-    ending: Ending | None = None
-    corrupt: str | None = None
-    cases: list[CaseResult] = field(default_factory=list)
-    environment: Environment | None = None
-    log: str = ""
-
-    @classmethod
-    def of(cls, result: CheckResult, ending: Ending | None, number: int = 1) -> "Attempt":
-        return cls(number, result, ending, None, result.cases, result.environment, result.log)
+from kernelwatch.support.errors import CorruptError, UsageError
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo, model_validator
 
-from kernelwatch.errors import CorruptError, unknown
+from kernelwatch.support.errors import CorruptError, unknown
 
 
 class Record(BaseModel):

@@ -7,12 +7,12 @@ from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 
-from kernelwatch.errors import UsageError
-from kernelwatch.gpu import GpuState
 from kernelwatch.results import Cause, Problem
 from kernelwatch.settings import Settings
 from kernelwatch.settings.targets import Target
 from kernelwatch.sources import Source
+from kernelwatch.support.errors import UsageError
+from kernelwatch.support.gpu import GpuState
 
 # From inside a container NVML may not list other processes, but it still counts their memory.
 _IDLE_BYTES = 256 * 2**20

@@ -6,7 +6,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from kernelwatch.catalog import Kernel
-from kernelwatch.errors import UsageError, unknown
+from kernelwatch.support.errors import UsageError, unknown
 
 ENTRY_POINT_GROUP = "kernelwatch.kernels"
 

@@ -15,10 +15,10 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from pydantic import AfterValidator, ValidationInfo
 
-from kernelwatch.errors import InstallError, UsageError
-from kernelwatch.records import settings_folder
-from kernelwatch.redaction import redact
 from kernelwatch.store import Store
+from kernelwatch.support.errors import InstallError, UsageError
+from kernelwatch.support.records import settings_folder
+from kernelwatch.support.redaction import redact
 
 _STORE_PREFIX = "store:"
 _UNCLAIMED_ON_PYPI = ("flash-kda", "sol-kernel")

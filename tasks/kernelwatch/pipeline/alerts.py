@@ -5,10 +5,10 @@ from datetime import datetime
 
 from kernelwatch.history import newest_first
 from kernelwatch.judging.model import Report
-from kernelwatch.records import Document
 from kernelwatch.report.view import LABELS, title_of
 from kernelwatch.results import Status
 from kernelwatch.store import Store
+from kernelwatch.support.records import Document
 
 _WHOLE_RUN = "the run"
 

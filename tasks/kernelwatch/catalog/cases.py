@@ -11,9 +11,9 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import Field
 
-from kernelwatch.records import Section
 from kernelwatch.results import CaseResult
 from kernelwatch.sources import SourceText
+from kernelwatch.support.records import Section
 
 
 class Mode(StrEnum):

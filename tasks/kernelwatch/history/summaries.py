@@ -6,10 +6,10 @@ from datetime import datetime
 from enum import StrEnum
 from typing import NamedTuple
 
-from kernelwatch.errors import CorruptError, Exit
-from kernelwatch.records import Document, Record
 from kernelwatch.results import Profile, Status
 from kernelwatch.store import Store
+from kernelwatch.support.errors import CorruptError, Exit
+from kernelwatch.support.records import Document, Record
 
 _END_OF_TIME_MICROSECONDS = 10**16
 

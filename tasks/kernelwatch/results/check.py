@@ -1,11 +1,12 @@
 """What a check measured. Nothing here depends on history, baselines or known failures."""
 
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
 from pydantic import JsonValue
 
-from kernelwatch.records import Document, Record
+from kernelwatch.support.records import Document, Record
 
 
 class Profile(StrEnum):
@@ -278,3 +279,20 @@ class Ending(Document):
     problem: Problem
     node: str | None = None
     image: str | None = None
+
+
+@dataclass
+class Attempt:
+    """All that one try at a check left behind."""
+
+    number: int
+    result: CheckResult | None = None
+    ending: Ending | None = None
+    corrupt: str | None = None
+    cases: list[CaseResult] = field(default_factory=list)
+    environment: Environment | None = None
+    log: str = ""
+
+    @classmethod
+    def of(cls, result: CheckResult, ending: Ending | None, number: int = 1) -> "Attempt":
+        return cls(number, result, ending, None, result.cases, result.environment, result.log)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from safetensors import SafetensorError, safe_open
 
-from kernelwatch.errors import UsageError
+from kernelwatch.support.errors import UsageError
 
 FLOAT_TYPES = ("BF16", "F16", "F32")
 

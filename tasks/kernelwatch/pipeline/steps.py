@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from kernelwatch import baselines, history
-from kernelwatch.errors import CorruptError, UsageError
+from kernelwatch import history
+from kernelwatch.history import baselines
 from kernelwatch.judging.model import CheckVerdict, Report
 from kernelwatch.judging.past import Past
 from kernelwatch.judging.verdict import judge_check, judge_run, summarize
+from kernelwatch.pipeline.run_folder import RunFolder
 from kernelwatch.plan import Bump, Plan, PlannedCheck, run_name
-from kernelwatch.results import Cause, CheckResult, Ending, Problem
-from kernelwatch.runs import Attempt, RunFolder
+from kernelwatch.results import Attempt, Cause, CheckResult, Ending, Problem
 from kernelwatch.settings import Settings
 from kernelwatch.store import Store
+from kernelwatch.support.errors import CorruptError, UsageError
 
 COMPLETED = Ending(problem=Problem(cause=Cause.COMPLETED))
 

@@ -1,0 +1,29 @@
+"""The steps that join the layers below: plan, check, aggregate, publish and alert."""
+
+from kernelwatch.pipeline.steps import (
+    COMPLETED,
+    aggregate,
+    import_results,
+    judge_results,
+    judge_stored,
+    load_past,
+    plan_for_results,
+    publish,
+    read_report,
+    read_results,
+    with_past,
+)
+
+__all__ = [
+    "COMPLETED",
+    "aggregate",
+    "import_results",
+    "judge_results",
+    "judge_stored",
+    "load_past",
+    "plan_for_results",
+    "publish",
+    "read_report",
+    "read_results",
+    "with_past",
+]

@@ -1,0 +1,5 @@
+"""What must report, and what the processes of a run tell each other."""
+
+from kernelwatch.plan.model import Bump, Plan, PlannedCheck, all_cases, make_plan, matches, only, run_name
+
+__all__ = ["Bump", "Plan", "PlannedCheck", "all_cases", "make_plan", "matches", "only", "run_name"]

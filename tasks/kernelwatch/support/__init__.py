@@ -1,0 +1,1 @@
+"""What every layer may use: errors, records, redaction and the GPU's state."""

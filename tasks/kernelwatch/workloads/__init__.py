@@ -1,0 +1,1 @@
+"""Users' own tensors, and the files that hold them."""
