@@ -18,11 +18,12 @@ from pkgutil import resolve_name
 
 from kernelwatch.plan import all_cases
 from kernelwatch.plan.messages import Job
-from kernelwatch.results import Change, Profile
+from kernelwatch.results import Profile
 from kernelwatch.running.race import BURST_SECONDS, BURSTS, Heat, run_races
 from kernelwatch.running.suite import run_cases
 from kernelwatch.running.worker import Worker
 from kernelwatch.settings import Settings
+from kernelwatch.stats.ratios import Change
 
 FUNCTIONS = {0: "flash_kda:fwd", 1: "slowed:by_1_percent", 2: "slowed:by_2_percent"}
 CASES = [case for case in all_cases(Settings(), "flashkda") if case.timed and case.full_size]

@@ -19,9 +19,10 @@ from kernelwatch.report import render_all
 from kernelwatch.report.history_pages import render_case, render_runs
 from kernelwatch.report.junit import render_junit
 from kernelwatch.report.markdown import render_markdown
-from kernelwatch.results import BaseSide, Problem, Race, Ratio
+from kernelwatch.results import BaseSide, Problem, Race
 from kernelwatch.settings import Settings
 from kernelwatch.settings.model import Alert
+from kernelwatch.stats.ratios import Ratio
 from kernelwatch.store import open_store
 from made_up import Nights, case, result
 from services import free_port, http_server

@@ -22,6 +22,8 @@ MOVED = {
     "redaction": "support.redaction",
     "registry": "catalog.registry",
     "requests": "plan.params",
+    "results:Change": "stats.ratios:Change",
+    "results:Ratio": "stats.ratios:Ratio",
     "running.protocol": "plan.messages",
     "runs": "pipeline.run_folder",
     "tensor_files": "workloads.tensor_files",

@@ -2,18 +2,15 @@
 
 from kernelwatch.catalog.cases import (
     Case,
-    Kernel,
-    KernelOptions,
     Layout,
     Mode,
-    OptionsT,
-    Slot,
     Values,
     execution_cases,
     large_offset_cases,
     value_cases,
     view_cases,
 )
+from kernelwatch.catalog.kernel import Kernel, KernelOptions, OptionsT, Slot
 
 __all__ = [
     "Case",

@@ -1,19 +1,13 @@
-"""How a kernel describes itself: its slots, its settings and its cases."""
+"""A case, and the classes of cases that a kernel can opt in to."""
 
 import dataclasses
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
-from typing import Any, Generic, TypeVar
-
-from pydantic import Field
-
-from kernelwatch.results import CaseResult
-from kernelwatch.sources import SourceText
-from kernelwatch.support.records import Section
+from typing import Any
 
 
 class Mode(StrEnum):
@@ -47,16 +41,6 @@ class Values(StrEnum):
     SMALL_ROWS = "small-rows"
     CHANNEL_RANGE = "channel-range"
     HUGE = "huge"
-
-
-@dataclass(frozen=True)
-class Slot:
-    """A function under test. Functions are named `module:function`."""
-
-    name: str
-    default: str | None
-    portable: str | None = None
-    """Stands in on `quick` when the default needs a GPU that is absent, or is not installed."""
 
 
 @dataclass(frozen=True)
@@ -141,36 +125,3 @@ def value_cases(case: Case, patterns: Mapping[str, Iterable[Values]]) -> list[Ca
         for name, listed in patterns.items()
         for pattern in listed
     ]
-
-
-class KernelOptions(Section):
-    """The `[kernels.NAME]` table. A kernel with settings of its own subclasses this."""
-
-    enabled: bool = True
-    source: SourceText | None = None
-    impl: dict[str, str] = {}
-    warmup: int | None = Field(default=None, ge=0)
-    iterations: int | None = Field(default=None, gt=0)
-
-    def check_files(self) -> None:
-        """Raise `UsageError` for a named file that cannot serve. Called where the checks run."""
-
-
-OptionsT = TypeVar("OptionsT", bound=KernelOptions)
-
-
-@dataclass(frozen=True)
-class Kernel(Generic[OptionsT]):
-    name: str
-    slots: Sequence[Slot]
-    options: type[OptionsT]
-    cases: Callable[[OptionsT], Iterable[Case]]
-    packages: Sequence[str] = ()
-    """Top-level modules that make up a build: all must come from the source, when one is named."""
-    peers: Sequence[str] = ()
-    """Other kernels that the cases measure against."""
-    totals: Callable[[Sequence[CaseResult]], dict[str, float]] | None = None
-    """Figures that span several cases."""
-
-    def slot(self, name: str) -> Slot:
-        return next(slot for slot in self.slots if slot.name == name)

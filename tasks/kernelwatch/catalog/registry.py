@@ -5,7 +5,7 @@ from importlib.metadata import entry_points
 from pkgutil import resolve_name
 from typing import Any
 
-from kernelwatch.catalog import Kernel
+from kernelwatch.catalog.kernel import Kernel
 from kernelwatch.support.errors import UsageError, unknown
 
 ENTRY_POINT_GROUP = "kernelwatch.kernels"

@@ -4,7 +4,7 @@ import re
 from datetime import UTC, datetime
 from typing import Literal
 
-from kernelwatch.history import CheckSummary, RunSummary, Verdict
+from kernelwatch.history.summaries import CheckSummary, RunSummary, Verdict
 from kernelwatch.store import Store
 from kernelwatch.support.errors import CorruptError, UsageError
 from kernelwatch.support.records import Document

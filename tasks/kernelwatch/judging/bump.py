@@ -3,7 +3,8 @@
 from kernelwatch.judging.model import CaseVerdict, Drift
 from kernelwatch.judging.nightly import add_fault, lose_option, note_drift
 from kernelwatch.plan import Plan
-from kernelwatch.results import CaseResult, Change, Fault, Race, Skip, Status
+from kernelwatch.results import CaseResult, Fault, Race, Skip, Status
+from kernelwatch.stats.ratios import Change
 
 _UNLOADED = {Fault.IMPORT}
 _SAME_FAILURE_GROWTH = 1.5

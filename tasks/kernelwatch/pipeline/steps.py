@@ -1,21 +1,14 @@
 """The steps of a run that work on the store: plan, aggregate and publish."""
 
-from collections.abc import Sequence
-from pathlib import Path
-
 from kernelwatch import history
 from kernelwatch.history import baselines
 from kernelwatch.judging.model import CheckVerdict, Report
 from kernelwatch.judging.past import Past
 from kernelwatch.judging.verdict import judge_check, judge_run, summarize
 from kernelwatch.pipeline.run_folder import RunFolder
-from kernelwatch.plan import Bump, Plan, PlannedCheck, run_name
-from kernelwatch.results import Attempt, Cause, CheckResult, Ending, Problem
-from kernelwatch.settings import Settings
+from kernelwatch.plan import Plan, PlannedCheck
 from kernelwatch.store import Store
 from kernelwatch.support.errors import CorruptError, UsageError
-
-COMPLETED = Ending(problem=Problem(cause=Cause.COMPLETED))
 
 
 def with_past(plan: Plan, store: Store) -> Plan:
@@ -64,62 +57,3 @@ def publish(folder: RunFolder, revision: str, past: Past | None = None) -> Repor
     if report.bump is None:
         history.add_to_history(store, summarize(report, revision))
     return report
-
-
-def read_results(paths: Sequence[Path]) -> list[CheckResult]:
-    try:
-        return [CheckResult.from_bytes(path.read_bytes(), str(path)) for path in paths]
-    except OSError as error:
-        raise UsageError(f"cannot read {error.filename}: {error.strerror}") from error
-    except CorruptError as error:
-        raise UsageError(str(error)) from error
-
-
-def plan_for_results(results: Sequence[CheckResult], settings: Settings) -> Plan:
-    """The plan that a set of `check --output` files amounts to."""
-    pairs = [(result.kernel, result.target) for result in results]
-    for kernel, target in (pair for pair in pairs if pairs.count(pair) > 1):
-        raise UsageError(f"two results are for {kernel} on target {target}; give each its own --target")
-    if len({result.profile for result in results}) > 1:
-        raise UsageError("these results are of different profiles")
-    first = min(results, key=lambda result: result.started)
-    filters = sorted({result.case_filter for result in results if result.case_filter})
-    compared = next((result.comparison for result in results if result.comparison), None)
-    if compared and not all(result.comparison for result in results):
-        raise UsageError("results of `compare` and of `check` do not belong in one report")
-    return Plan(
-        run=run_name(first.started, " ".join(sorted(result.started.isoformat() for result in results))),
-        created=first.started,
-        profile=first.profile,
-        settings=settings,
-        case_filter=",".join(filters) or None,
-        complete=not filters and {kernel for kernel, _ in pairs} >= set(settings.enabled_kernels),
-        bump=Bump(base=compared.base, head=compared.head) if compared else None,
-        checks=[
-            PlannedCheck(
-                kernel=r.kernel, target=r.target, cases=r.planned, timed_cases=sum(bool(c.timing) for c in r.cases)
-            )
-            for r in results
-        ],
-    )
-
-
-def judge_results(plan: Plan, results: Sequence[CheckResult], past: Past) -> Report:
-    checks = zip(plan.checks, results, strict=True)
-    return judge_run(
-        plan, [judge_check(plan, planned, [Attempt.of(result, COMPLETED)], past) for planned, result in checks]
-    )
-
-
-def import_results(store: Store, plan: Plan, results: Sequence[CheckResult]) -> str:
-    """Store results that were made elsewhere as a run of their own, and publish it."""
-    folder = RunFolder(store, plan.run)
-    plan = folder.write_plan(with_past(plan, store))
-    for result in results:
-        attempt = folder.attempt(result.kernel, result.target, 1)
-        attempt.write_result(result)
-        attempt.write_ending(COMPLETED)
-    past = load_past(plan, store)
-    revision = aggregate(folder, plan, past)
-    publish(folder, revision, past)
-    return revision

@@ -1,19 +1,12 @@
 """Which cases must report. Whatever is planned and missing is an error, never a pass."""
 
-import glob
 import uuid
-from collections import Counter
-from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
-from fnmatch import fnmatchcase
 
 from pydantic import Field
 
-from kernelwatch.catalog import Case
-from kernelwatch.catalog.registry import get_kernel
 from kernelwatch.results import Profile
 from kernelwatch.settings import Settings
-from kernelwatch.support.errors import UsageError
 from kernelwatch.support.records import Document, Record
 
 
@@ -68,61 +61,3 @@ class Plan(Document):
 
 def run_name(when: datetime, distinguisher: str) -> str:
     return f"{when.astimezone(UTC):%Y%m%dT%H%M%SZ}-{uuid.uuid5(uuid.NAMESPACE_OID, distinguisher).hex[:8]}"
-
-
-def matches(case_id: str, patterns: Iterable[str]) -> bool:
-    return any(fnmatchcase(case_id, pattern) for pattern in patterns)
-
-
-def only(case_id: str) -> list[str]:
-    return ["--case", glob.escape(case_id)]
-
-
-def all_cases(settings: Settings, kernel: str) -> list[Case]:
-    cases = list(get_kernel(kernel).cases(settings.options(kernel)))
-    if repeated := [name for name, count in Counter(case.id for case in cases).items() if count > 1]:
-        raise UsageError(f"{kernel} has two cases named {repeated[0]}")
-    return cases
-
-
-def make_plan(
-    settings: Settings,
-    *,
-    kernels: Sequence[str] = (),
-    profile: Profile | None = None,
-    case_filter: str | None = None,
-    targets: Sequence[str] = (),
-    bump: Bump | None = None,
-) -> Plan:
-    """Plan every enabled kernel on every target, unless some are named."""
-    chosen = list(dict.fromkeys(kernels or settings.enabled_kernels))
-    if not chosen:
-        raise UsageError("the settings enable no kernel")
-    patterns = [pattern.strip() for pattern in (case_filter or "*").split(",")]
-    cases = {kernel: all_cases(settings, kernel) for kernel in chosen}
-    ids = [case.id for listed in cases.values() for case in listed]
-    for pattern in patterns:
-        if not any(fnmatchcase(case_id, pattern) for case_id in ids):
-            raise UsageError(
-                f"no case of {', '.join(chosen)} matches {pattern!r}; a filter must match a whole id, "
-                f"and `kernelwatch cases` lists them"
-            )
-    selected = {kernel: [case for case in listed if matches(case.id, patterns)] for kernel, listed in cases.items()}
-    now = datetime.now(UTC)
-    return Plan(
-        run=run_name(now, uuid.uuid4().hex),
-        created=now,
-        profile=profile or settings.default_profile,
-        settings=settings,
-        case_filter=case_filter or None,
-        complete=not case_filter and set(chosen) >= set(settings.enabled_kernels),
-        bump=bump,
-        checks=[
-            PlannedCheck(
-                kernel=kernel, target=target, cases=[c.id for c in listed], timed_cases=sum(c.timed for c in listed)
-            )
-            for target in targets or settings.targets
-            for kernel, listed in selected.items()
-            if listed
-        ],
-    )

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from kernelwatch.plan import Bump, Plan, make_plan
+from kernelwatch.plan.model import Bump, Plan
+from kernelwatch.plan.planning import make_plan
 from kernelwatch.results import Profile
 from kernelwatch.settings import Settings
 from kernelwatch.sources import Source

@@ -18,8 +18,9 @@ from matplotlib.ticker import FuncFormatter
 from kernelwatch.history import CheckSummary
 from kernelwatch.judging.model import CaseVerdict, differences
 from kernelwatch.report.view import plain
-from kernelwatch.results import Change, Race, Status
+from kernelwatch.results import Race, Status
 from kernelwatch.stats.changes import find_changes, median
+from kernelwatch.stats.ratios import Change
 
 # Placeholders that become the page's own variables, so that one drawing serves light and dark.
 _INK, _MUTED, _ACCENT, _BAD = "#010101", "#020202", "#030303", "#040404"

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from kernelwatch.judging.model import CaseVerdict, CheckVerdict, Report
 from kernelwatch.judging.speed import TOO_LITTLE_HISTORY, TOO_NOISY
-from kernelwatch.results import Change, Fault, Status
+from kernelwatch.results import Fault, Status
+from kernelwatch.stats.ratios import Change
 
 LABELS = {
     Status.FAIL: "wrong",

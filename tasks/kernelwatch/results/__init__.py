@@ -1,28 +1,9 @@
 """What a check measured. Nothing here depends on history, baselines or known failures."""
 
-from kernelwatch.results.check import (
-    Attempt,
-    BaseSide,
-    Build,
-    CaseResult,
-    Cause,
-    Change,
-    CheckResult,
-    Ending,
-    Environment,
-    ErrorMap,
-    Fault,
-    Gate,
-    Implementation,
-    Problem,
-    Profile,
-    Progress,
-    Race,
-    Ratio,
-    Skip,
-    Status,
-    Timing,
-)
+from kernelwatch.results.case import CaseResult, ErrorMap, Gate, Implementation, Timing
+from kernelwatch.results.check import Attempt, BaseSide, CheckResult, Ending, Progress, Race
+from kernelwatch.results.environment import Build, Environment
+from kernelwatch.results.outcomes import Cause, Fault, Problem, Profile, Skip, Status
 
 __all__ = [
     "Attempt",
@@ -30,7 +11,6 @@ __all__ = [
     "Build",
     "CaseResult",
     "Cause",
-    "Change",
     "CheckResult",
     "Ending",
     "Environment",
@@ -42,7 +22,6 @@ __all__ = [
     "Profile",
     "Progress",
     "Race",
-    "Ratio",
     "Skip",
     "Status",
     "Timing",

@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 from kernelwatch.plan import Plan, all_cases
 from kernelwatch.plan.messages import Job
-from kernelwatch.results import CaseResult, Change, Fault, Race, Status
+from kernelwatch.results import CaseResult, Fault, Race, Status
 from kernelwatch.running.candidates import Candidate
 from kernelwatch.running.comparison import heats_for, job_for
 from kernelwatch.running.preflight import check_inputs
 from kernelwatch.running.race import run_races
 from kernelwatch.running.suite import run_cases
 from kernelwatch.running.worker import Worker, no_gpu_problem
+from kernelwatch.stats.ratios import Change
 from kernelwatch.support.errors import InstallError, KernelwatchError, UsageError
 
 

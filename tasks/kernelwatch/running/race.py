@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from kernelwatch.catalog import Case
 from kernelwatch.judging.speed import peak_limit
 from kernelwatch.plan.messages import Run
-from kernelwatch.results import CaseResult, Change, Fault, Race, Ratio, Status
+from kernelwatch.results import CaseResult, Fault, Race, Status
 from kernelwatch.running.worker import Worker, WorkerLostError
 from kernelwatch.settings import Settings
-from kernelwatch.stats.ratios import paired_ratio
+from kernelwatch.stats.ratios import Change, Ratio, paired_ratio
 
 BURSTS, BURST_SECONDS = 6, 0.008
 

@@ -1,5 +1,6 @@
 """Where a build comes from: a pip requirement, a wheel, or a folder to put on the import path."""
 
-from kernelwatch.sources.naming import Installed, Source, SourceText, file_sha256, install, run_pip
+from kernelwatch.sources.installing import Installed, file_sha256, install, run_pip
+from kernelwatch.sources.naming import Source, SourceText
 
 __all__ = ["Installed", "Source", "SourceText", "file_sha256", "install", "run_pip"]

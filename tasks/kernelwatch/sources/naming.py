@@ -1,12 +1,6 @@
-"""Where a build comes from: a pip requirement, a wheel, or a folder to put on the import path."""
+"""Reads a source as users type it."""
 
-import hashlib
-import importlib.metadata
 import re
-import subprocess
-import sys
-import tempfile
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -15,8 +9,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from pydantic import AfterValidator, ValidationInfo
 
-from kernelwatch.store import Store
-from kernelwatch.support.errors import InstallError, UsageError
+from kernelwatch.support.errors import UsageError
 from kernelwatch.support.records import settings_folder
 from kernelwatch.support.redaction import redact
 
@@ -92,60 +85,3 @@ def _absolute_source(text: str, info: ValidationInfo) -> str:
 
 
 SourceText = Annotated[str, AfterValidator(_absolute_source)]
-
-
-@dataclass(frozen=True)
-class Installed:
-    source: str
-    folder: Path
-    sha256: str | None = None
-
-
-def file_sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def install(source: Source, into: Path, open_store: Callable[[], Store]) -> Installed:
-    """Make a source importable from a folder. Its dependencies are left as the environment has them."""
-    source.check_exists()
-    if source.kind == "folder":
-        return Installed(str(source), Path(source.location))
-    with tempfile.TemporaryDirectory() as scratch:
-        wheel = _as_wheel(source, Path(scratch), open_store)
-        digest = file_sha256(wheel)
-        if source.sha256 not in (None, digest):
-            raise UsageError(f"{source.location} has SHA-256 {digest}, not {source.sha256}")
-        run_pip("install", "--no-deps", "--no-index", "--upgrade", "--target", str(into), "--", str(wheel))
-    return Installed(str(source), into, digest)
-
-
-def _as_wheel(source: Source, scratch: Path, open_store: Callable[[], Store]) -> Path:
-    if source.kind == "wheel":
-        return Path(source.location)
-    if source.kind == "stored wheel":
-        store = open_store()
-        data = store.get_uploaded(source.location)
-        if data is None:
-            raise UsageError(f"source wheel {store.locate(source.location)} does not exist")
-        (scratch / Path(source.location).name).write_bytes(data)
-    else:
-        # CUDA extensions must be built against the torch that will load them.
-        run_pip("wheel", "--no-deps", "--no-build-isolation", "-w", str(scratch), "--", source.location)
-    wheels = list(scratch.glob("*.whl"))
-    if not wheels:
-        raise InstallError(f"{source} does not apply to this Python or platform")
-    return wheels[0]
-
-
-def run_pip(*arguments: str) -> str:
-    try:
-        importlib.metadata.version("pip")
-    except importlib.metadata.PackageNotFoundError as error:
-        raise UsageError("installing a source needs pip in kernelwatch's environment") from error
-    command = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--no-input", *arguments]
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
-    if done.returncode:
-        last_lines = "\n".join(done.stderr.strip().splitlines()[-8:])
-        raise InstallError(redact(f"pip {arguments[0]} failed for {arguments[-1]}:\n{last_lines}"))
-    return done.stdout

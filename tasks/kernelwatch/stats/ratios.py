@@ -3,11 +3,28 @@
 import math
 import statistics
 from collections.abc import Sequence
+from enum import StrEnum
 from functools import cache
 
-from kernelwatch.results import Change, Ratio
+from kernelwatch.support.records import Record
 
 _SMALLEST_SPREAD = 0.0005  # Rounds that happen to agree do not make the timer finer than it is.
+
+
+class Change(StrEnum):
+    SLOWER = "slower"
+    FASTER = "faster"
+    UNCHANGED = "unchanged"
+    TOO_NOISY = "too noisy to tell"
+
+
+class Ratio(Record):
+    """Head over base, with its confidence interval."""
+
+    value: float
+    low: float
+    high: float
+    change: Change
 
 
 @cache

@@ -1,0 +1,36 @@
+"""What was really loaded, and on which device."""
+
+from kernelwatch.support.records import Record
+
+
+class Build(Record):
+    """A package as it was really loaded."""
+
+    version: str | None = None
+    commit: str | None = None
+    code_sha256: str
+    binaries: dict[str, str] = {}
+    path: str
+    source: str | None = None
+    source_sha256: str | None = None
+
+
+class Environment(Record):
+    device: str
+    """The GPU's model, or `cpu`."""
+    facts: dict[str, str] = {}
+    builds: dict[str, Build] = {}
+
+    @property
+    def has_gpu(self) -> bool:
+        return self.device != "cpu"
+
+    def flattened(self) -> dict[str, str]:
+        """Everything that could explain a change, as lines to diff."""
+        flat = {"device": self.device, **self.facts}
+        for package, build in self.builds.items():
+            flat[f"{package} code"] = build.code_sha256[:12]
+            flat |= {f"{package} {name}": digest[:12] for name, digest in build.binaries.items()}
+            named = {package: build.version, f"{package} commit": build.commit}
+            flat |= {key: value for key, value in named.items() if value}
+        return flat

@@ -1,0 +1,102 @@
+"""The fixed words for how a case or an attempt turned out."""
+
+from enum import StrEnum
+
+from kernelwatch.support.records import Record
+
+
+class Profile(StrEnum):
+    QUICK = "quick"
+    NIGHTLY = "nightly"
+
+
+class Status(StrEnum):
+    """From worst to best."""
+
+    FAIL = "fail"
+    SLOWER = "slower"
+    ERROR = "error"
+    KNOWN = "known"
+    PASS = "pass"
+    NOT_RUN = "not_run"
+
+    @property
+    def is_red(self) -> bool:
+        return self in (Status.FAIL, Status.SLOWER, Status.ERROR)
+
+
+class Fault(StrEnum):
+    """The way in which a case went wrong. A known failure covers only the ways that it lists."""
+
+    MISMATCH = "mismatch"
+    NON_FINITE = "non_finite"
+    WRONG_FORM = "wrong_form"
+    INPUT_CHANGED = "input_changed"
+    OUT_OF_BOUNDS = "out_of_bounds"
+    UNREPEATABLE = "unrepeatable"
+    IMPORT = "import"
+    EXCEPTION = "exception"
+    CRASH = "crash"
+    HANG = "hang"
+    LOST_OPTION = "lost_option"
+    DRIFT = "drift"
+    SLOWER = "slower"
+    MEMORY = "memory"
+
+
+class Skip(StrEnum):
+    """Why a case was not run."""
+
+    PROFILE = "profile"
+    NO_GPU = "no_gpu"
+    NOT_INSTALLED = "not_installed"
+    HARDWARE = "hardware"
+    MISSING_OPTION = "missing_option"
+    NOT_SUPPLIED = "not_supplied"
+    SETTINGS = "settings"
+
+
+class Cause(StrEnum):
+    """How an attempt at a check ended."""
+
+    COMPLETED = "completed"
+    BAD_SETTINGS = "bad_settings"
+    INSTALL_FAILED = "install_failed"
+    UNSCHEDULABLE = "unschedulable"
+    IMAGE_NOT_PULLABLE = "image_not_pullable"
+    ADMISSION_ERROR = "admission_error"
+    CLUSTER_UNREACHABLE = "cluster_unreachable"
+    EVICTED = "evicted"
+    DELETED = "deleted"
+    KILLED = "killed"
+    OUT_OF_MEMORY = "out_of_memory"
+    DEADLINE = "deadline"
+    NO_RESULT = "no_result"
+    CORRUPT_RESULT = "corrupt_result"
+    GPU_MISSING = "gpu_missing"
+    GPU_WRONG = "gpu_wrong"
+    GPU_BUSY = "gpu_busy"
+    GPU_ECC = "gpu_ecc"
+    GPU_MEMORY = "gpu_memory"
+    STORE_UNREACHABLE = "store_unreachable"
+
+    @property
+    def may_pass(self) -> bool:
+        """Whether another attempt, perhaps on another node, could end differently."""
+        return self not in (
+            Cause.COMPLETED,
+            Cause.BAD_SETTINGS,
+            Cause.INSTALL_FAILED,
+            Cause.IMAGE_NOT_PULLABLE,
+            Cause.OUT_OF_MEMORY,
+            Cause.DEADLINE,
+            Cause.NO_RESULT,
+        )
+
+
+class Problem(Record):
+    cause: Cause
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.cause}: {self.detail}" if self.detail else self.cause
