@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 
 from kernelwatch.catalog import Mode
-from kernelwatch.harness.compare import gate_none, gate_same_bits, require_form
+from kernelwatch.harness.gates import gate_none, gate_same_bits, require_form
 from kernelwatch.harness.stage import Stage
 from kernelwatch.harness.trial import Tensors, Trial
 from kernelwatch.results import Fault

@@ -11,7 +11,7 @@ import torch
 
 from kernelwatch.catalog import Mode
 from kernelwatch.catalog.registry import get_kernel
-from kernelwatch.harness import slots
+from kernelwatch.harness import implementations
 from kernelwatch.harness.fingerprint import fingerprint
 from kernelwatch.harness.modes import MODES
 from kernelwatch.harness.provenance import describe
@@ -100,13 +100,13 @@ class Session:
 
     def _conduct(self, request: Run, trial: Trial, result: CaseResult) -> None:
         case = request.case
-        result.implementation = implementation = slots.choose(self.job, trial)
+        result.implementation = implementation = implementations.choose(self.job, trial)
         self._require_hardware(trial, implementation)
-        function = slots.load(trial, implementation)
-        slots.prove_origin(self.job, trial, implementation)
+        function = implementations.load(trial, implementation)
+        implementations.prove_origin(self.job, trial, implementation)
         self.packages.add(implementation.package)
         self.report_environment(implementation)
-        slots.require_keywords(trial, implementation, function)
+        implementations.require_keywords(trial, implementation, function)
 
         subject: Subject[Any] = resolve_name(case.subject)(trial, function)
         stage = Stage(subject, subject.inputs(Draw(case, self.device)), case.layout)
@@ -126,7 +126,7 @@ class Session:
         if request.timed and trial.passed and not implementation.portable:
             self._time(request, stage, result)
         # Some modules and binaries are loaded only by the first call.
-        slots.prove_origin(self.job, trial, implementation)
+        implementations.prove_origin(self.job, trial, implementation)
         self.report_environment(implementation, called=True)
 
     def _require_hardware(self, trial: Trial, implementation: Implementation) -> None:

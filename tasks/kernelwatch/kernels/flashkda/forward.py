@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from kernelwatch.harness.compare import Tolerance, difference, gate_close, gate_same_bits
+from kernelwatch.harness.gates import Tolerance, difference, gate_close, gate_same_bits
 from kernelwatch.harness.provenance import checkout_commit
 from kernelwatch.harness.subject import Subject
 from kernelwatch.harness.trial import NotRunError, Tensors

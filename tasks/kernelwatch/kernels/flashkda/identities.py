@@ -4,7 +4,7 @@ from itertools import accumulate, pairwise
 
 import torch
 
-from kernelwatch.harness.compare import gate_close
+from kernelwatch.harness.gates import gate_close
 from kernelwatch.harness.stage import Stage
 from kernelwatch.harness.trial import Tensors
 from kernelwatch.kernels.flashkda.forward import TOLERANCE, Forward, gate_state

@@ -99,7 +99,7 @@ def _format_cases(base: Case) -> Iterator[Case]:
 
 
 def _cases(options: Nvfp4Options) -> Iterator[Case]:
-    whole = Case("nvfp4.quantize", "", f"{_HERE}.quantizers:Quantize", QuantizeSpec(272), options.seed)
+    whole = Case("nvfp4.quantize", "", f"{_HERE}.quantize_subjects:Quantize", QuantizeSpec(272), options.seed)
     for case in _format_cases(whole):
         yield case
         if case.name.startswith("values/"):  # Where the CUDA extension cannot load, a GPU gets this code.
@@ -108,7 +108,9 @@ def _cases(options: Nvfp4Options) -> Iterator[Case]:
         spec = {"rows": rows, "columns": columns, "pad": True}
         yield whole.variant(f"option/pad-{rows}x{columns}", spec, keywords=("pad_16x",))
 
-    into = whole.variant("", {"rows": 333}, slot="nvfp4.quantize_into", subject=f"{_HERE}.quantizers:QuantizeInto")
+    into = whole.variant(
+        "", {"rows": 333}, slot="nvfp4.quantize_into", subject=f"{_HERE}.quantize_subjects:QuantizeInto"
+    )
     yield from _format_cases(into)
     for rows in (1, 127, 129):
         yield into.variant(f"short-chunk/{rows}", {"rows": rows, "spare_rows": 256, "hi_first": rows != 127})

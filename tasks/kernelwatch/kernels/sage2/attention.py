@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from kernelwatch.catalog import Values
-from kernelwatch.harness.compare import Tolerance, difference, gate_close, gate_finite, require_form, sampled_rows
+from kernelwatch.harness.gates import Tolerance, difference, gate_close, gate_finite, require_form, sampled_rows
 from kernelwatch.harness.subject import Subject, unpack
 from kernelwatch.harness.trial import Tensors, Trial
 from kernelwatch.harness.values import Draw, dtype_named

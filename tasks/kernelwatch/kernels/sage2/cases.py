@@ -127,7 +127,7 @@ def _attention_cases(options: Sage2Options) -> Iterator[Case]:
 
 
 def _prepare_cases(options: Sage2Options) -> Iterator[Case]:
-    base = Case("sage2.prepare_v", "", f"{_HERE}.prepared_v:PreparedV", PrepareSpec(333), options.seed)
+    base = Case("sage2.prepare_v", "", f"{_HERE}.prepare_v_subject:PreparedV", PrepareSpec(333), options.seed)
     fused = base.variant("", {"heads": options.heads, "needs_upstream": True}, layout=Layout.FUSED)
     for index, tokens in enumerate(dict.fromkeys(options.lengths)):
         long = tokens >= _TIMED_FROM_TOKENS

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from kernelwatch.harness.compare import gate_same_bits
+from kernelwatch.harness.gates import gate_same_bits
 from kernelwatch.harness.provenance import describe
 from kernelwatch.harness.subject import Subject
 from kernelwatch.harness.trial import KernelFaultError, Tensors, Trial

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernelwatch.catalog import Case
-from kernelwatch.harness.compare import Tolerance, gate_close
 from kernelwatch.harness.fingerprint import fingerprint
+from kernelwatch.harness.gates import Tolerance, gate_close
 from kernelwatch.harness.trial import Trial
 from kernelwatch.kernels.nvfp4 import layout
 

@@ -7,7 +7,7 @@ import torch
 from torch.nn.functional import pad
 
 from kernelwatch.catalog import Values
-from kernelwatch.harness.compare import gate_none, gate_same_bits, require_form, sampled_rows
+from kernelwatch.harness.gates import gate_none, gate_same_bits, require_form, sampled_rows
 from kernelwatch.harness.subject import Launch, Subject, unpack
 from kernelwatch.harness.trial import Tensors
 from kernelwatch.harness.values import Draw, dtype_named

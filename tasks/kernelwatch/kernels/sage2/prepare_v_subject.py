@@ -3,7 +3,7 @@
 import torch
 
 from kernelwatch.catalog import Layout
-from kernelwatch.harness.compare import difference, gate_none, gate_same_bits, require_form
+from kernelwatch.harness.gates import difference, gate_none, gate_same_bits, require_form
 from kernelwatch.harness.subject import Launch, Subject, unpack
 from kernelwatch.harness.trial import Tensors
 from kernelwatch.harness.values import Draw, dtype_named
