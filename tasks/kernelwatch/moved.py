@@ -12,37 +12,37 @@ from typing import Any
 
 # A module, `module:name` or `module:Class.member` as it was released, and what it is now.
 MOVED = {
-    "baselines": "history.baselines",
-    "errors": "support.errors",
-    "gpu": "support.gpu",
-    "harness.compare": "harness.gates",
-    "harness.slots": "harness.implementations",
-    "kernels.sage2.prepared_v": "kernels.sage2.prepare_v_subject",
-    "kernels.nvfp4.quantizers": "kernels.nvfp4.quantize_subjects",
-    "launch": "plan.launch",
-    "news": "pipeline.alerts",
-    "preflight": "running.preflight",
-    "records": "support.records",
-    "redaction": "support.redaction",
-    "registry": "catalog.registry",
-    "requests": "plan.params",
-    "results:Change": "stats.ratios:Change",
-    "results:Ratio": "stats.ratios:Ratio",
-    "running.protocol": "plan.messages",
-    "runs": "pipeline.run_folder",
-    "tensor_files": "workloads.tensor_files",
+    "kernelwatch.baselines": "kernelwatch.history.baselines",
+    "kernelwatch.errors": "kernelwatch.support.errors",
+    "kernelwatch.gpu": "kernelwatch.support.gpu",
+    "kernelwatch.harness.compare": "kernelwatch.harness.gates",
+    "kernelwatch.harness.slots": "kernelwatch.harness.implementations",
+    "kernelwatch.kernels.nvfp4.quantizers": "kernelwatch.kernels.nvfp4.quantize_subjects",
+    "kernelwatch.kernels.sage2.prepared_v": "kernelwatch.kernels.sage2.prepare_v_subject",
+    "kernelwatch.launch": "kernelwatch.plan.launch",
+    "kernelwatch.news": "kernelwatch.pipeline.alerts",
+    "kernelwatch.preflight": "kernelwatch.running.preflight",
+    "kernelwatch.records": "kernelwatch.support.records",
+    "kernelwatch.redaction": "kernelwatch.support.redaction",
+    "kernelwatch.registry": "kernelwatch.catalog.registry",
+    "kernelwatch.requests": "kernelwatch.plan.params",
+    "kernelwatch.results:Change": "kernelwatch.stats.ratios:Change",
+    "kernelwatch.results:Ratio": "kernelwatch.stats.ratios:Ratio",
+    "kernelwatch.running.check:run_check": "kernelwatch.pipeline.check:run_check",
+    "kernelwatch.running.protocol": "kernelwatch.plan.messages",
+    "kernelwatch.runs": "kernelwatch.pipeline.run_folder",
+    "kernelwatch.tensor_files": "kernelwatch.workloads.tensor_files",
 }
 
-_PREFIX = "kernelwatch."
 _MODULES = {old.partition(":")[0] for old in MOVED}
 
 
 def _old_name(module: str, name: str) -> Any:
     if new := MOVED.get(f"{module}:{name}"):
-        return resolve_name(_PREFIX + new)
+        return resolve_name(new)
     if module not in MOVED or name == "__path__":
-        raise AttributeError(f"module {_PREFIX + module!r} has no attribute {name!r}")
-    home = import_module(_PREFIX + MOVED[module])
+        raise AttributeError(f"module {module!r} has no attribute {name!r}")
+    home = import_module(MOVED[module])
     if name == "__all__":
         renamed = (old.partition(":")[2] for old in MOVED if old.startswith(f"{module}:"))
         return [each for each in (*vars(home), *renamed) if each.isidentifier() and not each.startswith("_")]
@@ -55,18 +55,17 @@ class _Loader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         if self.path:
             super().exec_module(module)
-        short_name = self.name.removeprefix(_PREFIX)
-        vars(module)["__getattr__"] = partial(_old_name, short_name)
+        vars(module)["__getattr__"] = partial(_old_name, self.name)
         for old, new in MOVED.items():
             home, _, name = old.partition(":")
-            if home == short_name and "." in name:
+            if home == self.name and "." in name:
                 kind, member = name.split(".")
                 setattr(getattr(module, kind), member, property(attrgetter(new)))
 
 
 class _Finder:
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if not name.startswith(_PREFIX) or name.removeprefix(_PREFIX) not in _MODULES:
+        if name not in _MODULES:
             return None
         spec = PathFinder.find_spec(name, path) or ModuleSpec(name, None)
         spec.loader = _Loader(name, spec.origin or "")

@@ -12,11 +12,11 @@ from kernelwatch import pipeline
 from kernelwatch.catalog.registry import get_kernel
 from kernelwatch.cli import common
 from kernelwatch.judging.past import Past
+from kernelwatch.pipeline.check import run_check
 from kernelwatch.pipeline.run_folder import RunFolder
 from kernelwatch.plan import all_cases, make_plan
 from kernelwatch.plan.launch import TERMINATION_LOG_VARIABLE, parse_attempt
 from kernelwatch.results import Cause, Problem, Progress
-from kernelwatch.running.check import run_check
 from kernelwatch.running.recorder import Recorder
 from kernelwatch.store import open_store
 from kernelwatch.support.errors import CorruptError, KernelwatchError, StoreError, UsageError

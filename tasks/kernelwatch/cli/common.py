@@ -14,11 +14,11 @@ from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TextColum
 from kernelwatch import results
 from kernelwatch.judging.model import Report
 from kernelwatch.judging.past import Past
+from kernelwatch.pipeline.check import run_check
 from kernelwatch.plan import Plan
 from kernelwatch.report.terminal import print_summary
 from kernelwatch.report.view import plain
 from kernelwatch.results import Cause, CheckResult, Profile
-from kernelwatch.running.check import run_check
 from kernelwatch.running.recorder import Recorder
 from kernelwatch.settings import Settings, load_settings, settings_file
 from kernelwatch.sources import Source

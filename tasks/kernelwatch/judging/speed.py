@@ -21,7 +21,6 @@ _NOISE_FLOOR = 0.003
 _MEDIAN_VARIANCE = math.pi / 2
 _WAYS_TO_ALARM = 3
 _TIMER_SLACK_MS = 0.001  # A kernel of a few microseconds moves by this much between processes.
-_MEMORY_SLACK_BYTES = 64 * 1024
 
 
 class Limit(NamedTuple):
@@ -67,11 +66,7 @@ def expectation(plan: Plan, past: Past, kernel: str, environment: Environment, r
     peak = min((each for each in peaks if each is not None), default=None)
     if peak is None:
         return Expectation(limit, note)
-    return Expectation(limit, note, peak, peak_limit(peak, settings))
-
-
-def peak_limit(peak_bytes: int, settings: SlowdownSettings) -> float:
-    return peak_bytes * (1 + settings.min_memory_growth) + _MEMORY_SLACK_BYTES
+    return Expectation(limit, note, peak, settings.peak_limit(peak))
 
 
 def _limits(

@@ -2,17 +2,15 @@
 
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
 from kernelwatch.catalog import Case
 from kernelwatch.catalog.registry import get_kernel
-from kernelwatch.judging.past import Past
-from kernelwatch.judging.speed import expectation
 from kernelwatch.plan import Plan, PlannedCheck, all_cases
 from kernelwatch.plan.messages import Job, Run
-from kernelwatch.results import Cause, CheckResult, Problem, Profile, Status
+from kernelwatch.results import CaseResult, Cause, CheckResult, Environment, Problem, Profile, Status
 from kernelwatch.running.comparison import run_comparison
 from kernelwatch.running.preflight import check_inputs, gpu_problems
 from kernelwatch.running.recorder import Recorder
@@ -21,9 +19,12 @@ from kernelwatch.running.worker import Worker, WorkerLostError, no_gpu_problem
 from kernelwatch.support.errors import InstallError, UsageError
 from kernelwatch.support.gpu import read_gpu
 
+IsSuspect = Callable[[CaseResult, Environment], bool]
+"""Whether a timed case looks slower, and so must be measured again."""
 
-def run_check(
-    plan: Plan, planned: PlannedCheck, past: Past, recorder: Recorder, inspect_gpu: bool = False
+
+def measure_check(
+    plan: Plan, planned: PlannedCheck, is_suspect: IsSuspect, recorder: Recorder, inspect_gpu: bool = False
 ) -> CheckResult:
     """Whatever stops the check is returned as the result's `problem`, with the cases that had finished."""
     result = CheckResult(
@@ -39,7 +40,7 @@ def run_check(
     try:
         result.problem = _gpu_problem(plan, planned) if inspect_gpu else None
         if result.problem is None:
-            _run(plan, planned, past, recorder, result)
+            _run(plan, planned, is_suspect, recorder, result)
     except UsageError as error:
         result.problem = Problem(cause=Cause.BAD_SETTINGS, detail=str(error))
     except InstallError as error:
@@ -59,7 +60,7 @@ def _gpu_problem(plan: Plan, planned: PlannedCheck) -> Problem | None:
     return None
 
 
-def _run(plan: Plan, planned: PlannedCheck, past: Past, recorder: Recorder, result: CheckResult) -> None:
+def _run(plan: Plan, planned: PlannedCheck, is_suspect: IsSuspect, recorder: Recorder, result: CheckResult) -> None:
     kernel, settings = planned.kernel, plan.settings
     if plan.bump and plan.bump.head:
         settings = settings.with_options(kernel, source=plan.bump.head)
@@ -75,16 +76,16 @@ def _run(plan: Plan, planned: PlannedCheck, past: Past, recorder: Recorder, resu
             result.problem = no_gpu_problem(worker)
             result.environment = worker.environment
             if result.problem is None:
-                _run_suite(plan, past, worker, cases, recorder, result)
+                _run_suite(is_suspect, worker, cases, recorder, result)
 
 
 def _run_suite(
-    plan: Plan, past: Past, worker: Worker, cases: Sequence[Case], recorder: Recorder, check: CheckResult
+    is_suspect: IsSuspect, worker: Worker, cases: Sequence[Case], recorder: Recorder, check: CheckResult
 ) -> None:
     for case, result in run_cases(worker, cases, timed=True):
         assert worker.environment
         timing = result.timing
-        if timing and expectation(plan, past, check.kernel, worker.environment, result).exceeded_by(timing.median_ms):
+        if timing and is_suspect(result, worker.environment):
             recorder.output(f"{case.id} looks slower; measuring it again in a fresh process\n")
             worker.stop()
             again = worker.run(Run(case, timed=True, trusted_hash=result.output_hash))

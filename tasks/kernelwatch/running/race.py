@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from kernelwatch.catalog import Case
-from kernelwatch.judging.speed import peak_limit
 from kernelwatch.plan.messages import Run
 from kernelwatch.results import CaseResult, Fault, Race, Status
 from kernelwatch.running.worker import Worker, WorkerLostError
@@ -99,7 +98,7 @@ def _race(heat: Heat, cases: int, settings: Settings) -> Race:
     if base is not None and head is not None:
         # Peak memory is counted, not sampled, so its interval is a point.
         value = max(head, 1) / max(base, 1)
-        grew, shrank = head > peak_limit(base, settings.slowdown), base > peak_limit(head, settings.slowdown)
+        grew, shrank = head > settings.slowdown.peak_limit(base), base > settings.slowdown.peak_limit(head)
         change = Change.SLOWER if grew else Change.FASTER if shrank else Change.UNCHANGED
         race.memory = Ratio(value=value, low=value, high=value, change=change)
     return race

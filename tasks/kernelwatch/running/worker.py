@@ -5,6 +5,7 @@ import signal
 import tempfile
 import time
 from collections.abc import Callable
+from importlib import import_module
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -16,6 +17,7 @@ from kernelwatch.results import CaseResult, Cause, Environment, Fault, Implement
 from kernelwatch.support.errors import KernelwatchError, UsageError
 from kernelwatch.support.redaction import redact
 
+_HARNESS = "kernelwatch.harness.serve"  # Named, never imported here: it needs torch.
 _START_SECONDS = 300
 _GPU_CASE_SECONDS, _CPU_CASE_SECONDS = 300, 60  # A first call on a GPU may compile for minutes.
 _TICK_SECONDS = 2
@@ -25,9 +27,7 @@ _OUTSIDE_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP
 
 
 def _serve(job: Job, connection: Connection, log: Path) -> None:
-    from kernelwatch.harness.serve import serve
-
-    serve(job, connection, log)
+    import_module(_HARNESS).serve(job, connection, log)
 
 
 class WorkerLostError(KernelwatchError):
@@ -61,7 +61,7 @@ class Worker:
             return
         # Forked from a server that has imported torch but never touched CUDA, a worker starts in a moment.
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["kernelwatch.harness.serve"])
+        context.set_forkserver_preload([_HARNESS])
         ours, theirs = context.Pipe()
         process = context.Process(target=_serve, args=(self.job, theirs, Path(self._log.name)))
         process.start()

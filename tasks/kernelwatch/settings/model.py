@@ -15,6 +15,8 @@ from kernelwatch.store import Store, open_store
 from kernelwatch.support.errors import UsageError, unknown
 from kernelwatch.support.records import Name, Section, SettingsPath, settings_folder
 
+_MEMORY_SLACK_BYTES = 64 * 1024
+
 
 def _absolute_store(uri: str, folder: Path) -> str:
     if not uri.strip() or ("://" in uri and not re.match(r"s3://[\w.-]+(/|$)", uri)):
@@ -43,6 +45,9 @@ class SlowdownSettings(Section):
     too_noisy: float = Field(default=0.10, gt=0)
     history_nights: int = Field(default=90, ge=5, le=400)
     judge_cpu: bool = False
+
+    def peak_limit(self, peak_bytes: float) -> float:
+        return peak_bytes * (1 + self.min_memory_growth) + _MEMORY_SLACK_BYTES
 
 
 class BumpSettings(Section):
