@@ -12,7 +12,7 @@ from triton.compiler import ASTSource
 from kernelwatch.kernels.nvfp4 import quantize
 from kernelwatch.kernels.sage2 import prepare_v
 from kernelwatch.plan import all_cases
-from kernelwatch.plan.messages import Job, Run
+from kernelwatch.plan.messages import CaseRequest, Job
 from kernelwatch.results import Profile
 from kernelwatch.running.worker import Worker
 from kernelwatch.settings import Settings
@@ -103,5 +103,5 @@ def test_the_gemm_slot_is_compiled_for_sm120(name, status, fused):
     settings = Settings().with_impl("nvfp4.gemm", f"impls.gemm:{name}")
     (case,) = (case for case in all_cases(settings, "nvfp4") if case.id == "nvfp4.gemm/compile-sm120")
     with Worker(Job("nvfp4", Profile.QUICK, settings)) as worker:
-        result = worker.run(Run(case))
+        result = worker.run(CaseRequest(case))
     assert (result.status, result.figures.get("fused_alpha")) == (status, fused), result.message

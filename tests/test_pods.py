@@ -36,7 +36,7 @@ def pod(state=None, **status):
 )
 def test_an_ending_is_named(found, events, cause, retried):
     problem = pod_ending(found, events, has_result=False).problem
-    assert (problem.cause, problem.cause.may_pass) == (cause, retried)
+    assert (problem.cause, problem.cause.worth_retrying) == (cause, retried)
 
 
 def test_a_pod_that_vanished_is_complete_only_if_its_result_is_stored():

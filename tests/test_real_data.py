@@ -6,9 +6,9 @@ from comfy_kitchen.tensor import QuantizedTensor
 from safetensors.torch import save_file
 
 from kernelwatch.plan import all_cases
-from kernelwatch.plan.messages import Job, Run
+from kernelwatch.plan.messages import CaseRequest, Job
 from kernelwatch.results import Profile
-from kernelwatch.running.preflight import check_inputs
+from kernelwatch.running.preflight import require_inputs
 from kernelwatch.running.worker import Worker
 from kernelwatch.settings import Settings
 from kernelwatch.support.errors import UsageError
@@ -17,10 +17,10 @@ from kernelwatch.support.errors import UsageError
 def run(case_id, **options):
     kernel = case_id.partition(".")[0]
     settings = Settings(kernels={kernel: options})
-    check_inputs(settings, [kernel])
+    require_inputs(settings, [kernel])
     (case,) = (case for case in all_cases(settings, kernel) if case.id == case_id)
     with Worker(Job(kernel, Profile.QUICK, settings)) as worker:
-        return worker.run(Run(case.variant(case.name, full_size=False)))
+        return worker.run(CaseRequest(case.variant(case.name, full_size=False)))
 
 
 def save_qkv(shape, dtype=torch.bfloat16, names="qkv"):

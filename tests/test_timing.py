@@ -6,7 +6,7 @@ import torch
 
 from kernelwatch.harness.timing import Stopwatch, measure
 from kernelwatch.plan import all_cases
-from kernelwatch.plan.messages import Job, Run
+from kernelwatch.plan.messages import CaseRequest, Job
 from kernelwatch.results import Profile, Status
 from kernelwatch.running.worker import Worker
 from kernelwatch.settings import Settings
@@ -56,7 +56,7 @@ def launch_bound(slot, function):
 def test_wrong_output_earns_no_timing():
     worker, case = launch_bound("sage2.prepare_v", "prepare_v:rounds_twice")
     with worker:
-        result = worker.run(Run(case, timed=True))
+        result = worker.run(CaseRequest(case, timed=True))
     assert (result.status, result.timing) == (Status.FAIL, None)
 
 
@@ -74,10 +74,10 @@ def test_wrong_output_earns_no_timing():
 def test_a_second_measurement_gives_the_same_figures_without_the_oracle(slot, function):
     worker, case = launch_bound(slot, function)
     with worker:
-        first = worker.run(Run(case, timed=True))
+        first = worker.run(CaseRequest(case, timed=True))
         worker.stop()
-        second = worker.run(Run(case, timed=True, trusted_hash=first.output_hash))
-        distrusted = worker.run(Run(case, timed=True, trusted_hash="another"))
+        second = worker.run(CaseRequest(case, timed=True, trusted_hash=first.output_hash))
+        distrusted = worker.run(CaseRequest(case, timed=True, trusted_hash="another"))
     assert [result.status for result in (first, second, distrusted)] == [Status.PASS] * 3
     assert len(second.timing.samples_ms) == 5
     assert len(second.gates) < len(first.gates) == len(distrusted.gates)

@@ -20,13 +20,13 @@ _MOST_LOGGED = 20
 
 
 @dataclass(frozen=True)
-class CheckRun:
+class CheckTask:
     folder: RunFolder
     plan: Plan
     planned: PlannedCheck
 
     @classmethod
-    def open(cls, settings: Settings, context: Context, kernel: str, target: str) -> "CheckRun":
+    def open(cls, settings: Settings, context: Context, kernel: str, target: str) -> "CheckTask":
         folder = run_folder(settings, context)
         plan = folder.plan()
         if (planned := plan.check(kernel, target)) is None:
@@ -62,6 +62,6 @@ class CheckRun:
         message = plain(
             "; ".join(reasons + ([str(check.problem)] if check.problem else [])) or "planned cases are missing"
         )
-        if check.status is Status.ERROR and ending.problem.cause.may_pass:
+        if check.status is Status.ERROR and ending.problem.cause.worth_retrying:
             raise AirflowException(message)
         raise AirflowFailException(message)  # A wrong answer is never retried.

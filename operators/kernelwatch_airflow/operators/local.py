@@ -20,7 +20,7 @@ from kernelwatch.settings import Settings
 from kernelwatch.support.gpu import read_gpu
 from kernelwatch_airflow.context import name_of_run, store_address_variables, store_credential_variables
 from kernelwatch_airflow.links import ReportLink
-from kernelwatch_airflow.operators.check import CheckRun
+from kernelwatch_airflow.operators.check import CheckTask
 
 
 @contextmanager
@@ -49,7 +49,7 @@ class LocalKernelOperator(BaseOperator):
 
     def execute(self, context: Context) -> dict[str, str]:
         self.run = name_of_run(context["dag_run"])
-        check = CheckRun.open(self.settings, context, self.kernel, self.target)
+        check = CheckTask.open(self.settings, context, self.kernel, self.target)
         attempt = check.new_attempt()
         with _gpu_to_ourselves(), tempfile.NamedTemporaryFile("r") as last_words:
             problem = self._run(check.arguments(attempt), last_words.name)

@@ -20,7 +20,7 @@ from kernelwatch.support.errors import StoreError, UsageError
 from kernelwatch.support.redaction import redact
 from kernelwatch_airflow.context import name_of_run, store_address_variables
 from kernelwatch_airflow.links import ReportLink
-from kernelwatch_airflow.operators.check import CheckRun
+from kernelwatch_airflow.operators.check import CheckTask
 from kernelwatch_airflow.operators.pod_fate import Json, is_running, pod_ending
 from kernelwatch_airflow.operators.pod_spec import CONTAINER, pod_manifest, pod_name, prefer_other_nodes
 from kernelwatch_airflow.operators.pod_trigger import PatientPodTrigger
@@ -72,7 +72,7 @@ class GpuKernelPodOperator(KubernetesPodOperator):
 
     def execute(self, context: Context) -> None:
         self.run = name_of_run(context["dag_run"])
-        check = CheckRun.open(self.settings, context, self.kernel, self.target)
+        check = CheckTask.open(self.settings, context, self.kernel, self.target)
         attempt = self._unfinished_attempt(check) or check.new_attempt()
         name = pod_name(self.kernel, self.target, attempt)
         self.labels = {**self.labels, _POD_LABEL: name, "app.kubernetes.io/name": "kernelwatch"}
@@ -86,7 +86,7 @@ class GpuKernelPodOperator(KubernetesPodOperator):
         self.run = name_of_run(context["dag_run"])
         name = ((next_kwargs or {}).get("event") or {}).get("name")
         if name is None:
-            check = CheckRun.open(self.settings, context, self.kernel, self.target)
+            check = CheckTask.open(self.settings, context, self.kernel, self.target)
             name = pod_name(self.kernel, self.target, check.attempts()[-1])
         self._follow(context, name, partial(super().resume_execution, next_method, next_kwargs, context))
 
@@ -113,7 +113,7 @@ class GpuKernelPodOperator(KubernetesPodOperator):
     def cleanup(self, *arguments: Any, **keywords: Any) -> None:
         """The parent's would delete the evidence and replace the real error; `_follow` cleans up instead."""
 
-    def _unfinished_attempt(self, check: CheckRun) -> AttemptFolder | None:
+    def _unfinished_attempt(self, check: CheckTask) -> AttemptFolder | None:
         """The attempt of a try that died, if its pod or its result is still there."""
         last = next(reversed(check.attempts()), None)
         if last is None or last.read_ending():
@@ -126,7 +126,7 @@ class GpuKernelPodOperator(KubernetesPodOperator):
         last.write_ending(Ending(problem=Problem(cause=Cause.DELETED, detail=detail)))
         return None
 
-    def _launch(self, context: Context, check: CheckRun, attempt: AttemptFolder, name: str) -> None:
+    def _launch(self, context: Context, check: CheckTask, attempt: AttemptFolder, name: str) -> None:
         self._launching = True
         image = (check.plan.bump and check.plan.bump.image) or self.pod_settings.image
         manifest = pod_manifest(
@@ -155,7 +155,7 @@ class GpuKernelPodOperator(KubernetesPodOperator):
             failure = error
         pod, events = self._last_look(name)
         try:
-            check = CheckRun.open(self.settings, context, self.kernel, self.target)
+            check = CheckTask.open(self.settings, context, self.kernel, self.target)
         except StoreError:
             self.log.error(
                 "The store is down, so all we know of pod %s is %s", name, pod_ending(pod, events, False).problem

@@ -19,7 +19,7 @@ from kernelwatch import pipeline
 from kernelwatch.cli import common
 from kernelwatch.pipeline.run_folder import RunFolder
 from kernelwatch.plan import Plan, make_plan
-from kernelwatch.running.preflight import check_inputs
+from kernelwatch.running.preflight import require_inputs
 from kernelwatch.settings import SETTINGS_VARIABLE, Settings, settings_file
 from kernelwatch.settings.loading import RESOLVED_VARIABLE
 from kernelwatch.support.errors import KernelwatchError, UsageError
@@ -44,9 +44,9 @@ def run(
         settings = settings.with_options(name, enabled=True)
     plan = make_plan(settings, kernels=kernel or (), profile=profile, case_filter=common.joined(case))
     if not all(target.pod for target in settings.targets.values()):
-        check_inputs(settings, {check.kernel for check in plan.checks})
+        require_inputs(settings, {check.kernel for check in plan.checks})
     opened = settings.open_store()
-    opened.check_writable()
+    opened.require_writable()
     params = {"kernels": kernel or settings.enabled_kernels, "profile": plan.profile, "case_filter": plan.case_filter}
 
     log = Path(settings.airflow_home, "embedded.log")

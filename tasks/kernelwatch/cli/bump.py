@@ -44,7 +44,7 @@ def compare(
     plan = make_plan(
         settings, kernels=[kernel], profile=profile, case_filter=common.joined(case), targets=["local"], bump=bump
     )
-    common.check_can_write(output, markdown, html)
+    common.require_writable_files(output, markdown, html)
     report = pipeline.judge_results(plan, [common.run_here(plan, Past(), settings_file, verbose)], Past())
     with common.explaining_writes():
         if output:

@@ -54,7 +54,7 @@ def check(
     except ValidationError as error:
         raise UsageError(f"--target: {error.errors()[0]['msg'].removeprefix('Value error, ')}") from error
     plan = make_plan(settings, kernels=[kernel], profile=profile, case_filter=common.joined(case), targets=[target])
-    common.check_can_write(output)
+    common.require_writable_files(output)
     past = Past()
     if store:
         past = pipeline.load_past(pipeline.with_past(plan, settings.open_store()), settings.open_store())

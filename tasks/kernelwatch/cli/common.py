@@ -64,7 +64,7 @@ def settings_from(
 
 def absolute_source(text: str) -> str:
     source = Source.parse(text, Path.cwd())
-    source.check_exists()
+    source.require_present()
     return str(source)
 
 
@@ -76,7 +76,7 @@ def say(text: str) -> None:
     print(plain(text), flush=True)
 
 
-def check_can_write(*paths: Path | None) -> None:
+def require_writable_files(*paths: Path | None) -> None:
     """Refuse before the work, not after it."""
     for path in filter(None, paths):
         with explaining_writes():

@@ -9,9 +9,9 @@ import typer
 from kernelwatch.catalog import Case
 from kernelwatch.cli import common
 from kernelwatch.kernels.sage2.cases import capture_case, fixture_cases
-from kernelwatch.plan.messages import Job, Run
+from kernelwatch.plan.messages import CaseRequest, Job
 from kernelwatch.results import Profile, Status
-from kernelwatch.running.preflight import check_inputs
+from kernelwatch.running.preflight import require_inputs
 from kernelwatch.running.suite import install_sources
 from kernelwatch.running.worker import Worker
 from kernelwatch.support.errors import Exit, UsageError
@@ -27,7 +27,7 @@ def capture(folder: Path, source: SageSource = None, settings_file: common.Setti
     """Write a new set, unless the oracle rejects its output."""
     if (folder / "manifest.json").exists():
         raise UsageError(f"{folder} already holds fixtures; capture into a new folder")
-    common.check_can_write(folder / "manifest.json")
+    common.require_writable_files(folder / "manifest.json")
     _run([(f"capture to {folder}", capture_case(str(folder.absolute())))], source, settings_file)
 
 
@@ -40,13 +40,13 @@ def verify(folder: Path, source: SageSource = None, settings_file: common.Settin
 
 def _run(steps: list[tuple[str, Case]], source: str | None, settings_file: Path | None) -> None:
     settings = common.settings_from(settings_file)
-    check_inputs(settings, [])
+    require_inputs(settings, [])
     source = common.absolute_source(source) if source else settings.options("sage2").source
     with tempfile.TemporaryDirectory(prefix="kernelwatch-") as scratch:
         sources = install_sources(settings, "sage2", source, Path(scratch))
         with Worker(Job("sage2", Profile.QUICK, settings, sources)) as worker:
             for label, case in steps:
-                result = worker.run(Run(case))
+                result = worker.run(CaseRequest(case))
                 outcome = {Status.PASS: "ok", Status.FAIL: "refused", Status.NOT_RUN: "not run"}.get(
                     result.status, "error"
                 )

@@ -9,7 +9,7 @@ import typer
 from kernelwatch import sources
 from kernelwatch.cli import common
 from kernelwatch.results import Cause, Problem
-from kernelwatch.running.preflight import check_inputs, gpu_problems
+from kernelwatch.running.preflight import gpu_problems, require_inputs
 from kernelwatch.settings.targets import Target
 from kernelwatch.support.errors import Exit, StoreError, UsageError, unknown
 from kernelwatch.support.gpu import read_gpu
@@ -40,13 +40,13 @@ def doctor(
             f"GPU: {gpu.model}, {gpu.architecture}, driver {gpu.driver}, {(gpu.free_bytes or 0) / 2**30:.1f} GiB free"
         )
     try:
-        settings.open_store().check_writable()
+        settings.open_store().require_writable()
         common.say(f"Store: {settings.store} is writable")
     except StoreError as error:
         problems.append(Problem(cause=Cause.STORE_UNREACHABLE, detail=str(error)))
     for problem in problems:
         common.say(str(problem))
-    check_inputs(settings, settings.enabled_kernels)
+    require_inputs(settings, settings.enabled_kernels)
     raise typer.Exit(Exit.COULD_NOT_TELL if problems else Exit.GREEN)
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 from kernelwatch.harness.session import CaptureError, Session
-from kernelwatch.plan.messages import CaptureBroke, Job, Refused, Run, Sample
+from kernelwatch.plan.messages import CaptureBroke, CaseRequest, Job, Refused, SampleRequest
 from kernelwatch.support.errors import UsageError
 
 
@@ -33,9 +33,11 @@ def serve(job: Job, connection: Connection, log: Path) -> None:
         torch.zeros(1, device=session.device)  # A GPU that cannot even start is no case's failure.
     session.report_environment()
     while True:
-        request: Run | Sample = connection.recv()
+        request: CaseRequest | SampleRequest = connection.recv()
         try:
-            connection.send(session.run(request) if isinstance(request, Run) else session.sample(request.seconds))
+            connection.send(
+                session.run(request) if isinstance(request, CaseRequest) else session.sample(request.seconds)
+            )
         except CaptureError:
             connection.send(CaptureBroke())
         except UsageError as error:

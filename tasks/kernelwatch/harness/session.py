@@ -20,7 +20,7 @@ from kernelwatch.harness.subject import Subject
 from kernelwatch.harness.timing import Stopwatch, measure
 from kernelwatch.harness.trial import KernelFaultError, NotRunError, Trial
 from kernelwatch.harness.values import Draw
-from kernelwatch.plan.messages import Done, InKernel, Job, Loaded, Run
+from kernelwatch.plan.messages import CaseRequest, Done, InKernel, Job, Loaded
 from kernelwatch.results import CaseResult, Fault, Implementation, Skip, Status
 from kernelwatch.support.errors import UsageError
 
@@ -57,7 +57,7 @@ class Session:
             self._environment = describe(self.device, self.packages, self.job.sources.values())
         self.send(Loaded(self._environment, implementation))
 
-    def run(self, request: Run) -> Done:
+    def run(self, request: CaseRequest) -> Done:
         self.held = None
         case = request.case
         trial = Trial(case, self.device, self.job.profile, self.options, lambda x: self.send(InKernel(x)))
@@ -79,7 +79,7 @@ class Session:
         with stage.trial.in_kernel():
             return watch.burst(seconds)
 
-    def _attempt(self, request: Run, trial: Trial, result: CaseResult) -> bool:
+    def _attempt(self, request: CaseRequest, trial: Trial, result: CaseResult) -> bool:
         """True if an exception cut the case short."""
         try:
             self._conduct(request, trial, result)
@@ -98,7 +98,7 @@ class Session:
             return True
         return False
 
-    def _conduct(self, request: Run, trial: Trial, result: CaseResult) -> None:
+    def _conduct(self, request: CaseRequest, trial: Trial, result: CaseResult) -> None:
         case = request.case
         result.implementation = implementation = implementations.choose(self.job, trial)
         self._require_hardware(trial, implementation)
@@ -138,7 +138,7 @@ class Session:
         if trial.on_gpu and torch.cuda.get_device_properties(self.device).total_memory < case.memory_gib << 30:
             raise NotRunError(Skip.HARDWARE, f"needs a GPU with {case.memory_gib} GiB")
 
-    def _time(self, request: Run, stage: Stage, result: CaseResult) -> None:
+    def _time(self, request: CaseRequest, stage: Stage, result: CaseResult) -> None:
         trial, subject, warmup = stage.trial, stage.subject, self.options.warmup
         launches = {} if request.hold else subject.peers(stage.inputs)
         peers = {name: Stopwatch(launch, self.device, warmup) for name, launch in launches.items()}

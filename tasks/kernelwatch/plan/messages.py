@@ -23,18 +23,18 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Run:
+class CaseRequest:
     case: Case
     timed: bool = False
     graph: bool = True
     hold: bool = False
-    """Keep the case ready for `Sample` instead of timing it."""
+    """Keep the case ready for `SampleRequest` instead of timing it."""
     trusted_hash: str | None = None
     """Output with this hash has passed the oracle before."""
 
 
 @dataclass(frozen=True)
-class Sample:
+class SampleRequest:
     seconds: float
 
 

@@ -81,7 +81,7 @@ class Cause(StrEnum):
     STORE_UNREACHABLE = "store_unreachable"
 
     @property
-    def may_pass(self) -> bool:
+    def worth_retrying(self) -> bool:
         """Whether another attempt, perhaps on another node, could end differently."""
         return self not in (
             Cause.COMPLETED,

@@ -12,7 +12,7 @@ from kernelwatch.plan.messages import Job
 from kernelwatch.results import CaseResult, Fault, Race, Status
 from kernelwatch.running.candidates import Candidate
 from kernelwatch.running.comparison import heats_for, job_for
-from kernelwatch.running.preflight import check_inputs
+from kernelwatch.running.preflight import require_inputs
 from kernelwatch.running.race import run_races
 from kernelwatch.running.suite import run_cases
 from kernelwatch.running.worker import Worker, no_gpu_problem
@@ -58,7 +58,7 @@ def narrow(count: int, has_changed: Callable[[int], bool | None]) -> tuple[int, 
 def find_change(plan: Plan, builds: Sequence[Candidate], by_speed: bool, say: Callable[[str], None]) -> Finding:
     if len(builds) < 2:
         raise UsageError("a bisection needs at least two builds, oldest first")
-    check_inputs(plan.settings, [])
+    require_inputs(plan.settings, [])
     with tempfile.TemporaryDirectory(prefix="kernelwatch-") as scratch:
         search = _Search(plan, builds, Path(scratch), say)
         question = (None if by_speed else search.by_outcome()) or search.by_speed()

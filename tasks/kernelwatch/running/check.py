@@ -9,10 +9,10 @@ from pathlib import Path
 from kernelwatch.catalog import Case
 from kernelwatch.catalog.registry import get_kernel
 from kernelwatch.plan import Plan, PlannedCheck, all_cases
-from kernelwatch.plan.messages import Job, Run
+from kernelwatch.plan.messages import CaseRequest, Job
 from kernelwatch.results import CaseResult, Cause, CheckResult, Environment, Problem, Profile, Status
 from kernelwatch.running.comparison import run_comparison
-from kernelwatch.running.preflight import check_inputs, gpu_problems
+from kernelwatch.running.preflight import gpu_problems, require_inputs
 from kernelwatch.running.recorder import Recorder
 from kernelwatch.running.suite import install_sources, run_cases
 from kernelwatch.running.worker import Worker, WorkerLostError, no_gpu_problem
@@ -64,7 +64,7 @@ def _run(plan: Plan, planned: PlannedCheck, is_suspect: IsSuspect, recorder: Rec
     kernel, settings = planned.kernel, plan.settings
     if plan.bump and plan.bump.head:
         settings = settings.with_options(kernel, source=plan.bump.head)
-    check_inputs(settings, [kernel])
+    require_inputs(settings, [kernel])
     wanted = set(planned.cases)
     cases = [case for case in all_cases(settings, kernel) if case.id in wanted]
     with tempfile.TemporaryDirectory(prefix="kernelwatch-") as scratch:
@@ -88,7 +88,7 @@ def _run_suite(
         if timing and is_suspect(result, worker.environment):
             recorder.output(f"{case.id} looks slower; measuring it again in a fresh process\n")
             worker.stop()
-            again = worker.run(Run(case, timed=True, trusted_hash=result.output_hash))
+            again = worker.run(CaseRequest(case, timed=True, trusted_hash=result.output_hash))
             if again.status is not Status.PASS:
                 result = again
             elif again.timing and again.timing.method == timing.method:

@@ -35,7 +35,7 @@ def gpu_problems(gpu: GpuState | None, target: Target) -> list[Problem]:
     return [Problem(cause=cause, detail=detail) for cause, detail in found]
 
 
-def check_inputs(settings: Settings, kernels: Iterable[str]) -> None:
+def require_inputs(settings: Settings, kernels: Iterable[str]) -> None:
     """Raise `UsageError` if this machine lacks something that the settings name."""
     if find_spec("torch") is None:
         raise UsageError("checks need torch: install kernelwatch with its [checks] or [all] extra")
@@ -43,7 +43,7 @@ def check_inputs(settings: Settings, kernels: Iterable[str]) -> None:
         options = settings.options(kernel)
         options.check_files()
         if options.source:
-            Source.parse(options.source, Path.cwd()).check_exists()
+            Source.parse(options.source, Path.cwd()).require_present()
             continue  # The source may be what provides a plugged-in function.
         for slot, function in options.impl.items():
             package = function.partition(":")[0].partition(".")[0]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from kernelwatch.catalog import Case
-from kernelwatch.plan.messages import Run
+from kernelwatch.plan.messages import CaseRequest
 from kernelwatch.results import CaseResult, Fault, Race, Status
 from kernelwatch.running.worker import Worker, WorkerLostError
 from kernelwatch.settings import Settings
@@ -63,7 +63,7 @@ def _settled(heat: Heat, cases: int, settings: Settings) -> bool:
 def _run_round(workers: Sequence[Worker], heat: Heat) -> None:
     timings = {}
     for side in random.sample((0, 1), 2):
-        held = workers[side].run(Run(heat.case, True, heat.graph, hold=True, trusted_hash=heat.hashes[side]))
+        held = workers[side].run(CaseRequest(heat.case, True, heat.graph, hold=True, trusted_hash=heat.hashes[side]))
         if held.timing is None:
             heat.broken = side, held
             return

@@ -7,7 +7,7 @@ from pathlib import Path
 from kernelwatch.catalog import Case
 from kernelwatch.catalog.registry import get_kernel
 from kernelwatch.plan import matches
-from kernelwatch.plan.messages import Job, Run
+from kernelwatch.plan.messages import CaseRequest, Job
 from kernelwatch.results import CaseResult, Fault, Profile, Skip, Status
 from kernelwatch.running.worker import Worker
 from kernelwatch.settings import Settings
@@ -45,7 +45,7 @@ def run_cases(worker: Worker, cases: Sequence[Case], timed: bool) -> Iterator[tu
             message = f"not tried, after {_MOST_HANGS} hangs in {case.slot}"
             result = CaseResult(id=case.id, definition=case.definition, status=Status.ERROR, message=message)
         else:
-            result = worker.run(Run(case, timed=timed and case.timed))
+            result = worker.run(CaseRequest(case, timed=timed and case.timed))
             hangs[case.slot] += Fault.HANG in result.faults
             if Fault.IMPORT in result.faults:
                 unloadable[case.slot] = result

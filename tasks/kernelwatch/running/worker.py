@@ -12,7 +12,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Self
 
-from kernelwatch.plan.messages import CaptureBroke, Done, InKernel, Job, Loaded, Refused, Run, Sample
+from kernelwatch.plan.messages import CaptureBroke, CaseRequest, Done, InKernel, Job, Loaded, Refused, SampleRequest
 from kernelwatch.results import CaseResult, Cause, Environment, Fault, Implementation, Problem, Profile, Status
 from kernelwatch.support.errors import KernelwatchError, UsageError
 from kernelwatch.support.redaction import redact
@@ -85,7 +85,7 @@ class Worker:
         assert self.environment
         return self.environment
 
-    def run(self, request: Run) -> CaseResult:
+    def run(self, request: CaseRequest) -> CaseResult:
         self._case_log, self._implementation = "", None
         try:
             reply = self._ask(request)
@@ -103,7 +103,7 @@ class Worker:
             reply = Done(result)
         if isinstance(reply, CaptureBroke):
             self.stop()
-            return self.run(Run(request.case, request.timed, False, request.hold, request.trusted_hash))
+            return self.run(CaseRequest(request.case, request.timed, False, request.hold, request.trusted_hash))
         assert isinstance(reply, Done)
         if reply.tainted:
             self.stop()
@@ -113,11 +113,11 @@ class Worker:
 
     def sample(self, seconds: float) -> list[float]:
         """A burst of timings of the case that the last `run` held."""
-        reply = self._ask(Sample(seconds))
+        reply = self._ask(SampleRequest(seconds))
         assert isinstance(reply, list)
         return reply
 
-    def _ask(self, request: Run | Sample) -> object:
+    def _ask(self, request: CaseRequest | SampleRequest) -> object:
         on_gpu = self.describe().has_gpu
         limit = self.job.settings.case_timeout_seconds or (_GPU_CASE_SECONDS if on_gpu else _CPU_CASE_SECONDS)
         assert self._running

@@ -29,7 +29,7 @@ def file_sha256(path: Path) -> str:
 
 def install(source: Source, into: Path, open_store: Callable[[], Store]) -> Installed:
     """Make a source importable from a folder. Its dependencies are left as the environment has them."""
-    source.check_exists()
+    source.require_present()
     if source.kind == "folder":
         return Installed(str(source), Path(source.location))
     with tempfile.TemporaryDirectory() as scratch:

@@ -28,7 +28,7 @@ class Source:
         """Read a source as typed. Relative paths start at `folder`."""
         text = text.strip()
         if re.match(r"[A-Za-z0-9][\w.-]*\s*(\[[^\]]*\])?\s*@", text):
-            return cls("requirement", _checked_requirement(text))
+            return cls("requirement", _valid_requirement(text))
         location, marker, digest = text.partition("#sha256=")
         if marker and not re.fullmatch(r"[0-9a-fA-F]{64}", digest):
             raise UsageError(f"source {text!r}: #sha256= needs 64 hex digits")
@@ -49,20 +49,20 @@ class Source:
             raise UsageError(
                 f"source {text!r} could be a package or the folder of that name: write ./{text} or {text}==VERSION"
             )
-        return cls("requirement", _checked_requirement(location))
+        return cls("requirement", _valid_requirement(location))
 
     def __str__(self) -> str:
         prefix = _STORE_PREFIX if self.kind == "stored wheel" else ""
         return prefix + self.location + (f"#sha256={self.sha256}" if self.sha256 else "")
 
-    def check_exists(self) -> None:
+    def require_present(self) -> None:
         if self.kind == "folder" and not Path(self.location).is_dir():
             raise UsageError(f"source folder {self.location} does not exist")
         if self.kind == "wheel" and not Path(self.location).is_file():
             raise UsageError(f"source wheel {self.location} does not exist")
 
 
-def _checked_requirement(text: str) -> str:
+def _valid_requirement(text: str) -> str:
     try:
         requirement = Requirement(text)
     except InvalidRequirement as error:

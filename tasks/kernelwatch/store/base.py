@@ -9,7 +9,7 @@ from kernelwatch.support.records import Document
 DocumentT = TypeVar("DocumentT", bound=Document)
 
 
-def checked_key(key: str) -> str:
+def valid_key(key: str) -> str:
     """Refuse a key that could leave the store's folder or prefix."""
     if "\\" in key or not key.isprintable() or any(part in ("", ".", "..") for part in key.split("/")):
         raise UsageError(f"{key!r} is not a valid store key")
@@ -44,6 +44,6 @@ class Store(ABC):
         data = self.get(key)
         return None if data is None else kind.from_bytes(data, self.locate(key))
 
-    def check_writable(self) -> None:
+    def require_writable(self) -> None:
         """Raise `StoreError` unless writes are accepted. Leaves one small marker behind."""
         self.put("runs/.store", b"kernelwatch\n")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from kernelwatch.store.base import Store, checked_key
+from kernelwatch.store.base import Store, valid_key
 from kernelwatch.support.errors import StoreRefusedError
 
 
@@ -15,7 +15,7 @@ class FolderStore(Store):
         self.root = root
 
     def put(self, key: str, data: bytes) -> bool:
-        path = self.root / checked_key(key)
+        path = self.root / valid_key(key)
         draft = path.with_name(f".{uuid.uuid4().hex}")
         with self._explaining("write to"):
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -29,12 +29,12 @@ class FolderStore(Store):
         return True
 
     def get(self, key: str) -> bytes | None:
-        path = self.root / checked_key(key)
+        path = self.root / valid_key(key)
         with self._explaining("read"):
             return path.read_bytes() if path.is_file() else None
 
     def names(self, folder: str, limit: int | None = None) -> list[str]:
-        path = self.root / checked_key(folder)
+        path = self.root / valid_key(folder)
         with self._explaining("read"):
             found = [entry.name for entry in path.iterdir()] if path.is_dir() else []
         return sorted(name for name in found if not name.startswith("."))[:limit]

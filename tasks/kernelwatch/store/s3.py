@@ -12,7 +12,7 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
 
-from kernelwatch.store.base import Store, checked_key
+from kernelwatch.store.base import Store, valid_key
 from kernelwatch.support.errors import CorruptError, StoreError, StoreRefusedError, UsageError
 from kernelwatch.support.redaction import redact
 
@@ -35,12 +35,12 @@ class S3Store(Store):
         self.bucket, _, prefix = uri.removeprefix("s3://").partition("/")
         if not self.bucket:
             raise UsageError(f"store {uri!r} names no bucket")
-        self.prefix = f"{checked_key(prefix.strip('/'))}/" if prefix.strip("/") else ""
+        self.prefix = f"{valid_key(prefix.strip('/'))}/" if prefix.strip("/") else ""
         with self._explaining():
             self.client = client or boto3.client("s3", endpoint_url=endpoint_url, config=CLIENT_CONFIG)
 
     def put(self, key: str, data: bytes) -> bool:
-        full_key = self.prefix + checked_key(key)
+        full_key = self.prefix + valid_key(key)
         writer = uuid.uuid4().hex
         with self._explaining():
             try:
@@ -70,7 +70,7 @@ class S3Store(Store):
         return self._download(key)[0]
 
     def names(self, folder: str, limit: int | None = None) -> list[str]:
-        prefix = f"{self.prefix}{checked_key(folder)}/"
+        prefix = f"{self.prefix}{valid_key(folder)}/"
         with self._explaining():
             return sorted(islice(self._list(prefix, min(limit or _PAGE, _PAGE)), limit))
 
@@ -90,7 +90,7 @@ class S3Store(Store):
     def _download(self, key: str) -> tuple[bytes | None, dict[str, str]]:
         with self._explaining():
             try:
-                reply = self.client.get_object(Bucket=self.bucket, Key=self.prefix + checked_key(key))
+                reply = self.client.get_object(Bucket=self.bucket, Key=self.prefix + valid_key(key))
             except ClientError as error:
                 if _code(error) == "NoSuchKey":
                     return None, {}

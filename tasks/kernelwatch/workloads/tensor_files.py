@@ -39,7 +39,7 @@ class TensorFile:
         return found
 
 
-def check_qkv_file(path: str) -> int:
+def require_qkv_file(path: str) -> int:
     """Require q, k and v of one shape, [batch,] tokens, heads, 128. Returns the number of tokens."""
     file = TensorFile(path)
     q, k, v = (file.entry(name, FLOAT_TYPES).shape for name in "qkv")

@@ -115,11 +115,11 @@ class Projection(Subject[RingSpec]):
         self, x: torch.Tensor, data: torch.Tensor, scale: torch.Tensor, scales: torch.Tensor
     ) -> None:
         gate_same_bits(self.trial, "global scale against comfy-kitchen", self.global_scale(x), scale)
-        ring, slot, chunks = self.ring, self.ring.slots[0], []
+        ring, lane, chunks = self.ring, self.ring.lanes[0], []
         for chunk in x.split(ring.capacity):
             with self.trial.in_kernel():
-                ring.quantize_into(chunk, scale, slot.qdata, slot.block_scales, hi_first=True)
-            chunks.append((slot.qdata.clone(), as_integers(slot.block_scales).clone()))
+                ring.quantize_into(chunk, scale, lane.qdata, lane.block_scales, hi_first=True)
+            chunks.append((lane.qdata.clone(), as_integers(lane.block_scales).clone()))
         our_data, our_scales = map(torch.cat, zip(*chunks, strict=True))
         gate_same_bits(self.trial, "chunk data against the whole tensor's", our_data[: len(x)], data[: len(x)])
         ours, theirs = (layout.unswizzle(each)[: len(x)] for each in (our_scales, as_integers(scales)))

@@ -94,14 +94,17 @@ def comfy_gemm(weight: Weight) -> Gemm:
     return ComfyFp4Gemm(weight) if _has_fp4_gemm(weight.qdata.device) else DequantizingGemm(weight)
 
 
-class Slot(NamedTuple):
+class Lane(NamedTuple):
     qdata: torch.Tensor
     block_scales: torch.Tensor
     stream: torch.cuda.Stream | None
 
 
 class RowRing:
-    """Two slots, each with a stream of its own, so that one chunk's GEMM fills the other's last wave."""
+    """Two lanes, each a buffer with its own stream, so that one chunk's GEMM fills the other's last wave.
+
+    `slots` is the number of lanes.
+    """
 
     def __init__(
         self, capacity: int, features: int, device: torch.device, quantize_into: Callable[..., None], slots: int = 2
@@ -110,8 +113,8 @@ class RowRing:
             raise ValueError(f"capacity must be a positive multiple of 128, not {capacity}")
         self.capacity = capacity
         self.quantize_into = quantize_into
-        self.slots = [
-            Slot(
+        self.lanes = [
+            Lane(
                 torch.empty(capacity, features // 2, dtype=torch.uint8, device=device),
                 torch.empty(scales_shape(capacity, features), dtype=torch.float8_e4m3fn, device=device),
                 torch.cuda.Stream(device) if index and device.type == "cuda" else None,
@@ -121,19 +124,19 @@ class RowRing:
 
     @property
     def nbytes(self) -> int:
-        return sum(slot.qdata.nbytes + slot.block_scales.nbytes for slot in self.slots)
+        return sum(lane.qdata.nbytes + lane.block_scales.nbytes for lane in self.lanes)
 
     def linear(self, x: torch.Tensor, scale: torch.Tensor, gemm: Gemm) -> torch.Tensor:
         """`x @ weight.T`, with `scale` the global scale of all of `x`. Ordered on the current stream."""
         output = x.new_empty(len(x), len(gemm.weight.qdata))
         multiply = gemm.bind(scale, x.dtype)
-        side_streams = [slot.stream for slot in self.slots if slot.stream]
+        side_streams = [lane.stream for lane in self.lanes if lane.stream]
         for stream in side_streams:
             stream.wait_stream(torch.cuda.current_stream(x.device))
-        for chunk, out, slot in zip(x.split(self.capacity), output.split(self.capacity), cycle(self.slots)):
-            with torch.cuda.stream(slot.stream) if slot.stream else nullcontext():
-                self.quantize_into(chunk, scale, slot.qdata, slot.block_scales, hi_first=gemm.hi_first)
-                multiply(slot.qdata, slot.block_scales, out)
+        for chunk, out, lane in zip(x.split(self.capacity), output.split(self.capacity), cycle(self.lanes)):
+            with torch.cuda.stream(lane.stream) if lane.stream else nullcontext():
+                self.quantize_into(chunk, scale, lane.qdata, lane.block_scales, hi_first=gemm.hi_first)
+                multiply(lane.qdata, lane.block_scales, out)
         for stream in side_streams:
             torch.cuda.current_stream(x.device).wait_stream(stream)
         return output

@@ -20,7 +20,7 @@ from kernelwatch.catalog import (
 )
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.records import SettingsPath
-from kernelwatch.workloads.tensor_files import check_qkv_file
+from kernelwatch.workloads.tensor_files import require_qkv_file
 
 _HERE = "kernelwatch.kernels.sage2"
 _TIMED_FROM_TOKENS = 1024
@@ -39,7 +39,7 @@ class Sage2Options(KernelOptions):
 
     def check_files(self) -> None:
         if self.qkv_file:
-            check_qkv_file(self.qkv_file)
+            require_qkv_file(self.qkv_file)
         if self.fixtures and not Path(self.fixtures, "manifest.json").is_file():
             raise UsageError(f"cannot read {self.fixtures}/manifest.json: no such file")
 
@@ -127,7 +127,7 @@ def _attention_cases(options: Sage2Options) -> Iterator[Case]:
 
 
 def _prepare_cases(options: Sage2Options) -> Iterator[Case]:
-    base = Case("sage2.prepare_v", "", f"{_HERE}.prepare_v_subject:PreparedV", PrepareSpec(333), options.seed)
+    base = Case("sage2.prepare_v", "", f"{_HERE}.prepare_v_subject:PrepareVSubject", PrepareSpec(333), options.seed)
     fused = base.variant("", {"heads": options.heads, "needs_upstream": True}, layout=Layout.FUSED)
     for index, tokens in enumerate(dict.fromkeys(options.lengths)):
         long = tokens >= _TIMED_FROM_TOKENS

@@ -20,7 +20,7 @@ _ELEMENTS_AT_ONCE = 2**26
 _UPSTREAM_ELEMENTS = 2**31
 
 
-class PreparedV(Subject[PrepareSpec]):
+class PrepareVSubject(Subject[PrepareSpec]):
     views = ("v",)
 
     def inputs(self, draw: Draw) -> Tensors:

@@ -20,7 +20,7 @@ from kernelwatch.catalog import (
 )
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.records import SettingsPath
-from kernelwatch.workloads.tensor_files import check_qkv_file
+from kernelwatch.workloads.tensor_files import require_qkv_file
 
 BLOCK = 64
 ALL_EXACT = -1e4
@@ -42,7 +42,7 @@ class SolOptions(KernelOptions):
     qkv_file: SettingsPath | None = None
 
     def check_files(self) -> None:
-        if self.qkv_file and (tokens := check_qkv_file(self.qkv_file)) <= self.conditioning_tokens:
+        if self.qkv_file and (tokens := require_qkv_file(self.qkv_file)) <= self.conditioning_tokens:
             raise UsageError(f"{self.qkv_file} has {tokens} tokens, no more than kernels.sol.conditioning_tokens")
 
 
