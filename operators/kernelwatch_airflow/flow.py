@@ -6,7 +6,7 @@ from typing import Any
 from airflow.sdk import Asset, BaseOperator, Param, TaskGroup
 from airflow.sdk.definitions.param import ParamsDict
 
-from kernelwatch.plan.params import ALL_KERNELS, plan_bump, plan_nightly
+from kernelwatch.plan.params import ALL_KERNELS, BUMP_PLANNER, NIGHTLY_PLANNER
 from kernelwatch.results import Profile
 from kernelwatch.settings import Settings
 from kernelwatch_airflow.operators.local import LocalKernelOperator
@@ -18,19 +18,20 @@ BUMP_REPORT = Asset("kernelwatch_bump_report")
 
 def add_tasks(settings: Settings, *, is_bump: bool = False) -> None:
     """plan -> one check a kernel and target -> aggregate -> publish -> gate, in the current DAG."""
+    planner, asset = (BUMP_PLANNER, BUMP_REPORT) if is_bump else (NIGHTLY_PLANNER, NIGHTLY_REPORT)
     # A bucket may blink; a folder that fails once will fail again.
     common: dict[str, Any] = {
         "settings": settings,
         "retries": int(settings.store.startswith("s3://")),
         "retry_delay": timedelta(seconds=10),
     }
-    plan = PlanOperator(task_id="plan", planner=plan_bump if is_bump else plan_nightly, is_bump=is_bump, **common)
+    plan = PlanOperator(task_id="plan", planner=planner, **common)
     with TaskGroup("check", tooltip="One task a kernel and target") as checks:
         for kernel in settings.enabled_kernels:
             for target in settings.targets:
                 _check(settings, kernel, target)
-    aggregate = AggregateOperator(task_id="aggregate", is_bump=is_bump, **common)
-    publish = PublishOperator(task_id="publish", asset=BUMP_REPORT if is_bump else NIGHTLY_REPORT, **common)
+    aggregate = AggregateOperator(task_id="aggregate", planner=planner, **common)
+    publish = PublishOperator(task_id="publish", asset=asset, **common)
     plan >> checks >> aggregate >> publish >> GateOperator(task_id="gate", **common)
 
 

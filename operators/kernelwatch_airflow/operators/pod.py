@@ -128,7 +128,7 @@ class GpuKernelPodOperator(KubernetesPodOperator):
 
     def _launch(self, context: Context, check: CheckTask, attempt: AttemptFolder, name: str) -> None:
         self._launching = True
-        image = (check.plan.bump and check.plan.bump.image) or self.pod_settings.image
+        image = check.plan.proposed.image or self.pod_settings.image
         manifest = pod_manifest(
             self.pod_settings,
             name=name,

@@ -1,7 +1,5 @@
 """The tasks around the checks: plan, aggregate, publish and gate."""
 
-from collections.abc import Callable, Mapping
-from datetime import UTC, datetime
 from typing import Any
 
 from airflow.sdk import Asset, BaseOperator, Context, TriggerRule
@@ -9,17 +7,14 @@ from airflow.sdk.exceptions import AirflowFailException
 
 from kernelwatch import pipeline
 from kernelwatch.history import Verdict
-from kernelwatch.pipeline.run_folder import RunFolder
-from kernelwatch.plan import Bump, Plan
+from kernelwatch.plan import Kind
+from kernelwatch.plan.params import Planner
 from kernelwatch.report.view import LABELS, plain, problems
 from kernelwatch.settings import Settings, settings_file
 from kernelwatch.support.errors import UsageError
-from kernelwatch.support.redaction import redact
 from kernelwatch_airflow.alerts import send_alerts
 from kernelwatch_airflow.context import name_of_run, run_folder
 from kernelwatch_airflow.links import ReportLink
-
-Planner = Callable[[Settings, Mapping[str, Any]], Plan]
 
 
 class _Step(BaseOperator):
@@ -35,26 +30,22 @@ class _Step(BaseOperator):
             return str(revision)
         raise AirflowFailException(f"{upstream} stored no report, so this run is not green")
 
-    def _empty_plan(self, folder: RunFolder, problem: str, is_bump: bool) -> Plan:
-        profile, bump = self.settings.default_profile, Bump() if is_bump else None
-        return Plan(run=folder.run, created=datetime.now(UTC), profile=profile, problem=redact(problem), bump=bump)
-
 
 class PlanOperator(_Step):
     """Decides which cases must report, and which nights and baselines they are judged against."""
 
-    def __init__(self, *, planner: Planner, is_bump: bool, **kwargs: Any) -> None:
+    def __init__(self, *, planner: Planner, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.planner, self.is_bump = planner, is_bump
+        self.planner = planner
 
     def execute(self, context: Context) -> str:
         folder, named = run_folder(self.settings, context), settings_file()
         try:
-            plan = self.planner(self.settings, context["params"])
+            plan = self.planner.plan(self.settings, context["params"])
             plan.run, plan.settings_file = folder.run, str(named) if named else None
             plan = pipeline.with_past(plan, folder.store)
         except UsageError as error:
-            plan = self._empty_plan(folder, str(error), self.is_bump)
+            plan = self.planner.failed(self.settings, folder.run, str(error))
         plan = folder.write_plan(plan)
         if plan.problem:
             raise AirflowFailException(plain(plan.problem))
@@ -65,13 +56,13 @@ class PlanOperator(_Step):
 class AggregateOperator(_Step):
     """Reaches one verdict from the store. Whatever was planned and is missing is an error."""
 
-    def __init__(self, *, is_bump: bool, **kwargs: Any) -> None:
+    def __init__(self, *, planner: Planner, **kwargs: Any) -> None:
         super().__init__(trigger_rule=TriggerRule.ALL_DONE, **kwargs)
-        self.is_bump = is_bump
+        self.planner = planner
 
     def execute(self, context: Context) -> str:
         folder = run_folder(self.settings, context)
-        plan = folder.find_plan() or self._empty_plan(folder, "the plan task stored no plan", self.is_bump)
+        plan = folder.find_plan() or self.planner.failed(self.settings, folder.run, "the plan task stored no plan")
         for task in self.upstream_list:
             if delete_abandoned_pod := getattr(task, "delete_abandoned_pod", None):
                 try:
@@ -97,7 +88,7 @@ class PublishOperator(_Step):
             "report": location,
         }
         self.log.info("%s Report: %s", report.headline, location)
-        if report.bump is None:
+        if report.kind is Kind.REGULAR:
             send_alerts(self.settings.alerts, report, folder.store, context, self.log)
         return revision
 

@@ -10,6 +10,7 @@ from kernelwatch.cli import common
 from kernelwatch.cli.report import revision_of
 from kernelwatch.history import baselines
 from kernelwatch.judging.verdict import summarize
+from kernelwatch.plan import Kind
 from kernelwatch.support.errors import UsageError
 
 app = typer.Typer(
@@ -43,7 +44,7 @@ def promote(
     opened = common.settings_from(settings_file, store).open_store()
     revision = revision_of(opened, run)
     report = pipeline.read_report(opened, revision)
-    if report.bump:
+    if report.kind is not Kind.REGULAR:
         raise UsageError(f"run {report.run} is a bump; merge it, and promote the nightly that follows")
     for entry in baselines.promote(opened, summarize(report, revision), *_signed(by, why)):
         common.say(_describe(entry))

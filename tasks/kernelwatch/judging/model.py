@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 
 from kernelwatch.history import Verdict
-from kernelwatch.plan import Bump
+from kernelwatch.plan import Bump, Kind
 from kernelwatch.results import CaseResult, Environment, Fault, Problem, Profile, Race, Status
 from kernelwatch.settings.known import KnownFailure
 from kernelwatch.support.records import Document, Record
@@ -111,6 +111,10 @@ class Report(Document):
     headline: str
     problem: str | None = None
     checks: list[CheckVerdict] = []
+
+    @property
+    def kind(self) -> Kind:
+        return Kind.of(self.bump)
 
     def cases(self) -> Iterator[tuple[CheckVerdict, CaseVerdict]]:
         return ((check, case) for check in self.checks for case in check.cases)

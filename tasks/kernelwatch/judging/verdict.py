@@ -10,7 +10,7 @@ from kernelwatch.judging.known import apply_known
 from kernelwatch.judging.model import AttemptNote, CaseVerdict, CheckVerdict, Report, worst
 from kernelwatch.judging.nightly import against_past, place_in_time
 from kernelwatch.judging.past import Past
-from kernelwatch.plan import Plan, PlannedCheck, only
+from kernelwatch.plan import Kind, Plan, PlannedCheck, only
 from kernelwatch.results import Attempt, CaseResult, Cause, Fault, Problem, Profile, Skip, Status
 
 NO_GPU_KERNEL = "No GPU kernel was tested."
@@ -75,7 +75,7 @@ def _judge_cases(
     races = {race.id: race for race in comparison.races} if comparison else {}
     command = attempt.result.reproduce if attempt.result else plan.command(planned.kernel)
     nights, known = past.checks(planned.kernel, planned.target), plan.settings.all_known_failures
-    is_comparison = comparison is not None or bool(plan.bump and plan.bump.head)
+    is_comparison = plan.kind is Kind.COMPARISON
 
     cases = {}
     for case_id in planned.cases:

@@ -6,14 +6,14 @@ from kernelwatch.judging.model import CheckVerdict, Report
 from kernelwatch.judging.past import Past
 from kernelwatch.judging.verdict import judge_check, judge_run, summarize
 from kernelwatch.pipeline.run_folder import RunFolder
-from kernelwatch.plan import Plan, PlannedCheck
+from kernelwatch.plan import Kind, Plan, PlannedCheck
 from kernelwatch.store import Store
 from kernelwatch.support.errors import CorruptError, UsageError
 
 
 def with_past(plan: Plan, store: Store) -> Plan:
     """Fix which nights and baselines the run is judged against. Two builds are judged by each other."""
-    if plan.bump and plan.bump.head:
+    if plan.kind is Kind.COMPARISON:
         return plan
     keys = history.recent_keys(store, plan.settings.slowdown.history_nights)
     earlier = [key for key in keys if f"_{plan.run}_" not in key]
@@ -54,6 +54,6 @@ def publish(folder: RunFolder, revision: str, past: Past | None = None) -> Repor
     past = past or (Past() if report.problem else load_past(folder.plan(), store))
     for name, text in render_all(report, past).items():
         store.put(f"{revision}/{name}", text.encode())
-    if report.bump is None:
+    if report.kind is Kind.REGULAR:
         history.add_to_history(store, summarize(report, revision))
     return report

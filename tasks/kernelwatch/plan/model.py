@@ -2,6 +2,7 @@
 
 import uuid
 from datetime import UTC, datetime
+from enum import StrEnum
 
 from pydantic import Field
 
@@ -15,6 +16,23 @@ class PlannedCheck(Record):
     target: str
     cases: list[str]
     timed_cases: int = 0
+
+
+class Kind(StrEnum):
+    """What a run asks."""
+
+    REGULAR = "regular"
+    """Is the current build right, and as fast as it was? Only such a run enters the history."""
+    COMPARISON = "comparison"
+    """Is a head as good as a base? The two are judged by each other, and not by the past."""
+    NEW_IMAGE = "new image"
+    """Would the regular checks pass in another image?"""
+
+    @classmethod
+    def of(cls, bump: "Bump | None") -> "Kind":
+        if bump is None:
+            return cls.REGULAR
+        return cls.COMPARISON if bump.head else cls.NEW_IMAGE
 
 
 class Bump(Record):
@@ -41,19 +59,32 @@ class Plan(Document):
     history: list[str] = []
     baselines: list[str] = []
 
+    @property
+    def kind(self) -> Kind:
+        return Kind.of(self.bump)
+
+    @property
+    def proposed(self) -> Bump:
+        """Empty for a regular run."""
+        return self.bump or Bump()
+
+    def source(self, kernel: str) -> str | None:
+        """The build under test. None is the installed one."""
+        return self.proposed.head or self.settings.options(kernel).source
+
     def check(self, kernel: str, target: str) -> PlannedCheck | None:
         return next((each for each in self.checks if (each.kernel, each.target) == (kernel, target)), None)
 
     def command(self, kernel: str) -> list[str]:
         """What repeats one of its checks with no Airflow."""
         options = self.settings.options(kernel)
-        words = ["kernelwatch", "check", kernel, "--profile", self.profile.value]
-        if source := (self.bump and self.bump.head) or options.source:
-            words += ["--source", source]
-        if self.bump and self.bump.head and self.bump.base:
-            words[1], words[-2:] = "compare", ["--base", self.bump.base, "--head", self.bump.head]
-        if self.settings_file:
-            words += ["--settings", self.settings_file]
+        if self.kind is Kind.COMPARISON:
+            verb, flags = "compare", {"--base": self.proposed.base, "--head": self.proposed.head}
+        else:
+            verb, flags = "check", {"--source": options.source}
+        words = ["kernelwatch", verb, kernel, "--profile", self.profile.value]
+        for flag, value in (flags | {"--settings": self.settings_file}).items():
+            words += [flag, value] if value else []
         for slot, function in options.impl.items():
             words += ["--impl", f"{kernel}.{slot}={function}"]
         return words

@@ -1,7 +1,9 @@
 """From a DAG run's params to its plan."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ from kernelwatch.results import Profile
 from kernelwatch.settings import Settings
 from kernelwatch.sources import Source
 from kernelwatch.support.errors import UsageError
+from kernelwatch.support.redaction import redact
 
 ALL_KERNELS = "all"
 
@@ -51,3 +54,24 @@ def plan_bump(settings: Settings, params: Mapping[str, Any]) -> Plan:
     bump = Bump(base=allowed(base) if base else pin, head=allowed(head) if head else None, image=image)
     kernels, case_filter = [] if kernel == ALL_KERNELS else [kernel], _text(params, "case_filter")
     return make_plan(settings, kernels=kernels, profile=Profile(params["profile"]), case_filter=case_filter, bump=bump)
+
+
+@dataclass(frozen=True)
+class Planner:
+    """How a DAG plans its runs."""
+
+    plan: Callable[[Settings, Mapping[str, Any]], Plan]
+    unplanned_bump: Bump | None
+
+    def failed(self, settings: Settings, run: str, problem: str) -> Plan:
+        """Even a run that could not be planned is reported, and a bump stays out of the history."""
+        return Plan(
+            run=run,
+            created=datetime.now(UTC),
+            profile=settings.default_profile,
+            problem=redact(problem),
+            bump=self.unplanned_bump,
+        )
+
+
+NIGHTLY_PLANNER, BUMP_PLANNER = Planner(plan_nightly, None), Planner(plan_bump, Bump())

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from kernelwatch.judging.model import Report
+from kernelwatch.plan import Kind
 from kernelwatch.report.view import LABELS, device_of, notes, plain, problems, races
 from kernelwatch.results import Status
 
@@ -41,7 +42,7 @@ def render_markdown(report: Report) -> str:
         ),
     )
     if found := problems(report):
-        lines += ["", "### Newly failing or slower" if report.bump else "### Problems", ""]
+        lines += ["", "### Problems" if report.kind is Kind.REGULAR else "### Newly failing or slower", ""]
         for entry in found[:_MOST_LISTED]:
             lines.append(
                 f"- **{LABELS[entry.status]}{', new' * entry.is_new}** {code(entry.title)}: {code(entry.message)}"

@@ -4,6 +4,7 @@ from typing import Any
 
 import jinja2
 
+from kernelwatch.plan import Kind
 from kernelwatch.report.view import LABELS, plain
 from kernelwatch.results import Status
 
@@ -24,7 +25,7 @@ _ENVIRONMENT = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_ENVIRONMENT.globals.update(LABELS=LABELS, GLYPHS=GLYPHS, Status=Status, STATUSES=list(Status))
+_ENVIRONMENT.globals.update(LABELS=LABELS, GLYPHS=GLYPHS, Kind=Kind, Status=Status, STATUSES=list(Status))
 _ENVIRONMENT.filters["number"] = lambda value: "" if value is None else f"{value:.4g}"
 
 

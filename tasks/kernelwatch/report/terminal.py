@@ -6,7 +6,7 @@ from rich.text import Text
 
 from kernelwatch.judging.model import Report
 from kernelwatch.report.view import LABELS, Note, device_of, notes, plain, problems, races
-from kernelwatch.results import Status
+from kernelwatch.results import Fault, Status
 
 _MOST_PROBLEMS = 5
 _STYLES = {Status.FAIL: "red", Status.SLOWER: "red", Status.ERROR: "yellow", Status.PASS: "green"}
@@ -21,7 +21,7 @@ def print_summary(report: Report, console: Console) -> None:
         line(report.problem)
     if report.checks:
         console.print(_grid(report))
-    if report.bump and (timed := races(report)):
+    if timed := races(report):
         table = Table("case", "base ms", "head ms", "time ratio", "interval", "memory ratio", "change", box=None)
         table.columns[0].overflow = "fold"
         for row in timed:
@@ -36,7 +36,7 @@ def print_summary(report: Report, console: Console) -> None:
         line(f"  {problem.message}")
         if problem.case and problem.case.reproduce:
             line(f"  {problem.case.reproduce}", "dim")
-        if problem.case and problem.case.result and "import" in problem.case.faults:
+        if problem.case and problem.case.result and Fault.IMPORT in problem.case.faults:
             for text in problem.case.result.log.splitlines()[-6:]:
                 line(f"  | {text}", "dim")
     if len(found) > _MOST_PROBLEMS:

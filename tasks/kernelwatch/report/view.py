@@ -41,6 +41,7 @@ class Note(NamedTuple):
     title: str
     explanation: str
     cases: list[tuple[CheckVerdict, CaseVerdict]]
+    is_drift: bool = False
 
 
 def device_of(check: CheckVerdict) -> str:
@@ -80,17 +81,23 @@ def notes(report: Report) -> list[Note]:
     def speed_is(words: str) -> Callable[[CaseVerdict], bool]:
         return lambda case: (case.speed.note if case.speed else case.race.speed.change if case.race else "") == words
 
+    def drifted(case: CaseVerdict) -> bool:
+        return case.drift is not None
+
     kinds: list[tuple[str, str, Callable[[CaseVerdict], object]]] = [
         ("Recovered", "Red in the last run, and no longer.", lambda case: case.recovered),
         ("Newly fixed", "Fails on the base and passes on the head.", lambda case: case.fixed and not case.known),
         ("Fixed", "Listed as a known failure, but passes: remove the entry.", lambda case: case.fixed and case.known),
         ("Known failures", "Still failing, and excused for now.", lambda case: case.status is Status.KNOWN),
-        ("Changed bits (drift)", "Within tolerance, but not the same output as before.", lambda case: case.drift),
+        ("Changed bits (drift)", "Within tolerance, but not the same output as before.", drifted),
         ("Faster", "The head beats the base.", speed_is(Change.FASTER)),
         (f"Speed: {TOO_NOISY}", "Timings vary so much that a slowdown could hide.", speed_is(TOO_NOISY)),
         (f"Speed: {TOO_LITTLE_HISTORY}", "Judging speed takes five earlier runs.", speed_is(TOO_LITTLE_HISTORY)),
     ]
-    found = [Note(title, why, [pair for pair in report.cases() if test(pair[1])]) for title, why, test in kinds]
+    found = [
+        Note(title, why, [pair for pair in report.cases() if test(pair[1])], test is drifted)
+        for title, why, test in kinds
+    ]
     return [note for note in found if note.cases]
 
 

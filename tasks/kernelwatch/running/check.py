@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kernelwatch.catalog import Case
 from kernelwatch.catalog.registry import get_kernel
-from kernelwatch.plan import Plan, PlannedCheck, all_cases
+from kernelwatch.plan import Kind, Plan, PlannedCheck, all_cases
 from kernelwatch.plan.messages import CaseRequest, Job
 from kernelwatch.results import CaseResult, Cause, CheckResult, Environment, Problem, Profile, Status
 from kernelwatch.running.comparison import run_comparison
@@ -61,17 +61,16 @@ def _gpu_problem(plan: Plan, planned: PlannedCheck) -> Problem | None:
 
 
 def _run(plan: Plan, planned: PlannedCheck, is_suspect: IsSuspect, recorder: Recorder, result: CheckResult) -> None:
-    kernel, settings = planned.kernel, plan.settings
-    if plan.bump and plan.bump.head:
-        settings = settings.with_options(kernel, source=plan.bump.head)
+    kernel, source = planned.kernel, plan.source(planned.kernel)
+    settings = plan.settings.with_options(kernel, source=source)
     require_inputs(settings, [kernel])
     wanted = set(planned.cases)
     cases = [case for case in all_cases(settings, kernel) if case.id in wanted]
     with tempfile.TemporaryDirectory(prefix="kernelwatch-") as scratch:
-        if plan.bump and plan.bump.head:
+        if plan.kind is Kind.COMPARISON:
             run_comparison(plan, cases, Path(scratch), recorder, result)
             return
-        sources = install_sources(settings, kernel, settings.options(kernel).source, Path(scratch))
+        sources = install_sources(settings, kernel, source, Path(scratch))
         with Worker(Job(kernel, plan.profile, settings, sources), recorder.output) as worker:
             result.problem = no_gpu_problem(worker)
             result.environment = worker.environment

@@ -32,10 +32,9 @@ def heats_for(cases: Sequence[Case], base: Sequence[CaseResult], head: Sequence[
 
 
 def run_comparison(plan: Plan, cases: Sequence[Case], scratch: Path, recorder: Recorder, result: CheckResult) -> None:
-    assert plan.bump and plan.bump.head
-    sources = {"base": plan.bump.base, "head": plan.bump.head}
+    sources = {"base": plan.proposed.base, "head": plan.proposed.head}
     base_job, head_job = (job_for(plan, result.kernel, source, scratch / side) for side, source in sources.items())
-    result.comparison = comparison = BaseSide(base=plan.bump.base or INSTALLED, head=plan.bump.head)
+    result.comparison = comparison = BaseSide(base=sources["base"] or INSTALLED, head=sources["head"] or INSTALLED)
     with Worker(base_job, recorder.output) as base, Worker(head_job, recorder.output) as head:
         if problem := no_gpu_problem(base):
             result.problem = problem
