@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from airflow.providers.cncf.kubernetes.operators.pod import KubernetesPodOperator
 from airflow.providers.cncf.kubernetes.pod_generator import PodGenerator
 from airflow.sdk import Context
-from airflow.sdk.exceptions import AirflowTaskTimeout
+from airflow.sdk.exceptions import AirflowTaskTimeout, TaskDeferralTimeout
 from kubernetes.client import ApiClient, ApiException, V1Pod
 
 from kernelwatch.pipeline.run_folder import AttemptFolder, RunFolder
@@ -67,7 +67,7 @@ class GpuKernelPodOperator(KubernetesPodOperator):
         )
         self.settings, self.kernel, self.target, self.pod_settings = settings, kernel, target, pod
         self.run: str | None = None
-        self._launching = False
+        self._launching = self._trigger_timed_out = False
         self.report_anchor = f"#check-{kernel}-{target}"
 
     def execute(self, context: Context) -> None:
@@ -84,7 +84,8 @@ class GpuKernelPodOperator(KubernetesPodOperator):
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> None:
         """Covers `trigger_reentry`, and a trigger that failed or timed out."""
         self.run = name_of_run(context["dag_run"])
-        name = ((next_kwargs or {}).get("event") or {}).get("name")
+        event = (next_kwargs or {}).get("event") or {}
+        name, self._trigger_timed_out = event.get("name"), event.get("status") == "timeout"
         if name is None:
             check = CheckTask.open(self.settings, context, self.kernel, self.target)
             name = pod_name(self.kernel, self.target, check.attempts()[-1])
@@ -176,7 +177,7 @@ class GpuKernelPodOperator(KubernetesPodOperator):
             if isinstance(failure, ApiException) and 400 <= failure.status < 500:
                 return Problem(cause=Cause.ADMISSION_ERROR, detail=_refusal(failure))
             return Problem(cause=Cause.CLUSTER_UNREACHABLE, detail=type(failure).__name__)
-        timed_out = isinstance(failure, AirflowTaskTimeout) or "timeout" in str(failure).lower()
+        timed_out = self._trigger_timed_out or isinstance(failure, AirflowTaskTimeout | TaskDeferralTimeout)
         if pod and is_running(pod) and not timed_out:
             return Problem(cause=Cause.CLUSTER_UNREACHABLE, detail=f"lost sight of it: {type(failure).__name__}")
         return None

@@ -29,15 +29,6 @@ class CaptureError(Exception):
     pass
 
 
-def _usable(trial: Trial) -> bool:
-    """An illegal access poisons the CUDA context for good."""
-    try:
-        trial.synchronize()
-    except RuntimeError:
-        return False
-    return True
-
-
 class Session:
     def __init__(self, job: Job, send: Callable[[object], None]) -> None:
         self.job = job
@@ -71,7 +62,7 @@ class Session:
             result.faults = sorted({*result.faults, *(gate.fault for gate in failed)})
             result.message = "; ".join(filter(None, [*map(str, failed[:3]), result.message]))
         broken_capture = stopped and case.mode is Mode.GRAPH
-        return Done(result, broken_capture or Fault.OUT_OF_BOUNDS in result.faults or not _usable(trial))
+        return Done(result, broken_capture or Fault.OUT_OF_BOUNDS in result.faults or not trial.device_works())
 
     def sample(self, seconds: float) -> list[float]:
         assert self.held, "no case is held"

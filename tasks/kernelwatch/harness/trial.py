@@ -57,6 +57,14 @@ class Trial:
         if self.on_gpu:
             torch.cuda.synchronize()
 
+    def device_works(self) -> bool:
+        """An illegal access poisons the CUDA context for good."""
+        try:
+            self.synchronize()
+        except RuntimeError:
+            return False
+        return True
+
     @contextmanager
     def in_kernel(self, fault: Fault = Fault.EXCEPTION) -> Iterator[None]:
         """Whatever raises, crashes or hangs in here is the kernel's failure. Elsewhere it is our error."""
@@ -69,8 +77,7 @@ class Trial:
             raise
         except (Exception, SystemExit) as error:
             first_line = str(error).strip().partition("\n")[0]
-            crashed = any(sign in first_line for sign in ("illegal", "misaligned", "launch failure"))
             message = f"{type(error).__name__}: {first_line}"
-            raise KernelFaultError(Fault.CRASH if crashed and self.on_gpu else fault, message) from error
+            raise KernelFaultError(fault if self.device_works() else Fault.CRASH, message) from error
         finally:
             self.announce(False)
