@@ -14,7 +14,8 @@ from kernelwatch.plan.launch import check_arguments
 from kernelwatch.report.view import LABELS, plain
 from kernelwatch.results import Ending, Status
 from kernelwatch.settings import Settings
-from kernelwatch_airflow.context import run_folder
+from kernelwatch_airflow.context import name_of_run
+from kernelwatch_airflow.store_access import StoreAccess
 
 _MOST_LOGGED = 20
 
@@ -24,14 +25,16 @@ class CheckTask:
     folder: RunFolder
     plan: Plan
     planned: PlannedCheck
+    access: StoreAccess
 
     @classmethod
     def open(cls, settings: Settings, context: Context, kernel: str, target: str) -> "CheckTask":
-        folder = run_folder(settings, context)
+        access = StoreAccess(settings)
+        folder = RunFolder(access.open(), name_of_run(context["dag_run"]))
         plan = folder.plan()
         if (planned := plan.check(kernel, target)) is None:
             raise AirflowSkipException(f"this run plans no case of {kernel} on {target}")
-        return cls(folder, plan, planned)
+        return cls(folder, plan, planned, access)
 
     def attempts(self) -> list[AttemptFolder]:
         return self.folder.attempts(self.planned.kernel, self.planned.target)

@@ -18,9 +18,10 @@ from kernelwatch.plan.launch import TERMINATION_LOG_VARIABLE, parse_termination_
 from kernelwatch.results import Cause, Ending, Problem
 from kernelwatch.settings import Settings
 from kernelwatch.support.gpu import read_gpu
-from kernelwatch_airflow.context import name_of_run, store_address_variables, store_credential_variables
+from kernelwatch_airflow.context import name_of_run
 from kernelwatch_airflow.links import ReportLink
 from kernelwatch_airflow.operators.check import CheckTask
+from kernelwatch_airflow.store_access import StoreAccess
 
 
 @contextmanager
@@ -52,7 +53,7 @@ class LocalKernelOperator(BaseOperator):
         check = CheckTask.open(self.settings, context, self.kernel, self.target)
         attempt = check.new_attempt()
         with _gpu_to_ourselves(), tempfile.NamedTemporaryFile("r") as last_words:
-            problem = self._run(check.arguments(attempt), last_words.name)
+            problem = self._run(check.arguments(attempt), check.access, last_words.name)
             problem = parse_termination_message(last_words.read()) or problem
         return check.conclude(attempt, Ending(problem=problem), self.log)
 
@@ -61,8 +62,8 @@ class LocalKernelOperator(BaseOperator):
             with suppress(ProcessLookupError):
                 os.killpg(self._group, signal.SIGKILL)
 
-    def _run(self, arguments: list[str], termination_log: str) -> Problem:
-        variables = store_address_variables(self.settings) | store_credential_variables(self.settings)
+    def _run(self, arguments: list[str], access: StoreAccess, termination_log: str) -> Problem:
+        variables = access.address_variables() | access.credential_variables()
         seconds = self.settings.targets[self.target].deadline_seconds
         too_late = threading.Event()
 

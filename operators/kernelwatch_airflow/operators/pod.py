@@ -18,7 +18,7 @@ from kernelwatch.results import Cause, Ending, Problem
 from kernelwatch.settings import Settings
 from kernelwatch.support.errors import StoreError, UsageError
 from kernelwatch.support.redaction import redact
-from kernelwatch_airflow.context import name_of_run, store_address_variables
+from kernelwatch_airflow.context import name_of_run
 from kernelwatch_airflow.links import ReportLink
 from kernelwatch_airflow.operators.check import CheckTask
 from kernelwatch_airflow.operators.pod_fate import Json, is_running, pod_ending
@@ -135,7 +135,7 @@ class GpuKernelPodOperator(KubernetesPodOperator):
             name=name,
             image=image,
             arguments=check.arguments(attempt),
-            variables=store_address_variables(self.settings),
+            variables=check.access.address_variables(),
             deadline_seconds=self.settings.targets[self.target].deadline_seconds,
         )
         if self.pod_settings.template:
