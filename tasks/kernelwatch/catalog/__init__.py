@@ -10,15 +10,18 @@ from kernelwatch.catalog.cases import (
     value_cases,
     view_cases,
 )
+from kernelwatch.catalog.charts import Chart, Point
 from kernelwatch.catalog.kernel import Kernel, KernelOptions, OptionsT, Slot
 
 __all__ = [
     "Case",
+    "Chart",
     "Kernel",
     "KernelOptions",
     "Layout",
     "Mode",
     "OptionsT",
+    "Point",
     "Slot",
     "Values",
     "execution_cases",

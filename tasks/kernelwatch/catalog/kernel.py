@@ -1,12 +1,13 @@
 """A kernel: its slots, its settings and the way to its cases."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from pydantic import Field
 
 from kernelwatch.catalog.cases import Case
+from kernelwatch.catalog.charts import Chart
 from kernelwatch.results import CaseResult
 from kernelwatch.sources import SourceText
 from kernelwatch.support.records import Section
@@ -50,6 +51,10 @@ class Kernel(Generic[OptionsT]):
     """Other kernels that the cases measure against."""
     totals: Callable[[Sequence[CaseResult]], dict[str, float]] | None = None
     """Figures that span several cases."""
+    charts: Callable[[Sequence[CaseResult]], Iterable[Chart]] | None = None
+    """What the report draws from one check's results."""
+    shown_figures: Mapping[str, str] = field(default_factory=dict)
+    """The figures that the report shows beside each case, and their labels."""
 
     def slot(self, name: str) -> Slot:
         return next(slot for slot in self.slots if slot.name == name)

@@ -24,7 +24,7 @@ from kernelwatch.settings import Settings, load_settings, settings_file
 from kernelwatch.sources import Source
 from kernelwatch.support.errors import Exit, UsageError
 
-KernelName = Annotated[str, typer.Argument(metavar="KERNEL", help="sage2, flashkda, sol, nvfp4 or one of your own.")]
+KernelName = Annotated[str, typer.Argument(metavar="KERNEL", help="`kernelwatch cases` lists every kernel's cases.")]
 SettingsFile = Annotated[
     Path | None, typer.Option("--settings", help="Default: $KERNELWATCH_SETTINGS, else ./kernelwatch.toml.")
 ]

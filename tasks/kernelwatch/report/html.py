@@ -1,11 +1,11 @@
 """The report as one HTML file that needs nothing else, not even scripts."""
 
-import statistics
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from markupsafe import Markup
 
+from kernelwatch.catalog.registry import all_kernels
 from kernelwatch.history import CheckSummary
 from kernelwatch.judging.model import CaseVerdict, CheckVerdict, Report
 from kernelwatch.judging.past import Past
@@ -13,6 +13,7 @@ from kernelwatch.judging.verdict import summarize
 from kernelwatch.report import plots, view
 from kernelwatch.report.templating import render
 from kernelwatch.results import Gate, Status
+from kernelwatch.support.redaction import redact
 
 # These bound the page's size and the time to draw it. `report.json` always has everything.
 _MOST_OPENED, _MOST_MAPS, _MOST_TRENDS, _MOST_RACES = 150, 30, 8, 60
@@ -21,6 +22,7 @@ _MOST_OPENED, _MOST_MAPS, _MOST_TRENDS, _MOST_RACES = 150, 30, 8, 60
 class Plot(NamedTuple):
     title: str
     drawing: Markup
+    explanation: str = ""
 
 
 def render_html(report: Report, past: Past) -> str:
@@ -50,7 +52,8 @@ def render_html(report: Report, past: Past) -> str:
             if (drawing := trend(check, case))
         ],
         timed_count=len(timed),
-        tradeoffs=list(_tradeoffs(report)),
+        charts=[(check, drawn) for check in report.checks if (drawn := list(_charts(check)))],
+        shown_figures=_shown_figures,
         race_plot=plots.base_against_head(races[:_MOST_RACES]) if races else None,
         kernels=list(dict.fromkeys(check.kernel for check in report.checks)),
         targets=list(dict.fromkeys(check.target for check in report.checks)),
@@ -75,14 +78,21 @@ def _movement(case: CaseVerdict) -> float:
     return abs(case.speed.median_ms / case.speed.reference_ms - 1) if case.speed and case.speed.reference_ms else 0
 
 
-def _tradeoffs(report: Report) -> Iterator[Plot]:
-    for check in report.checks:
-        peers = [
-            case.result.peers["sage2"].median_ms for case in check.cases if case.result and "sage2" in case.result.peers
-        ]
-        for int8, by_sink in plots.sol_points(check.cases).items():
-            drawing = plots.speed_against_error(by_sink, statistics.median(peers) if peers else None)
-            yield Plot(view.title_of(report, check, f"int8 {int8}"), drawing)
+def _charts(check: CheckVerdict) -> Iterator[Plot]:
+    """A report may be drawn where its kernel is not installed, and is due even if a chart breaks."""
+    kernel = all_kernels().get(check.kernel)
+    if not (kernel and kernel.charts):
+        return
+    try:
+        for chart in kernel.charts([case.result for case in check.cases if case.result]):
+            yield Plot(chart.title, plots.chart(chart), chart.explanation)
+    except Exception as error:
+        yield Plot("a chart could not be drawn", Markup(), redact(f"{type(error).__name__}: {error}"))
+
+
+def _shown_figures(check: CheckVerdict, case: CaseVerdict) -> dict[str, object]:
+    kernel, figures = all_kernels().get(check.kernel), case.result.figures if case.result else {}
+    return {label: figures[name] for name, label in kernel.shown_figures.items() if name in figures} if kernel else {}
 
 
 def _tightest(case: CaseVerdict) -> Gate | None:

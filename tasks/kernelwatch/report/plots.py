@@ -15,8 +15,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
+from kernelwatch.catalog import Chart
 from kernelwatch.history import CheckSummary
-from kernelwatch.judging.model import CaseVerdict, differences
+from kernelwatch.judging.model import differences
 from kernelwatch.report.view import plain
 from kernelwatch.results import Race, Status
 from kernelwatch.stats.changes import find_changes, median
@@ -111,31 +112,21 @@ def latency(nights: Sequence[Night], limit_ms: float | None = None) -> Markup:
         return _svg(axes)
 
 
-def sol_points(cases: Sequence[CaseVerdict]) -> dict[str, dict[str, list[tuple[float, float, float]]]]:
-    """By int8 mode and sink: tau, milliseconds, and the error against exact attention."""
-    points: dict[str, dict[str, list[tuple[float, float, float]]]] = {}
-    for result in (case.result for case in cases if case.result):
-        figures: dict[str, Any] = result.figures
-        if result.timing and {"tau", "sink", "int8", "vs_exact"} <= figures.keys():
-            point = (figures["tau"], result.timing.median_ms, figures["vs_exact"]["all"]["relative_l2"])
-            points.setdefault(figures["int8"], {}).setdefault(figures["sink"], []).append(point)
-    return points
-
-
-def speed_against_error(by_sink: dict[str, list[tuple[float, float, float]]], sage2_ms: float | None) -> Markup:
+def chart(wanted: Chart) -> Markup:
     looks = cycle([("o-", _ACCENT), ("s--", _INK), ("^-.", _BAD)])
     with _axes(3) as axes:
-        for (sink, points), (style, colour) in zip(by_sink.items(), looks, strict=False):
-            taus, times, errors = zip(*sorted(points), strict=True)
-            axes.plot(times, errors, style, color=colour, linewidth=0.9, markersize=4, label=plain(f"sink {sink}"))
-            if sink == next(iter(by_sink)):
-                for tau, *place in zip(taus, times, errors, strict=True):
-                    axes.annotate(f" tau {tau:g}", (place[0], place[1]), va="bottom")
-        if sage2_ms:
-            axes.axvline(sage2_ms, color=_MUTED, linestyle=":", label="Sage2's time")
+        for (name, points), (style, colour) in zip(wanted.lines.items(), looks, strict=False):
+            xs, ys = [point.x for point in points], [point.y for point in points]
+            axes.plot(xs, ys, style, color=colour, linewidth=0.9, markersize=4, label=plain(name))
+            for point in (point for point in points if point.label):
+                axes.annotate(plain(f" {point.label}"), (point.x, point.y), va="bottom")
+        for name, x in wanted.x_marks.items():
+            axes.axvline(x, color=_MUTED, linestyle=":", label=plain(name))
         axes.margins(0.12)
-        axes.set(xlabel="ms (left is faster)", ylabel="error against exact attention", ylim=(0, None))
-        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * value:g}%"))
+        axes.set(xlabel=plain(wanted.x_label), ylabel=plain(wanted.y_label))
+        if wanted.y_is_share:
+            axes.set_ylim(bottom=0)
+            axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * value:g}%"))
         _legend(axes)
         return _svg(axes)
 

@@ -162,4 +162,5 @@ KERNEL = Kernel(
     cases=_cases,
     packages=("comfy_kitchen",),
     totals=_totals,
+    shown_figures={"gemm": "GEMM", "fp4_gemm": "FP4 GEMM"},
 )

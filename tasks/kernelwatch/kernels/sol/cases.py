@@ -18,6 +18,7 @@ from kernelwatch.catalog import (
     value_cases,
     view_cases,
 )
+from kernelwatch.kernels.sol.charts import speed_against_error
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.records import SettingsPath
 from kernelwatch.workloads.tensor_files import require_qkv_file
@@ -147,4 +148,5 @@ KERNEL = Kernel(
     cases=_cases,
     packages=("sol_kernel",),
     peers=("sage2",),
+    charts=speed_against_error,
 )
