@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Generic, TypeVar
 
 from pydantic import Field
@@ -55,6 +56,8 @@ class Kernel(Generic[OptionsT]):
     """What the report draws from one check's results."""
     shown_figures: Mapping[str, str] = field(default_factory=dict)
     """The figures that the report shows beside each case, and their labels."""
+    known_failures: Path | None = None
+    """A TOML file of the `[[known_failures]]` that ship with the kernel."""
 
     def slot(self, name: str) -> Slot:
         return next(slot for slot in self.slots if slot.name == name)

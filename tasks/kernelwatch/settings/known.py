@@ -3,11 +3,11 @@
 import tomllib
 from datetime import date
 from functools import cache
-from importlib.resources import files
 from typing import Self
 
 from pydantic import Field, model_validator
 
+from kernelwatch.catalog.registry import all_kernels
 from kernelwatch.results import Fault
 from kernelwatch.support.records import Section
 
@@ -31,5 +31,6 @@ class KnownFailure(Section):
 
 @cache
 def shipped_known_failures() -> list[KnownFailure]:
-    text = files(__package__).joinpath("known_failures.toml").read_text(encoding="utf-8")
-    return [KnownFailure.model_validate(entry) for entry in tomllib.loads(text)["known_failures"]]
+    files = [kernel.known_failures for kernel in all_kernels().values() if kernel.known_failures]
+    documents = (tomllib.loads(file.read_text(encoding="utf-8-sig")) for file in files)
+    return [KnownFailure.model_validate(entry) for each in documents for entry in each.get("known_failures", ())]

@@ -128,4 +128,5 @@ KERNEL = Kernel(
     options=FlashKdaOptions,
     cases=_cases,
     packages=("flash_kda", "flash_kda_C"),
+    known_failures=Path(__file__).with_name("known_failures.toml"),
 )

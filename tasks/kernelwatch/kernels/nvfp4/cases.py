@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
@@ -163,4 +164,5 @@ KERNEL = Kernel(
     packages=("comfy_kitchen",),
     totals=_totals,
     shown_figures={"gemm": "GEMM", "fp4_gemm": "FP4 GEMM"},
+    known_failures=Path(__file__).with_name("known_failures.toml"),
 )

@@ -182,4 +182,5 @@ KERNEL = Kernel(
     options=Sage2Options,
     cases=_cases,
     packages=("sageattention",),
+    known_failures=Path(__file__).with_name("known_failures.toml"),
 )
