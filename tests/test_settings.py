@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -5,13 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernelwatch.catalog.registry import all_kernels
-from kernelwatch.plan import all_cases, make_plan
+from kernelwatch.plan import Plan, all_cases, make_plan
 from kernelwatch.plan.params import is_allowed, plan_bump
 from kernelwatch.running.preflight import gpu_problems
 from kernelwatch.settings import Settings, load_settings
-from kernelwatch.settings.targets import Target
+from kernelwatch.settings.targets import Pod, Target
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.gpu import GpuState
+from kernelwatch.support.redaction import redact
 from services import REPOSITORY, kernelwatch
 
 
@@ -45,6 +47,9 @@ def load(tmp_path, text, encoding="utf-8"):
         ("targets.a.pod = {image = 'x', memory = '32GB'}", "targets.a.pod.memory: '32GB' is not a Kubernetes quantity"),
         ("targets.a.pod = {image = 'x', env = {HF_TOKEN = 'x'}}", "use secret_env"),
         ("schedule = 'nightly'", "not a cron expression"),
+        ("schedule = '61 2 * * *'", "not a cron expression"),
+        ("schedule = 'a b c d e'", "not a cron expression"),
+        ("schedule = '0 2 31 2 *'", "not a cron expression"),
         ("store = 'gs://bucket'", "store: name a folder or s3://"),
         ("\nstore =\xa0'x'", "(at line 2, column 8): \"store =\\xa0'x'\""),
         ("#" * 2**21, "1 MiB at most"),
@@ -55,6 +60,30 @@ def test_a_mistake_is_reported_with_its_place(tmp_path, text, words):
     with pytest.raises(UsageError, match=re.escape(words)) as raised:
         load(tmp_path, f"{text}\n")
     assert str(raised.value).startswith(f"{tmp_path}/kernelwatch.toml: ")
+
+
+@pytest.mark.parametrize("schedule", ["", "@daily", "@weekly", "*/30 1-5 * * MON,fri", "0 2 L * *", "0 2 * * 1#2"])
+def test_a_schedule_that_airflow_can_fire_is_accepted(schedule):
+    assert Settings(schedule=schedule).schedule == schedule
+
+
+@pytest.mark.parametrize("name", ["HF_TOKEN", "db_passwd", "MY_CREDENTIAL", "AIRFLOW_CONN_X", "api_key"])
+def test_what_is_masked_in_logs_is_refused_in_a_pods_spec(monkeypatch, name):
+    monkeypatch.setenv(name, "hunter2hunter2")
+    assert redact("it is hunter2hunter2") == "it is ***"
+    with pytest.raises(ValueError, match="use secret_env"):
+        Pod(image="i", env={name: "hunter2hunter2"})
+
+
+def test_a_pod_may_be_told_where_its_credentials_are():
+    variables = {"GOOGLE_APPLICATION_CREDENTIALS": "/keys/a.json", "TOKENIZERS_PARALLELISM": "false"}
+    assert Pod(image="i", env=variables).env == variables
+
+
+def test_a_stored_plan_opens_though_its_settings_would_now_be_refused():
+    stored = json.loads(make_plan(Settings()).to_bytes())
+    stored["settings"] |= {"schedule": "61 2 * * *", "targets": {"a": {"pod": {"image": "i", "env": {"PASSWD": "x"}}}}}
+    assert Plan.from_bytes(json.dumps(stored).encode(), "").settings.schedule == "61 2 * * *"
 
 
 def test_a_file_saved_on_windows_means_the_same(tmp_path):

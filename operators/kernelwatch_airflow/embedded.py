@@ -1,6 +1,5 @@
 """The private Airflow behind `kernelwatch run` and `kernelwatch ui`: SQLite, in a home of its own."""
 
-import fcntl
 import gc
 import json
 import os
@@ -13,6 +12,8 @@ from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
+
+from filelock import FileLock
 
 from kernelwatch.support.errors import Exit
 from kernelwatch_airflow import dags_folder
@@ -39,17 +40,16 @@ def _configure(**more: str) -> Path:
 
 def _migrate(home: Path) -> None:
     """In this process, since importing Airflow is half of what `airflow db migrate` costs."""
-    with (home / "migrated").open("a+") as marker:
-        fcntl.flock(marker, fcntl.LOCK_EX)
-        marker.seek(0)
-        if marker.read() != version("apache-airflow-core") or not (home / "airflow.db").exists():
+    marker = home / "migrated"
+    with FileLock(home / "migrate.lock"):
+        marker.touch()
+        if marker.read_text() != version("apache-airflow-core") or not (home / "airflow.db").exists():
             from airflow.configuration import write_default_airflow_configuration_if_needed
             from airflow.utils.db import upgradedb
 
             write_default_airflow_configuration_if_needed()  # Or each service would make up keys of its own.
             upgradedb()
-            marker.truncate(0)
-            marker.write(version("apache-airflow-core"))
+            marker.write_text(version("apache-airflow-core"))
 
 
 def _add_pools() -> None:

@@ -1,18 +1,17 @@
 """Runs a check as a subprocess of the Airflow worker."""
 
-import fcntl
 import os
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 from airflow.sdk import BaseOperator, Context
+from filelock import FileLock
 
 from kernelwatch.plan.launch import TERMINATION_LOG_VARIABLE, parse_termination_message
 from kernelwatch.results import Cause, Ending, Problem
@@ -24,18 +23,9 @@ from kernelwatch_airflow.operators.check import CheckTask
 from kernelwatch_airflow.store_access import StoreAccess
 
 
-@contextmanager
-def _gpu_to_ourselves() -> Iterator[None]:
+def _gpu_to_ourselves() -> AbstractContextManager[object]:
     """One check at a time on this machine's GPU, whichever run or Airflow it belongs to."""
-    if read_gpu() is None:
-        yield
-        return
-    descriptor = os.open(Path(tempfile.gettempdir(), f"kernelwatch-gpu-{os.getuid()}.lock"), os.O_RDONLY | os.O_CREAT)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
+    return FileLock(Path(tempfile.gettempdir(), f"kernelwatch-gpu-{os.getuid()}.lock")) if read_gpu() else nullcontext()
 
 
 class LocalKernelOperator(BaseOperator):

@@ -1,6 +1,5 @@
 """`run` and `ui`. Airflow runs in a process of its own; this package never imports it."""
 
-import fcntl
 import json
 import os
 import signal
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from filelock import FileLock, Timeout
 
 from kernelwatch import pipeline
 from kernelwatch.cli import common
@@ -82,15 +82,15 @@ def ui(
 @contextmanager
 def _one_at_a_time(home: Path) -> Iterator[None]:
     """SQLite, and the GPU, serve one run at a time."""
+    lock = FileLock(home / "run.lock")
     with common.explaining_writes():
         home.mkdir(parents=True, exist_ok=True, mode=0o700)
-        lock = (home / "run.lock").open("w")
-    with lock:
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+            held = lock.acquire(blocking=False)
+        except Timeout:
             print(f"Waiting for the other run that uses {home}", file=sys.stderr)
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            held = lock.acquire()
+    with held:
         yield
 
 

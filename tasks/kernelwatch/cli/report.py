@@ -1,10 +1,10 @@
 """`report` and `status`."""
 
-import re
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated
 
+import durationpy
 import typer
 
 from kernelwatch import history, pipeline
@@ -17,7 +17,6 @@ from kernelwatch.store import Store
 from kernelwatch.support.errors import Exit, KernelwatchError, UsageError
 
 _STATUS_LOOKS_BACK = 200
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 
 
 def report(
@@ -76,8 +75,10 @@ def status(
     settings_file: common.SettingsFile = None,
 ) -> None:
     """Exit non-zero if the latest complete run is red, missing or stale. For an outside monitor."""
-    if not (match := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([smhd])", max_age.strip().lower())):
-        raise UsageError(f"write --max-age {max_age} as a number and a unit, such as 26h")
+    try:
+        oldest = durationpy.from_str(max_age.replace(" ", "").lower())
+    except durationpy.DurationError as error:
+        raise UsageError(f"write --max-age {max_age} as a number and a unit, such as 26h") from error
     settings = common.settings_from(settings_file, store)
     if profile is None and settings.default_profile is Profile.NIGHTLY:
         profile = Profile.NIGHTLY
@@ -86,7 +87,7 @@ def status(
         raise KernelwatchError(f"missing: {settings.store} holds no complete {profile or 'nightly'} run")
     age = datetime.now(UTC) - latest.created
     hours = age / timedelta(hours=1)
-    stale = age > timedelta(**{_UNITS[match[2]]: float(match[1])})
+    stale = age > oldest
     common.say(f"{'STALE. ' * stale}{latest.headline} Run {latest.run}, {latest.profile} profile, {hours:.1f} h old.")
     raise typer.Exit(latest.verdict.exit_status or (Exit.COULD_NOT_TELL if stale else Exit.GREEN))
 

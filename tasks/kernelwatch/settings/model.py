@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from croniter import croniter
+from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
 from kernelwatch.catalog import KernelOptions
 from kernelwatch.catalog.registry import all_kernels, get_kernel
@@ -13,7 +14,7 @@ from kernelwatch.settings.known import KnownFailure, shipped_known_failures
 from kernelwatch.settings.targets import Target
 from kernelwatch.store import Store, open_store
 from kernelwatch.support.errors import UsageError, unknown
-from kernelwatch.support.records import Name, Section, SettingsPath, settings_folder
+from kernelwatch.support.records import Name, Section, SettingsPath, is_stored, settings_folder
 
 _MEMORY_SLACK_BYTES = 64 * 1024
 
@@ -24,8 +25,9 @@ def _absolute_store(uri: str, folder: Path) -> str:
     return uri if "://" in uri else str(folder / Path(uri).expanduser())
 
 
-def _valid_schedule(text: str) -> str:
-    if text and not re.fullmatch(r"@(hourly|daily|weekly|monthly)|[\w*/,#-]+( +[\w*/,#-]+){4}", text):
+def _valid_schedule(text: str, info: ValidationInfo) -> str:
+    """By the library that Airflow schedules with. `strict` refuses a date that never comes."""
+    if text and not is_stored(info) and not croniter.is_valid(text, strict=True):
         raise ValueError(f'{text!r} is not a cron expression such as "0 2 * * *"; "" runs it by hand only')
     return text
 

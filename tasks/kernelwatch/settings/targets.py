@@ -3,9 +3,10 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
-from kernelwatch.support.records import Section, SettingsPath
+from kernelwatch.support.records import Section, SettingsPath, is_stored
+from kernelwatch.support.redaction import is_secret_name
 
 
 def _valid_quantity(text: str) -> str:
@@ -14,9 +15,11 @@ def _valid_quantity(text: str) -> str:
     return text
 
 
-def _no_literal_secrets(variables: dict[str, str]) -> dict[str, str]:
-    for name in variables:
-        if re.search(r"SECRET|PASSWORD|(^|_)TOKEN$|(ACCESS|API)_KEY", name.upper()):
+def _no_literal_secrets(variables: dict[str, str], info: ValidationInfo) -> dict[str, str]:
+    for name, value in variables.items():
+        # As GOOGLE_APPLICATION_CREDENTIALS does, a variable may only say where the credentials are.
+        is_location = "CREDENTIAL" in name.upper() and value.startswith(("/", "http://", "https://"))
+        if is_secret_name(name) and not is_location and not is_stored(info):
             raise ValueError(f"{name} would be visible in the pod's spec; put it in a Secret and use secret_env")
     return variables
 

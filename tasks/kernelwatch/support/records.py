@@ -24,7 +24,7 @@ class Document(Record):
     @classmethod
     def from_bytes(cls, data: bytes, origin: str) -> Self:
         try:
-            return cls.model_validate_json(data)
+            return cls.model_validate_json(data, context={"stored": True})
         except ValidationError as error:
             first = error.errors()[0]
             if first["loc"] == ("format_version",):
@@ -52,8 +52,13 @@ class Section(BaseModel):
 
 
 def settings_folder(info: ValidationInfo) -> Path:
-    folder: Path = info.context["folder"] if info.context else Path.cwd()
+    folder: Path = (info.context or {}).get("folder") or Path.cwd()
     return folder
+
+
+def is_stored(info: ValidationInfo) -> bool:
+    """Settings inside a stored plan must open even if a later release would refuse them in a file."""
+    return bool(info.context and info.context.get("stored"))
 
 
 def _beside_settings(path: str, info: ValidationInfo) -> str:

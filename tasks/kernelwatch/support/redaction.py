@@ -6,9 +6,13 @@ import re
 MASK = "***"
 EXTRA_NAMES_VARIABLE = "KERNELWATCH_SECRET_NAMES"
 
-_SECRET_NAME = re.compile(r"SECRET|PASSWORD|PASSWD|(^|_)TOKEN$|CREDENTIAL|(ACCESS|API)_KEY|^AIRFLOW_CONN_")
+_SECRET_NAME = re.compile(r"SECRET|PASSWORD|PASSWD|(^|_)TOKEN$|CREDENTIAL|(ACCESS|API)_KEY|^AIRFLOW_CONN_", re.I)
 _URL_CREDENTIALS = re.compile(r"(?<=://)(?!git@)[^/\s@]+(?=@)")
 _SHORTEST_SECRET = 8  # Masking "1" or "true" would shred the log and hide nothing.
+
+
+def is_secret_name(variable: str) -> bool:
+    return bool(_SECRET_NAME.search(variable))
 
 
 def redact(text: str) -> str:
@@ -17,7 +21,7 @@ def redact(text: str) -> str:
     secrets = {
         value
         for name, value in os.environ.items()
-        if name != EXTRA_NAMES_VARIABLE and (name in extra or _SECRET_NAME.search(name))
+        if name != EXTRA_NAMES_VARIABLE and (name in extra or is_secret_name(name))
     }
     for value in sorted(secrets, key=len, reverse=True):
         if len(value) >= _SHORTEST_SECRET:
