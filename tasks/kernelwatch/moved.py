@@ -13,6 +13,7 @@ from typing import Any
 # A module, `module:name` or `module:Class.member` as it was released, and what it is now.
 MOVED = {
     "kernelwatch.baselines": "kernelwatch.history.baselines",
+    "kernelwatch.cli.common:absolute_source": "kernelwatch.sources:absolute_source",
     "kernelwatch.cli.common:check_can_write": "kernelwatch.cli.common:require_writable_files",
     "kernelwatch.errors": "kernelwatch.support.errors",
     "kernelwatch.gpu": "kernelwatch.support.gpu",

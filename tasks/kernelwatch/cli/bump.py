@@ -5,14 +5,13 @@ from typing import Annotated
 
 import typer
 
-from kernelwatch import pipeline
-from kernelwatch.catalog.registry import get_kernel
 from kernelwatch.cli import common
 from kernelwatch.judging.past import Past
-from kernelwatch.plan import Bump, make_plan
+from kernelwatch.pipeline.on_demand import Choices
 from kernelwatch.report.markdown import render_markdown
 from kernelwatch.running import candidates
 from kernelwatch.running.bisection import find_change
+from kernelwatch.sources import absolute_source
 from kernelwatch.support.errors import Exit, UsageError
 
 
@@ -35,17 +34,10 @@ def compare(
     settings_file: common.SettingsFile = None,
 ) -> None:
     """Check two builds of a kernel, and time them in turns on one GPU."""
-    get_kernel(kernel)
-    settings = common.settings_from(settings_file, None, impl, no_known_failures, kernel)
-    bump = Bump(
-        base=common.absolute_source(base) if base else settings.options(kernel).source,
-        head=common.absolute_source(head),
-    )
-    plan = make_plan(
-        settings, kernels=[kernel], profile=profile, case_filter=common.joined(case), targets=["local"], bump=bump
-    )
+    choices = Choices(kernel, profile, case, common.functions_by_slot(impl), settings_file, no_known_failures)
+    plan = choices.plan_comparison(head, base)
     common.require_writable_files(output, markdown, html)
-    report = pipeline.judge_results(plan, [common.run_here(plan, Past(), settings_file, verbose)], Past())
+    _, report = common.check_with_progress(plan, verbose)
     with common.explaining_writes():
         if output:
             output.write_bytes(report.to_bytes())
@@ -78,13 +70,11 @@ def bisect(
     settings_file: common.SettingsFile = None,
 ) -> None:
     """Find the build at which a case's outcome or speed changed. Exits 0 when it names one build."""
-    get_kernel(kernel)
-    settings = common.settings_from(settings_file, None, impl, kernel=kernel)
-    plan = make_plan(settings, kernels=[kernel], profile=profile, case_filter=common.joined(case), targets=["local"])
+    plan = Choices(kernel, profile, case, common.functions_by_slot(impl), settings_file).plan_check()
     if [bool(wheels), bool(package), bool(git)].count(True) != 1:
         raise UsageError("name what to search: a list of wheels, --package or --git")
     if wheels:
-        builds = candidates.listed([common.absolute_source(wheel) for wheel in wheels])
+        builds = candidates.listed([absolute_source(wheel) for wheel in wheels])
     elif start is None or end is None:
         raise UsageError("--package and --git need --from and --to")
     else:

@@ -1,27 +1,15 @@
 """`check` and `cases`."""
 
-import itertools
-import os
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 import typer
-from pydantic import TypeAdapter, ValidationError
 
-from kernelwatch import pipeline
-from kernelwatch.catalog.registry import get_kernel
 from kernelwatch.cli import common
-from kernelwatch.judging.past import Past
-from kernelwatch.pipeline.check import run_check
-from kernelwatch.pipeline.run_folder import RunFolder
-from kernelwatch.plan import all_cases, make_plan
-from kernelwatch.plan.launch import TERMINATION_LOG_VARIABLE, parse_attempt
-from kernelwatch.results import Cause, Problem, Progress
-from kernelwatch.running.recorder import Recorder
-from kernelwatch.store import open_store
-from kernelwatch.support.errors import CorruptError, KernelwatchError, StoreError, UsageError
-from kernelwatch.support.records import Name
-from kernelwatch.support.redaction import redact
+from kernelwatch.pipeline.attempt import run_attempt
+from kernelwatch.pipeline.on_demand import Choices
+from kernelwatch.plan import all_cases
+from kernelwatch.support.errors import UsageError
 
 
 def check(
@@ -44,59 +32,17 @@ def check(
 ) -> None:
     """Check one kernel, with no Airflow."""
     if attempt:
-        _run_planned(kernel, store, attempt)
-    get_kernel(kernel)
-    settings = common.settings_from(settings_file, store, impl, no_known_failures, kernel)
-    if source:
-        settings = settings.with_options(kernel, source=common.absolute_source(source))
-    try:
-        TypeAdapter(Name).validate_python(target)
-    except ValidationError as error:
-        raise UsageError(f"--target: {error.errors()[0]['msg'].removeprefix('Value error, ')}") from error
-    plan = make_plan(settings, kernels=[kernel], profile=profile, case_filter=common.joined(case), targets=[target])
+        if store is None:
+            raise UsageError("--attempt needs --store")
+        common.finish(run_attempt(kernel, store, attempt, common.say))
+    choices = Choices(kernel, profile, case, common.functions_by_slot(impl), settings_file, no_known_failures)
+    plan = choices.plan_check(source, target, store)
     common.require_writable_files(output)
-    past = Past()
-    if store:
-        past = pipeline.load_past(pipeline.with_past(plan, settings.open_store()), settings.open_store())
-    result = common.run_here(plan, past, settings_file, verbose)
+    result, report = common.check_with_progress(plan, verbose)
     if output:
         with common.explaining_writes():
             output.write_bytes(result.to_bytes())
-    common.finish(pipeline.judge_results(plan, [result], past), *([f"Result: {output}"] if output else []))
-
-
-def _run_planned(kernel: str, store: str | None, attempt: str) -> NoReturn:
-    """Everything but the store's address comes from the plan, so no parameter passes through a command."""
-    if store is None:
-        raise UsageError("--attempt needs --store")
-    run, target, number = parse_attempt(attempt)
-    try:
-        folder = RunFolder(open_store(store), run)
-        plan, attempt_folder, count = folder.plan(), folder.attempt(kernel, target, number), itertools.count()
-        if (planned := plan.check(kernel, target)) is None:
-            raise UsageError(f"run {run} plans no check of {kernel} on {target}")
-        if not attempt_folder.claim_process():
-            raise KernelwatchError(f"attempt {attempt} of {kernel} has been run before")
-        past = pipeline.load_past(plan, folder.store)
-
-        def record(progress: Progress) -> None:
-            common.say(progress.log.rstrip("\n"))
-            attempt_folder.add_progress(next(count), progress)
-
-        result = run_check(plan, planned, past, Recorder(record), inspect_gpu=True)
-        attempt_folder.write_result(result)
-    except (StoreError, CorruptError, UsageError) as error:
-        # What could not be put in the store reaches the launcher as a termination message.
-        causes = {
-            StoreError: Cause.STORE_UNREACHABLE,
-            CorruptError: Cause.CORRUPT_RESULT,
-            UsageError: Cause.BAD_SETTINGS,
-        }
-        cause = next(cause for kind, cause in causes.items() if isinstance(error, kind))
-        if path := os.environ.get(TERMINATION_LOG_VARIABLE):
-            Path(path).write_text(Problem(cause=cause, detail=redact(str(error))[:1000]).model_dump_json())
-        raise
-    common.finish(pipeline.judge_results(plan.model_copy(update={"checks": [planned]}), [result], past))
+    common.finish(report, *([f"Result: {output}"] if output else []))
 
 
 def cases(

@@ -13,16 +13,14 @@ from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TextColum
 
 from kernelwatch import results
 from kernelwatch.judging.model import Report
-from kernelwatch.judging.past import Past
-from kernelwatch.pipeline.check import run_check
+from kernelwatch.pipeline.on_demand import check_here
 from kernelwatch.plan import Plan
-from kernelwatch.report.terminal import print_summary
+from kernelwatch.report.terminal import PLAIN_WIDTH, print_summary
 from kernelwatch.report.view import plain
-from kernelwatch.results import Cause, CheckResult, Profile
-from kernelwatch.running.recorder import Recorder
-from kernelwatch.settings import Settings, load_settings, settings_file
-from kernelwatch.sources import Source
-from kernelwatch.support.errors import Exit, UsageError
+from kernelwatch.results import CheckResult, Profile
+from kernelwatch.settings import Settings
+from kernelwatch.settings.overrides import load_with
+from kernelwatch.support.errors import UsageError
 
 KernelName = Annotated[str, typer.Argument(metavar="KERNEL", help="`kernelwatch cases` lists every kernel's cases.")]
 SettingsFile = Annotated[
@@ -39,6 +37,16 @@ StoreUri = Annotated[str | None, typer.Option("--store", metavar="URI", help="A 
 NoKnownFailures = Annotated[bool, typer.Option("--no-known-failures", help="Let listed failures be red.")]
 
 
+def functions_by_slot(impls: Sequence[str] | None) -> dict[str, str]:
+    functions = {}
+    for text in impls or ():
+        slot, equals, function = (part.strip() for part in text.partition("="))
+        if not equals:
+            raise UsageError(f"write --impl {text} as SLOT=module:function")
+        functions[slot] = function
+    return functions
+
+
 def settings_from(
     file: Path | None,
     store: str | None = None,
@@ -47,25 +55,9 @@ def settings_from(
     kernel: str | None = None,
 ) -> Settings:
     """The settings file, with the command line on top."""
-    settings = load_settings(file)
-    if store is not None:
-        settings = settings.with_store(store)
-    if no_known_failures:
-        settings = settings.model_copy(update={"known_failures": [], "use_shipped_known_failures": False})
-    for text in impls or ():
-        slot, equals, function = (part.strip() for part in text.partition("="))
-        if not equals:
-            raise UsageError(f"write --impl {text} as SLOT=module:function")
-        settings = settings.with_impl(slot, function)
-        if kernel and slot.partition(".")[0] != kernel:
-            raise UsageError(f"{slot} is not a slot of {kernel}, so nothing would test it")
-    return settings
-
-
-def absolute_source(text: str) -> str:
-    source = Source.parse(text, Path.cwd())
-    source.require_present()
-    return str(source)
+    return load_with(
+        file, store=store, impl=functions_by_slot(impls), no_known_failures=no_known_failures, kernel=kernel
+    )
 
 
 def joined(globs: Sequence[str] | None) -> str | None:
@@ -102,10 +94,7 @@ def progress_bars() -> Iterator[Progress]:
         yield bars
 
 
-def run_here(plan: Plan, past: Past, file: Path | None, verbose: bool = False) -> CheckResult:
-    """Run a plan's one check in this process, with no store."""
-    named = settings_file(file)
-    plan.settings_file = str(named) if named else None
+def check_with_progress(plan: Plan, verbose: bool) -> tuple[CheckResult, Report]:
     (planned,) = plan.checks
     with progress_bars() as bars:
         bar = bars.add_task(escape(planned.kernel), total=len(planned.cases))
@@ -116,16 +105,11 @@ def run_here(plan: Plan, past: Past, file: Path | None, verbose: bool = False) -
             if verbose:
                 bars.console.out(plain(progress.log), end="", highlight=False)
 
-        result = run_check(plan, planned, past, Recorder(show))
-    if result.problem and result.problem.cause is Cause.BAD_SETTINGS and not result.cases:
-        raise UsageError(result.problem.detail)
-    return result
+        return check_here(plan, show)
 
 
 def finish(report: Report, *last_lines: str) -> NoReturn:
-    print_summary(report, Console(width=None if Console().is_terminal else 160))
+    print_summary(report, Console(width=None if Console().is_terminal else PLAIN_WIDTH))
     for line in last_lines:
         say(line)
-    misconfigured = any(check.problem and check.problem.cause is Cause.BAD_SETTINGS for check in report.checks)
-    status = report.verdict.exit_status
-    raise typer.Exit(Exit.USAGE if misconfigured and status is Exit.COULD_NOT_TELL else status)
+    raise typer.Exit(report.exit_status)

@@ -14,6 +14,7 @@ from kernelwatch.results import Profile, Status
 from kernelwatch.running.preflight import require_inputs
 from kernelwatch.running.suite import install_sources
 from kernelwatch.running.worker import Worker
+from kernelwatch.sources import absolute_source
 from kernelwatch.support.errors import Exit, UsageError
 
 app = typer.Typer(help="Sage2's golden tensors.", no_args_is_help=True, rich_markup_mode=None)
@@ -41,7 +42,7 @@ def verify(folder: Path, source: SageSource = None, settings_file: common.Settin
 def _run(steps: list[tuple[str, Case]], source: str | None, settings_file: Path | None) -> None:
     settings = common.settings_from(settings_file)
     require_inputs(settings, [])
-    source = common.absolute_source(source) if source else settings.options("sage2").source
+    source = absolute_source(source) if source else settings.options("sage2").source
     with tempfile.TemporaryDirectory(prefix="kernelwatch-") as scratch:
         sources = install_sources(settings, "sage2", source, Path(scratch))
         with Worker(Job("sage2", Profile.QUICK, settings, sources)) as worker:

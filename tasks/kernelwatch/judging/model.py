@@ -6,8 +6,9 @@ from datetime import datetime
 
 from kernelwatch.history import Verdict
 from kernelwatch.plan import Bump, Kind
-from kernelwatch.results import CaseResult, Environment, Fault, Problem, Profile, Race, Status
+from kernelwatch.results import CaseResult, Cause, Environment, Fault, Problem, Profile, Race, Status
 from kernelwatch.settings.known import KnownFailure
+from kernelwatch.support.errors import Exit
 from kernelwatch.support.records import Document, Record
 
 Differences = dict[str, tuple[str | None, str | None]]
@@ -115,6 +116,16 @@ class Report(Document):
     @property
     def kind(self) -> Kind:
         return Kind.of(self.bump)
+
+    @property
+    def misconfiguration(self) -> Problem | None:
+        """What was wrong with the settings, if that is why we could not tell."""
+        problems = (check.problem for check in self.checks if self.verdict is Verdict.COULD_NOT_TELL)
+        return next((problem for problem in problems if problem and problem.cause is Cause.BAD_SETTINGS), None)
+
+    @property
+    def exit_status(self) -> Exit:
+        return Exit.USAGE if self.misconfiguration else self.verdict.exit_status
 
     def cases(self) -> Iterator[tuple[CheckVerdict, CaseVerdict]]:
         return ((check, case) for check in self.checks for case in check.cases)

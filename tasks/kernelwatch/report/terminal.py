@@ -1,5 +1,7 @@
 """The one-screen summary."""
 
+import io
+
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -8,6 +10,7 @@ from kernelwatch.judging.model import Report
 from kernelwatch.report.view import LABELS, Note, device_of, notes, plain, problems, races
 from kernelwatch.results import Fault, Status
 
+PLAIN_WIDTH = 160
 _MOST_PROBLEMS = 5
 _STYLES = {Status.FAIL: "red", Status.SLOWER: "red", Status.ERROR: "yellow", Status.PASS: "green"}
 
@@ -43,6 +46,12 @@ def print_summary(report: Report, console: Console) -> None:
         line(f"... and {len(found) - _MOST_PROBLEMS} more problems")
     for note in notes(report):
         line(_short(note))
+
+
+def summary_text(report: Report) -> str:
+    text = io.StringIO()
+    print_summary(report, Console(file=text, width=PLAIN_WIDTH, color_system=None, force_jupyter=False))
+    return text.getvalue().rstrip()
 
 
 def _short(note: Note) -> str:

@@ -142,5 +142,7 @@ class Settings(Section):
             raise UsageError(unknown("slot", slot, owners))
         if not re.fullmatch(r"[^\W\d][\w.]*:[^\W\d][\w.]*", function):
             raise UsageError(f"{slot}: write {function!r} as module:function")
+        if function.startswith("__main__:"):
+            raise UsageError(f"{slot}: another process cannot import {function}; move the function into a module")
         plugged = self.options(owners[slot]).impl | {slot.partition(".")[2]: function}
         return self.with_options(owners[slot], impl=plugged)

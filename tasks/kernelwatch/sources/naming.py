@@ -62,6 +62,12 @@ class Source:
             raise UsageError(f"source wheel {self.location} does not exist")
 
 
+def absolute_source(text: str) -> str:
+    source = Source.parse(text, Path.cwd())
+    source.require_present()
+    return str(source)
+
+
 def _valid_requirement(text: str) -> str:
     try:
         requirement = Requirement(text)
@@ -77,11 +83,11 @@ def _valid_requirement(text: str) -> str:
     return text
 
 
-def _absolute_source(text: str, info: ValidationInfo) -> str:
+def _source_beside_settings(text: str, info: ValidationInfo) -> str:
     try:
         return str(Source.parse(text, settings_folder(info)))
     except UsageError as error:
         raise ValueError(str(error)) from error
 
 
-SourceText = Annotated[str, AfterValidator(_absolute_source)]
+SourceText = Annotated[str, AfterValidator(_source_beside_settings)]

@@ -65,7 +65,7 @@ def _beside_settings(path: str, info: ValidationInfo) -> str:
     return str(settings_folder(info) / Path(path).expanduser())
 
 
-def _valid_name(name: str) -> str:
+def valid_name(name: str) -> str:
     # A name becomes part of task ids, store keys and Kubernetes labels.
     if not re.fullmatch(r"[a-z0-9]([a-z0-9_-]{0,28}[a-z0-9])?", name):
         raise ValueError(f"{name!r} must be 1 to 30 lower-case letters and digits, with - or _ between them")
@@ -73,4 +73,4 @@ def _valid_name(name: str) -> str:
 
 
 SettingsPath = Annotated[str, AfterValidator(_beside_settings)]
-Name = Annotated[str, AfterValidator(_valid_name)]
+Name = Annotated[str, AfterValidator(valid_name)]

@@ -1,0 +1,50 @@
+"""One attempt at a stored plan's check, as a pod or a task's subprocess makes it."""
+
+import itertools
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from kernelwatch.judging.model import Report
+from kernelwatch.pipeline.check import run_check
+from kernelwatch.pipeline.result_files import judge_results
+from kernelwatch.pipeline.run_folder import RunFolder
+from kernelwatch.pipeline.steps import load_past
+from kernelwatch.plan.launch import TERMINATION_LOG_VARIABLE, parse_attempt
+from kernelwatch.results import Cause, Problem, Progress
+from kernelwatch.running.recorder import Recorder
+from kernelwatch.store import open_store
+from kernelwatch.support.errors import CorruptError, KernelwatchError, StoreError, UsageError
+from kernelwatch.support.redaction import redact
+
+
+def run_attempt(kernel: str, store: str, attempt: str, say: Callable[[str], None]) -> Report:
+    """Everything but the store's address comes from the plan, so no parameter passes through a command."""
+    run, target, number = parse_attempt(attempt)
+    try:
+        folder = RunFolder(open_store(store), run)
+        plan, attempt_folder, count = folder.plan(), folder.attempt(kernel, target, number), itertools.count()
+        if (planned := plan.check(kernel, target)) is None:
+            raise UsageError(f"run {run} plans no check of {kernel} on {target}")
+        if not attempt_folder.claim_process():
+            raise KernelwatchError(f"attempt {attempt} of {kernel} has been run before")
+        past = load_past(plan, folder.store)
+
+        def record(progress: Progress) -> None:
+            say(progress.log.rstrip("\n"))
+            attempt_folder.add_progress(next(count), progress)
+
+        result = run_check(plan, planned, past, Recorder(record), inspect_gpu=True)
+        attempt_folder.write_result(result)
+    except (StoreError, CorruptError, UsageError) as error:
+        # What could not be put in the store reaches the launcher as a termination message.
+        causes = {
+            StoreError: Cause.STORE_UNREACHABLE,
+            CorruptError: Cause.CORRUPT_RESULT,
+            UsageError: Cause.BAD_SETTINGS,
+        }
+        cause = next(cause for kind, cause in causes.items() if isinstance(error, kind))
+        if path := os.environ.get(TERMINATION_LOG_VARIABLE):
+            Path(path).write_text(Problem(cause=cause, detail=redact(str(error))[:1000]).model_dump_json())
+        raise
+    return judge_results(plan.model_copy(update={"checks": [planned]}), [result], past)

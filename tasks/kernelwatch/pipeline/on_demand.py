@@ -1,0 +1,77 @@
+"""One kernel, checked here and now with no Airflow. The commands and the Python API both come here."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelwatch.judging.model import Report
+from kernelwatch.judging.past import Past
+from kernelwatch.pipeline.check import run_check
+from kernelwatch.pipeline.result_files import judge_results
+from kernelwatch.pipeline.steps import load_past, with_past
+from kernelwatch.plan import Bump, Plan, make_plan
+from kernelwatch.results import Cause, CheckResult, Profile, Progress
+from kernelwatch.running.recorder import Recorder
+from kernelwatch.settings import Settings, settings_file
+from kernelwatch.settings.overrides import load_with
+from kernelwatch.sources import absolute_source
+from kernelwatch.support.errors import UsageError
+from kernelwatch.support.records import valid_name
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What `check`, `compare` and `bisect` all let a caller choose."""
+
+    kernel: str
+    profile: Profile | None = None
+    cases: Sequence[str] | None = None
+    impl: Mapping[str, str] | None = None
+    settings_file: Path | None = None
+    no_known_failures: bool = False
+
+    def plan_check(self, source: str | None = None, target: str = "local", store: str | None = None) -> Plan:
+        """With a store, the plan names the past that it holds."""
+        try:
+            valid_name(target)
+        except ValueError as error:
+            raise UsageError(f"--target: {error}") from error
+        settings = self._settings(store)
+        if source:
+            settings = settings.with_options(self.kernel, source=absolute_source(source))
+        plan = self._plan(settings, target)
+        return with_past(plan, settings.open_store()) if store else plan
+
+    def plan_comparison(self, head: str, base: str | None = None) -> Plan:
+        settings = self._settings()
+        pin = settings.options(self.kernel).source
+        return self._plan(
+            settings, "local", Bump(base=absolute_source(base) if base else pin, head=absolute_source(head))
+        )
+
+    def _settings(self, store: str | None = None) -> Settings:
+        return load_with(
+            self.settings_file,
+            store=store,
+            impl=self.impl,
+            no_known_failures=self.no_known_failures,
+            kernel=self.kernel,
+        )
+
+    def _plan(self, settings: Settings, target: str, bump: Bump | None = None) -> Plan:
+        case_filter, named = ",".join(self.cases or ()), settings_file(self.settings_file)
+        plan = make_plan(
+            settings, kernels=[self.kernel], profile=self.profile, case_filter=case_filter, targets=[target], bump=bump
+        )
+        plan.settings_file = str(named) if named else None
+        return plan
+
+
+def check_here(plan: Plan, *listeners: Callable[[Progress], None]) -> tuple[CheckResult, Report]:
+    """Measure and judge a plan's one check. Nothing is stored."""
+    (planned,) = plan.checks
+    past = load_past(plan, plan.settings.open_store()) if plan.history or plan.baselines else Past()
+    result = run_check(plan, planned, past, Recorder(*listeners))
+    if result.problem and result.problem.cause is Cause.BAD_SETTINGS and not result.cases:
+        raise UsageError(result.problem.detail)
+    return result, judge_results(plan, [result], past)
