@@ -1,15 +1,19 @@
 """A process that runs cases, and is replaced when one takes it down."""
 
 import multiprocessing
+import os
 import signal
+import sys
 import tempfile
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from types import TracebackType
+from types import ModuleType, TracebackType
 from typing import Self
 
 from kernelwatch.plan.messages import CaptureBroke, CaseRequest, Done, InKernel, Job, Loaded, Refused, SampleRequest
@@ -24,10 +28,25 @@ _TICK_SECONDS = 2
 _LOG_READ_BYTES = 64 * 1024
 _CASE_LOG_CHARACTERS = 4000
 _OUTSIDE_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_HIDING_MAIN = threading.Lock()
 
 
-def _serve(job: Job, connection: Connection, log: Path) -> None:
+def _serve(job: Job, connection: Connection, log: Path, variables: dict[str, str]) -> None:
+    # The fork server has the environment of the first check that this process made.
+    os.environ.clear()
+    os.environ.update(variables)
     import_module(_HARNESS).serve(job, connection, log)
+
+
+@contextmanager
+def _main_hidden() -> Iterator[None]:
+    """multiprocessing would run the caller's script again in each worker, which needs nothing from it."""
+    with _HIDING_MAIN:
+        main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+        try:
+            yield
+        finally:
+            sys.modules["__main__"] = main
 
 
 class WorkerLostError(KernelwatchError):
@@ -63,8 +82,9 @@ class Worker:
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload([_HARNESS])
         ours, theirs = context.Pipe()
-        process = context.Process(target=_serve, args=(self.job, theirs, Path(self._log.name)))
-        process.start()
+        process = context.Process(target=_serve, args=(self.job, theirs, Path(self._log.name), dict(os.environ)))
+        with _main_hidden():
+            process.start()
         theirs.close()
         self._running, self._ready, self._in_kernel = (process, ours), False, False
 
