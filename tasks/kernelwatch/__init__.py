@@ -1,8 +1,25 @@
-"""Regression testing for GPU kernels."""
+"""Regression testing for GPU kernels. `check` and `compare` return a `Report`, and raise `UsageError` on bad usage."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 from kernelwatch.moved import keep_old_names
+from kernelwatch.support.errors import KernelwatchError, UsageError
 from kernelwatch.support.version import __version__
 
-__all__ = ["__version__"]
+__all__ = ["KernelwatchError", "Report", "UsageError", "__version__", "check", "compare"]
 
 keep_old_names()
+
+if TYPE_CHECKING:
+    from kernelwatch.api import Report, check, compare
+else:
+
+    def __getattr__(name: str) -> object:
+        """A runtime that imports only our own kernels must not need the API's dependencies."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module("kernelwatch.api"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -41,8 +41,13 @@ def _options(version: bool = typer.Option(False, "--version", callback=_print_ve
 def main() -> None:
     # Unwinding stops the workers and removes the scratch folders.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(Exit.COULD_NOT_TELL))
+    execute(sys.argv[1:])
+
+
+def execute(arguments: list[str]) -> None:
+    """Ends by raising `SystemExit`, with the command's exit status."""
     try:
-        app(prog_name="kernelwatch")
+        app(arguments, prog_name="kernelwatch")
     except KernelwatchError as error:
         print(redact(f"kernelwatch: {error}"), file=sys.stderr)
         sys.exit(error.exit_status)

@@ -1,0 +1,126 @@
+"""The Python API: `kernelwatch.check` and `kernelwatch.compare`."""
+
+import logging
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
+from pathlib import Path
+from typing import Literal, ParamSpec
+
+from pydantic import ValidationError, validate_call
+
+from kernelwatch.history import Verdict
+from kernelwatch.judging import model
+from kernelwatch.pipeline.on_demand import Choices, check_here
+from kernelwatch.plan import Plan
+from kernelwatch.report.terminal import summary_text
+from kernelwatch.results import Profile
+from kernelwatch.support.errors import Exit, KernelwatchError, UsageError
+
+Arguments = ParamSpec("Arguments")
+ProfileName = Profile | Literal["quick", "nightly"]
+
+_LOG = logging.getLogger("kernelwatch")
+
+
+class Report(model.Report):
+    """A report that prints as the terminal shows it, and is true only if it is green."""
+
+    def __bool__(self) -> bool:
+        return self.verdict is Verdict.GREEN
+
+    def __str__(self) -> str:
+        return summary_text(self)
+
+    __repr__ = __str__
+
+
+def _with_one_usage_error(function: Callable[Arguments, Report]) -> Callable[Arguments, Report]:
+    """Whatever would make the command exit with status 2 is a `UsageError`, and so is a bad argument."""
+    validated = validate_call(function)
+
+    @wraps(function)
+    def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Report:
+        try:
+            return validated(*arguments, **keywords)
+        except ValidationError as error:
+            if error.title != function.__name__:
+                raise
+            first = error.errors()[0]
+            name = first["loc"][0] if isinstance(first["loc"][0], str) else "arguments"
+            raise UsageError(f"{name}: {first['msg']}") from None
+        except KernelwatchError as error:
+            if error.exit_status is Exit.USAGE and not isinstance(error, UsageError):
+                raise UsageError(str(error)) from error
+            raise
+
+    return call
+
+
+@_with_one_usage_error
+def check(
+    kernel: str,
+    *,
+    profile: ProfileName | None = None,
+    cases: list[str] | None = None,
+    impl: Mapping[str, str] | None = None,
+    source: str | Path | None = None,
+    settings: str | Path | None = None,
+    store: str | Path | None = None,
+    no_known_failures: bool = False,
+) -> Report:
+    """Check one kernel on this machine, as `kernelwatch check` does.
+
+    `cases` are globs on case ids, `impl` maps slots to "module:function", `source` names the build to test, and
+    `settings` is the path of a settings file. With `store`, that store's history judges the check too.
+
+    A red verdict is returned, not raised. Bad usage raises `UsageError`.
+    """
+    choices = _choices(kernel, profile, cases, impl, settings, no_known_failures)
+    return _report(choices.plan_check(_source(source), store=None if store is None else os.fspath(store)))
+
+
+@_with_one_usage_error
+def compare(
+    kernel: str,
+    *,
+    head: str | Path,
+    base: str | Path | None = None,
+    profile: ProfileName | None = None,
+    cases: list[str] | None = None,
+    impl: Mapping[str, str] | None = None,
+    settings: str | Path | None = None,
+    no_known_failures: bool = False,
+) -> Report:
+    """Check two builds of a kernel and time them in turns, as `kernelwatch compare` does.
+
+    `base` defaults to the settings' source, else the installed build. The rest is as in `check`.
+    """
+    choices = _choices(kernel, profile, cases, impl, settings, no_known_failures)
+    return _report(choices.plan_comparison(_source(head) or "", _source(base)))
+
+
+def _choices(
+    kernel: str,
+    profile: ProfileName | None,
+    cases: Sequence[str] | None,
+    impl: Mapping[str, str] | None,
+    settings: str | Path | None,
+    no_known_failures: bool,
+) -> Choices:
+    file = None if settings is None else Path(settings)
+    return Choices(kernel, Profile(profile) if profile else None, cases, impl, file, no_known_failures)
+
+
+def _source(source: str | Path | None) -> str | None:
+    """A `Path` is never a pip requirement, though it prints without its "./"."""
+    return str(source.expanduser().absolute()) if isinstance(source, Path) else source
+
+
+def _report(plan: Plan) -> Report:
+    report = Report(**dict(check_here(plan)[1]))
+    if report.misconfiguration:
+        raise UsageError(report.misconfiguration.detail)
+    # pytest cuts an assert's values short, but shows the log of a test that fails.
+    _LOG.log(logging.INFO if report else logging.WARNING, "%s", report)
+    return report
