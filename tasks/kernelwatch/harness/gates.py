@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 
+import numpy as np
 import torch
 from pydantic import JsonValue
 
@@ -51,8 +52,7 @@ def gate_none(
     count, where = 0, ""
     if wrong.any():
         count = int(wrong.count_nonzero())
-        first = torch.tensor(int(wrong.flatten().view(torch.uint8).argmax()))
-        index = [int(i) for i in torch.unravel_index(first, wrong.shape or (1,))]
+        index = largest(wrong.view(torch.uint8))[1]
         where = f"index {index if rows is None else [int(rows[index[0]]), *index[1:]]}"
     trial.gate(name, count, 0, fault, where)
     return count
@@ -142,9 +142,10 @@ def _relative(error: torch.Tensor, size: torch.Tensor) -> torch.Tensor:
     return torch.where(error == 0, 0, error / size).sqrt().nan_to_num(nan=math.inf, posinf=math.inf)
 
 
-def _worst(values: torch.Tensor) -> tuple[float, list[int]]:
-    index = values.argmax().cpu()
-    return float(values.flatten()[index]), [int(i) for i in torch.unravel_index(index, values.shape)]
+def largest(values: torch.Tensor) -> tuple[float, list[int]]:
+    """The largest value, and its first place. Not by torch's `unravel_index`, which takes a second to import."""
+    index = int(values.argmax())
+    return float(values.flatten()[index]), [int(i) for i in np.unravel_index(index, values.shape or (1,))]
 
 
 def _between(many: float, one: float, count: int) -> float:
@@ -162,30 +163,30 @@ def _gate_groups(trial: Trial, name: str, squares: _Squares, tolerance: Toleranc
     whole = float(_relative(error.sum(), size.sum()))
     trial.gate(f"{name}: whole error", whole, _between(tolerance.whole, tolerance.row, batch * count * heads))
 
-    value, (b, h) = _worst(_relative(error.sum(1), size.sum(1)))
+    value, (b, h) = largest(_relative(error.sum(1), size.sum(1)))
     gate("head", value, _between(tolerance.local, tolerance.row, count), b, h)
 
     blocks = max(count // BLOCK_ROWS, 1)  # A ragged tail joins the block before it.
     block_of = (torch.arange(count, device=error.device) // BLOCK_ROWS).clamp_max(blocks - 1)
     by_block = [x.new_zeros(batch, blocks, heads).index_add_(1, block_of, x) for x in (error, size)]
-    value, (b, block, h) = _worst(_relative(*by_block))
+    value, (b, block, h) = largest(_relative(*by_block))
     inside = rows[block_of == block]
     limit = _between(tolerance.local, tolerance.row, min(count, BLOCK_ROWS))
     gate("block", value, limit, b, h, f", rows {int(inside[0])} to {int(inside[-1])}")
 
     by_row = _relative(error, size)
-    value, (b, r, h) = _worst(by_row)
+    value, (b, r, h) = largest(by_row)
     gate("row", value, tolerance.row, b, h, f", row {int(rows[r])}")
 
     channel_error, channel_size = squares.summed((1,))
     if count >= BLOCK_ROWS:  # Over fewer rows a channel's own size is too much a matter of chance.
-        value, (b, h, c) = _worst(_relative(channel_error, channel_size))
+        value, (b, h, c) = largest(_relative(channel_error, channel_size))
         gate("channel", value, _between(tolerance.channel, tolerance.element, count), b, h, f", channel {c}")
 
     element_size = squares.expected.maximum(size[..., None] / channels)
     if squares.scale is not None:
         element_size = element_size.maximum(squares.scale)
-    value, (b, r, h, c) = _worst(_relative(squares.error, element_size))
+    value, (b, r, h, c) = largest(_relative(squares.error, element_size))
     gate("element", value, tolerance.element, b, h, f", row {int(rows[r])}, channel {c}")
 
     if trial.error_map is None and not all(each.passed for each in trial.gates[gates_before:]):

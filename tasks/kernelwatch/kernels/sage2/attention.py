@@ -5,7 +5,15 @@ from typing import Any
 import torch
 
 from kernelwatch.catalog import Values
-from kernelwatch.harness.gates import Tolerance, difference, gate_close, gate_finite, require_form, sampled_rows
+from kernelwatch.harness.gates import (
+    Tolerance,
+    difference,
+    gate_close,
+    gate_finite,
+    largest,
+    require_form,
+    sampled_rows,
+)
 from kernelwatch.harness.subject import Subject, unpack
 from kernelwatch.harness.trial import Tensors, Trial
 from kernelwatch.harness.values import Draw, dtype_named
@@ -69,10 +77,8 @@ class Attention(Subject[AttentionSpec]):
         gate_finite(self.trial, "lse", lse)
         # Upstream adds q times the mean key back in the input's own precision.
         error = (lse - expected).nan_to_num() / (1 + expected.abs() / 8)
-        b, h, row = map(int, torch.unravel_index(error.abs().argmax(), error.shape))
-        self.trial.gate(
-            "lse: worst error", float(error.abs().max()), _LSE_WORST, where=f"batch {b}, head {h}, row {row}"
-        )
+        value, (b, h, row) = largest(error.abs())
+        self.trial.gate("lse: worst error", value, _LSE_WORST, where=f"batch {b}, head {h}, row {row}")
         self.trial.gate("lse: bias", abs(float(error.mean())), _LSE_BIAS)
 
     def _swapped(self, tensor: torch.Tensor) -> torch.Tensor:

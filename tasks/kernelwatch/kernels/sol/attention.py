@@ -7,7 +7,7 @@ from pkgutil import resolve_name
 import torch
 from pydantic import JsonValue
 
-from kernelwatch.harness.gates import Tolerance, difference, gate_close, require_form
+from kernelwatch.harness.gates import Tolerance, difference, gate_close, largest, require_form
 from kernelwatch.harness.subject import Launch, Subject
 from kernelwatch.harness.trial import Tensors
 from kernelwatch.harness.values import Draw
@@ -136,10 +136,10 @@ class SolAttention(Subject[SolSpec]):
         self.trial.gate("video: error against exact attention", float((error.sum() / size.sum()).sqrt()), budget)
         by_block = [torch.nn.functional.avg_pool1d(x.mT, BLOCK, ceil_mode=True) for x in (error, size)]
         relative = (by_block[0] / by_block[1].clamp_min(1e-30)).sqrt()
-        b, head, block = map(int, torch.unravel_index(relative.argmax(), relative.shape))
+        value, (b, head, block) = largest(relative)
         where = f"batch {b}, head {head}, from row {self.spec.conditioning + block * BLOCK}"
         limit = _WORST_BLOCK_BUDGETS * budget
-        self.trial.gate("video: worst block against exact attention", float(relative.max()), limit, where=where)
+        self.trial.gate("video: worst block against exact attention", value, limit, where=where)
 
     def _note_errors(self, output: torch.Tensor) -> None:
         spec = self.spec
