@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PULL_POLICY ?= IfNotPresent
 
-.PHONY: setup setup-dev run test test-cluster lint
+.PHONY: setup setup-dev run test test-gpu test-cluster lint
 
 setup: .venv/.all
 setup-dev: .venv/.dev
@@ -17,7 +17,11 @@ run: setup
 	@$(BIN)/kernelwatch run $(ARGS)
 
 test: setup-dev
-	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder $(ARGS)
+
+# `make test` includes these. Without a GPU they are skipped.
+test-gpu: setup-dev
+	$(BIN)/pytest tests/gpu $(ARGS)
 
 # Needs KUBECONFIG of a disposable cluster, IMAGE (the check image), and HOST_ADDRESS (this machine, from a pod).
 test-cluster: setup-dev .venv/test-wheels

@@ -1,5 +1,7 @@
+import multiprocessing.forkserver
 import os
 import shutil
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -15,11 +17,39 @@ for name in [name for name in os.environ if name.startswith(("AWS_", "AIRFLOW", 
     del os.environ[name]
 os.environ |= {
     "PYTHONPATH": str(Path(__file__).parent),
-    "CUDA_VISIBLE_DEVICES": "",
     "AWS_EC2_METADATA_DISABLED": "true",
     "AWS_ACCESS_KEY_ID": Minio.USER,
     "AWS_SECRET_ACCESS_KEY": Minio.PASSWORD,
 }
+
+
+_VISIBLE_GPUS = os.environ.get("CUDA_VISIBLE_DEVICES", "0")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Only the tests marked `gpu` see one, so that the others give the same results on every machine."""
+    on_gpu = [item for item in items if item.get_closest_marker("gpu")]
+    if on_gpu and not import_module("torch").cuda.is_available():
+        for item in on_gpu:
+            item.add_marker(pytest.mark.skip(reason="needs a GPU"))
+        on_gpu = []
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    if len(items) > 100 and not on_gpu:
+        _warm_the_fork_server()
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))
+
+
+def _warm_the_fork_server():
+    """comfy-kitchen imports torch's compiler, which would cost each of a hundred workers two seconds."""
+    multiprocessing.set_forkserver_preload(["kernelwatch.harness.serve", "torch._dynamo"])
+    multiprocessing.forkserver.ensure_running()
+
+
+@pytest.fixture(autouse=True)
+def gpu_shown_to_its_tests(request, monkeypatch):
+    if request.node.get_closest_marker("gpu"):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", _VISIBLE_GPUS)
 
 
 @pytest.fixture(autouse=True)

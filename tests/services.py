@@ -1,33 +1,68 @@
 """Real servers and the real command, for tests to use."""
 
+import io
 import json
 import os
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import threading
 import time
 import uuid
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import NamedTuple
+from unittest.mock import patch
 
-import boto3
 import httpx
+import pytest
 
-from kernelwatch.store.s3 import S3Store
+from kernelwatch.cli import execute
+from kernelwatch.store import open_store
 
 BIN = Path(sys.executable).parent
 REPOSITORY = Path(__file__).parents[1]
 
 
-def kernelwatch(*arguments, env=None, command=BIN / "kernelwatch"):
+class Finished(NamedTuple):
+    returncode: int
+    stdout: str
+    stderr: str
+
+    @property
+    def output(self):
+        return self.stdout + self.stderr
+
+
+def kernelwatch(*arguments, env=None):
+    """The command, in this process, which saves importing torch again for each test."""
+    with (
+        patch.dict(os.environ, env or {}),
+        redirect_stdout(io.StringIO()) as out,
+        redirect_stderr(io.StringIO()) as err,
+        pytest.raises(SystemExit) as ended,
+    ):
+        execute(list(map(str, arguments)))
+    return Finished(int(ended.value.code or 0), out.getvalue(), err.getvalue())
+
+
+def process(*command, env=None):
+    """For what needs a process of its own: another environment's kernelwatch, or a script."""
     done = subprocess.run(
-        [command, *map(str, arguments)], capture_output=True, text=True, env=os.environ | (env or {}), timeout=600
+        list(map(str, command)), capture_output=True, text=True, env=os.environ | (env or {}), timeout=600
     )
-    done.output = done.stdout + done.stderr
-    return done
+    return Finished(done.returncode, done.stdout, done.stderr)
+
+
+def airflow_states():
+    """Of the embedded Airflow's latest run and of its tasks, from its own database."""
+    with sqlite3.connect(".kernelwatch/airflow/airflow.db") as database:
+        run, state = database.execute("select run_id, state from dag_run order by id desc").fetchone()
+        tasks = database.execute("select task_id, state from task_instance where run_id = ?", [run])
+        return {"run": state} | dict(tasks)
 
 
 def free_port():
@@ -39,7 +74,7 @@ def wait_for(condition, what, seconds=180):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.5)
+        time.sleep(0.2)
     return found
 
 
@@ -49,10 +84,10 @@ def answers(url):
     return False
 
 
-def end_group(process, number=signal.SIGKILL):
+def end_group(leader, number=signal.SIGKILL):
     with suppress(ProcessLookupError):
-        os.killpg(process.pid, number)
-    process.wait()
+        os.killpg(leader.pid, number)
+    leader.wait()
 
 
 class Minio:
@@ -64,6 +99,8 @@ class Minio:
         self._command = [program, "server", str(folder), "--address", self.address, "--quiet"]
 
     def __enter__(self):
+        import boto3  # The GPU tests run on machines without it.
+
         self.start()
         self.client = boto3.client("s3", endpoint_url=self.url)
         self.client.create_bucket(Bucket="bucket")
@@ -88,7 +125,7 @@ class Minio:
         end_group(self._process)
 
     def new_store(self):
-        return S3Store(f"s3://bucket/{uuid.uuid4().hex}", endpoint_url=self.url)
+        return open_store(f"s3://bucket/{uuid.uuid4().hex}", self.url)
 
 
 @contextmanager

@@ -1,8 +1,8 @@
 """kernelwatch as users get it: installed outside the checkout, and extended from a package of their own."""
 
+import json
 import re
 import shutil
-import sqlite3
 import subprocess
 import sys
 import sysconfig
@@ -11,7 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from services import REPOSITORY, kernelwatch
+from services import REPOSITORY, airflow_states, process
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("installed")]
 
 
 def run(*command, **keywords):
@@ -29,51 +31,77 @@ def example_package(folder):
     return folder
 
 
-@pytest.mark.parametrize("form", ["wheel", "git"])
-def test_an_installed_kernelwatch_runs_a_kernel_from_another_package(tmp_path, form):
-    project = tmp_path / "project"
+def copy_of_the_project(folder):
     for name in run("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=REPOSITORY).splitlines():
-        (project / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(REPOSITORY / name, project / name)
-    if form == "wheel":
-        run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, project)
-        (requirement,) = tmp_path.glob("*.whl")
-    else:
-        for step in (
-            ["init"],
-            ["add", "."],
-            ["-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "all"],
-        ):
-            run("git", *step, cwd=project)
-        requirement = f"git+{project.as_uri()}"
-    venv.create(tmp_path / "env")
-    python = tmp_path / "env/bin/python"
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(REPOSITORY / name, folder / name)
+    return folder
+
+
+def install(folder, *requirements):
+    """A new environment's `bin` folder."""
+    venv.create(folder)
+    run(sys.executable, "-m", "pip", "--python", folder / "bin/python", "install", "--no-deps", *requirements)
+    # Lends the dependencies. A folder named in a .pth does not have its own .pth read, so the checkout stays out.
+    (site,) = (folder / "lib").glob("python*/site-packages")
+    (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    assert Path(run(folder / "bin/python", "-c", "import kernelwatch; print(kernelwatch.__file__)")).is_relative_to(
+        site
+    )
+    return folder / "bin"
+
+
+def shipped_files(environment):
+    (site,) = (environment / "lib").glob("python*/site-packages")
+    files = (path for name in ("kernelwatch", "kernelwatch_airflow") for path in (site / name).rglob("*"))
+    return {path.relative_to(site): path.read_bytes() for path in files if path.is_file() and path.suffix != ".pyc"}
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """From a wheel, beside the docs' example of a fifth kernel."""
+    folder = tmp_path_factory.mktemp("installed")
     run(
         sys.executable,
         "-m",
         "pip",
-        "--python",
-        python,
-        "install",
+        "wheel",
         "--no-deps",
-        requirement,
-        example_package(tmp_path / "example"),
+        "--wheel-dir",
+        folder,
+        copy_of_the_project(folder / "project"),
     )
-    shutil.rmtree(project)
-    # Lends the dependencies. A folder named in a .pth does not have its own .pth read, so the checkout stays out.
-    (site,) = (tmp_path / "env/lib").glob("python*/site-packages")
-    (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
-    assert Path(run(python, "-c", "import kernelwatch; print(kernelwatch.__file__)")).is_relative_to(site)
+    shutil.rmtree(folder / "project")
+    return install(folder / "env", *folder.glob("*.whl"), example_package(folder / "example"))
 
-    cases = "rmsnorm.*,nvfp4.quantize/shape/*"
-    done = kernelwatch("run", "--case", cases, command=tmp_path / "env/bin/kernelwatch", env={"PYTHONPATH": ""})
+
+def test_with_no_gpu_and_no_settings_the_run_is_green_and_says_what_it_did_not_test(installed):
+    done = process(installed / "kernelwatch", "run", env={"PYTHONPATH": ""})
     assert done.returncode == 0, done.output
-    with sqlite3.connect(".kernelwatch/airflow/airflow.db") as database:
-        tasks = dict(database.execute("select task_id, state from task_instance"))
-    assert tasks["check.rmsnorm.local"] == tasks["check.nvfp4.local"] == "success"
+    checks = [f"Checking {kernel} on local" for kernel in ("flashkda", "nvfp4", "rmsnorm", "sage2", "sol")]
+    assert sorted(done.stderr.splitlines()) == [*checks, "Starting Airflow"]
+    page = Path(done.stdout.splitlines()[-1].removeprefix("Report: "))
+    report = json.loads(page.with_suffix(".json").read_text())
+    assert done.stdout.splitlines()[0] == report["headline"]
+    assert report["headline"].endswith("No GPU kernel was tested.")
+    assert f"{report['headline']}</h1>" in page.read_text()
+    assert len(done.stdout.splitlines()) < 24
+    assert set(airflow_states().values()) == {"success"}
+    assert "check.rmsnorm.local" in airflow_states()
+    passed = {check["kernel"]: sum(case["status"] == "pass" for case in check["cases"]) for check in report["checks"]}
+    assert passed.pop("rmsnorm") > 10
+    assert min(passed.values()) > 30
+    assert process(installed / "kernelwatch", "status").returncode == 0
 
+
+def test_the_fifth_kernel_catches_a_wrong_function(installed, tmp_path):
     (tmp_path / "wrong.py").write_text("def f(x, shape, weight, eps):\n    return x * weight")
-    done = kernelwatch(
-        "check", "rmsnorm", "--impl", "rmsnorm.forward=wrong:f", command=tmp_path / "env/bin/kernelwatch"
-    )
-    assert done.returncode == 1
+    assert process(installed / "kernelwatch", "check", "rmsnorm", "--impl", "rmsnorm.forward=wrong:f").returncode == 1
+
+
+def test_a_git_url_installs_what_the_wheel_does(installed, tmp_path):
+    project = copy_of_the_project(tmp_path / "project")
+    identity = ("-c", "user.name=test", "-c", "user.email=test@example.com")
+    for step in (["init"], ["add", "."], [*identity, "commit", "-m", "all"]):
+        run("git", *step, cwd=project)
+    assert shipped_files(install(tmp_path / "env", f"git+{project.as_uri()}").parent) == shipped_files(installed.parent)

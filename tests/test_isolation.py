@@ -32,7 +32,7 @@ def three_cases(function, **settings):
     ],
 )
 def test_one_case_is_lost_and_the_rest_go_on(trouble, status, faults):
-    results = three_cases(f"impls.trouble:{trouble}", case_timeout_seconds=20 if trouble == "hang" else None)
+    results = three_cases(f"impls.trouble:{trouble}", case_timeout_seconds=8 if trouble == "hang" else None)
     assert [(result.status, result.faults) for result in results] == [("pass", []), (status, faults), ("pass", [])]
 
 

@@ -1,4 +1,4 @@
-"""What can be known of the GPU code with no GPU: that it compiles, refuses bad input, and stands alone."""
+"""What can be known of our kernels with no GPU: that they compile, refuse bad input, and stand alone."""
 
 import subprocess
 import sys

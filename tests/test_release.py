@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 import surface
-from services import REPOSITORY, kernelwatch
+from services import BIN, REPOSITORY, process
 
 RELEASES = sorted((REPOSITORY / "tests/data").glob("release-*"))
 pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
@@ -43,6 +43,9 @@ def test_its_example_kernel_still_tells_right_from_wrong(release, tmp_path):
     (metadata / "entry_points.txt").write_text("[kernelwatch.kernels]\nrmsnorm = rmsnorm_checks.cases:KERNEL\n")
     (tmp_path / "wrong.py").write_text("def f(x, shape, weight, eps):\n    return x * weight")
     variables = {"PYTHONPATH": str(tmp_path / "site"), "PYTHONWARNINGS": "error:::rmsnorm_checks.cases"}
-    right = kernelwatch("check", "rmsnorm", env=variables)
+    right = process(BIN / "kernelwatch", "check", "rmsnorm", env=variables)
     assert (right.returncode, right.stdout.partition(".")[0]) == (0, "GREEN: 11 passed, 3 not run"), right.output
-    assert kernelwatch("check", "rmsnorm", "--impl", "rmsnorm.forward=wrong:f", env=variables).returncode == 1
+    assert (
+        process(BIN / "kernelwatch", "check", "rmsnorm", "--impl", "rmsnorm.forward=wrong:f", env=variables).returncode
+        == 1
+    )

@@ -101,6 +101,12 @@ def test_a_slowdown_opens_to_its_plot_its_first_bad_run_and_its_command(tmp_path
         assert "script" not in Page(html).tags
 
 
+def test_a_channel_is_told_of_a_problem_once():
+    report = judged(result(case("a", "fail")))
+    first = news_for(report, None)
+    assert (len(first.new), news_for(report, first.told).new) == (1, [])
+
+
 def test_a_run_that_left_a_problem_out_is_no_recovery():
     told = news_for(judged(result(case("a", "fail"), case("b"))), None).told
     for silent in (result(case("b")), result(case("b"), planned=["a", "b"], problem=Problem(cause="evicted"))):

@@ -37,6 +37,7 @@ def ui(tmp_path):
     assert psutil.wait_procs(api.processes, timeout=30)[1] == []
 
 
+@pytest.mark.slow
 def test_the_ui(ui, chromium, tmp_path):
     """One test, since starting Airflow costs more than all of these together."""
     listens_on_loopback_only(ui)

@@ -1,4 +1,4 @@
-"""`prepare_v`s that are right, except that one length (33) takes the process down in some way."""
+"""Functions that are right, except that one length (33) takes the process down in some way."""
 
 import ctypes
 import os
@@ -6,6 +6,7 @@ import signal
 import time
 from functools import partial
 
+from impls.kda import stepwise as right_fwd
 from kernelwatch.kernels.sage2.portable import prepare_v
 
 MARKUP = "<script>alert(1)</script> {{ 7*7 }} `x` | ![i](http://e/x) <!channel> \x1b[31m]]>"
@@ -39,9 +40,14 @@ quiet_exit = partial(_at_33, lambda: os._exit(0))
 system_exit = partial(_at_33, lambda: _raise(SystemExit(0)))
 hang = partial(_at_33, lambda: time.sleep(3600))
 killed = partial(_at_33, lambda: os.kill(os.getpid(), signal.SIGKILL))
-kills_the_check = partial(_at_33, _kill_the_check)
 raises_markup = partial(_at_33, lambda: (print(MARKUP), _raise(ValueError(MARKUP))))
 leaks = partial(_at_33, _leak)
+
+
+def fwd_that_kills_the_check(q, *arguments, **keywords):
+    if q.shape[1] == 33:
+        _kill_the_check()
+    right_fwd(q, *arguments, **keywords)
 
 
 def returns_nothing(v):
