@@ -1,0 +1,38 @@
+"""What the harness does only on a GPU: streams, graphs, device time, and a device that is lost."""
+
+import pytest
+import torch
+
+import kernelwatch
+
+pytestmark = pytest.mark.gpu
+
+
+def outcomes(report):
+    return {case.id.partition("/")[2]: case for _, case in report.cases()}
+
+
+@pytest.mark.parametrize("slot", ["sage2.prepare_v", "nvfp4.quantize_into"])
+def test_our_kernel_passes_every_small_case_though_the_caller_uses_cuda(slot):
+    torch.zeros(1, device="cuda")
+    report = kernelwatch.check(slot.partition(".")[0], cases=[f"{slot}/*"])
+    assert report
+    assert report.checks[0].stand_ins == []
+    cases = outcomes(report)
+    assert [cases[f"execution/{mode}"].status for mode in ("side-stream", "graph")] == ["pass", "pass"]
+    timing = cases["launch-bound"].result.timing
+    assert timing.method in ("graph-1", "queued-1")
+    assert timing.peak_bytes is not None
+
+
+@pytest.mark.parametrize(("trouble", "fault"), [("illegal_access", "crash"), ("says_illegal", "exception")])
+def test_a_crash_is_a_lost_device_and_costs_one_case(trouble, fault):
+    cases = ["*prepare_v/length/3[23]", "*prepare_v/length/63"]
+    report = kernelwatch.check("sage2", cases=cases, impl={"sage2.prepare_v": f"impls.on_gpu:{trouble}"})
+    assert [(case.status, case.faults) for _, case in report.cases()] == [("pass", []), ("fail", [fault]), ("pass", [])]
+
+
+def test_a_function_that_ignores_the_current_stream_is_wrong():
+    impl = {"sage2.prepare_v": "impls.on_gpu:ignores_the_stream"}
+    cases = outcomes(kernelwatch.check("sage2", cases=["*prepare_v/ragged", "*prepare_v/*/side-stream"], impl=impl))
+    assert (cases["ragged"].status, cases["execution/side-stream"].status) == ("pass", "fail")

@@ -1,0 +1,29 @@
+"""`prepare_v`s that go wrong in ways that only a GPU shows."""
+
+import torch
+import triton
+import triton.language as tl
+
+from kernelwatch.kernels.sage2.prepare_v import prepare_v
+
+
+@triton.jit
+def _write_far_away(pointer):
+    tl.store(pointer + 2**44, 0)
+
+
+def illegal_access(v):
+    if v.shape[1] == 33:
+        _write_far_away[(1,)](v)
+    return prepare_v(v)
+
+
+def says_illegal(v):
+    if v.shape[1] == 33:
+        raise ValueError("illegal length")
+    return prepare_v(v)
+
+
+def ignores_the_stream(v):
+    with torch.cuda.stream(torch.cuda.default_stream()):
+        return prepare_v(v)
