@@ -13,6 +13,8 @@ from markdown_it import MarkdownIt
 
 from impls.trouble import MARKUP
 from kernelwatch import pipeline
+from kernelwatch.catalog import Chart, Kernel, KernelOptions, Point
+from kernelwatch.catalog.registry import all_kernels
 from kernelwatch.judging.past import Past
 from kernelwatch.pipeline.alerts import news_for
 from kernelwatch.report import render_all
@@ -24,7 +26,7 @@ from kernelwatch.settings import Settings
 from kernelwatch.settings.model import Alert
 from kernelwatch.stats.ratios import Ratio
 from kernelwatch.store import open_store
-from made_up import Nights, case, result
+from made_up import Nights, case, result, timing
 from services import free_port, http_server
 
 
@@ -99,6 +101,30 @@ def test_a_slowdown_opens_to_its_plot_its_first_bad_run_and_its_command(tmp_path
         assert words in page.text
     for html in (render_runs([nights.summary]), render_case([nights.summary], MARKUP)):
         assert "script" not in Page(html).tags
+
+
+def test_sol_draws_its_sweep_and_nvfp4_names_its_gemm():
+    def point(tau):
+        figures = {"tau": tau, "sink": "off", "int8": "qk", "vs_exact": {"all": {"relative_l2": 0.02 * tau}}}
+        return case(f"sol.attention/{tau}", ms=30 / tau, figures=figures, peers={"sage2": timing(50)})
+
+    ring = case("nvfp4.quantize_into/ring", figures={"gemm": "dequantize", "fp4_gemm": "not run"})
+    report = judged(result(point(1), point(2), kernel="sol"), result(ring, kernel="nvfp4"))
+    text = Page(render_all(report, Past())["report.html"]).text
+    for words in ("speed against error, int8 qk", "tau 2", "Sage2's time", "GEMM: dequantize. FP4 GEMM: not run."):
+        assert words in text
+
+
+def test_any_kernel_can_chart_and_a_chart_that_breaks_costs_only_itself(monkeypatch):
+    def charts(results):
+        yield Chart(MARKUP, MARKUP, "y", {MARKUP: [Point(1, len(results), MARKUP)]}, explanation=MARKUP)
+        raise KeyError("rows")
+
+    monkeypatch.setitem(all_kernels(), "fifth", Kernel("fifth", [], KernelOptions, list, charts=charts))
+    report = judged(result(case(), kernel="fifth"), result(case(), kernel="not-installed"))
+    page = Page(render_all(report, Past())["report.html"])
+    assert ("svg" in page.tags, "script" in page.tags) == (True, False)
+    assert "a chart could not be drawn KeyError: 'rows'" in page.text
 
 
 def test_a_channel_is_told_of_a_problem_once():
