@@ -37,7 +37,8 @@ class S3Store(Store):
             raise UsageError(f"store {uri!r} names no bucket")
         self.prefix = f"{valid_key(prefix.strip('/'))}/" if prefix.strip("/") else ""
         with self._explaining():
-            self.client = client or boto3.client("s3", endpoint_url=endpoint_url, config=CLIENT_CONFIG)
+            # Not the default session, which keeps the first credentials that this process had.
+            self.client = client or boto3.Session().client("s3", endpoint_url=endpoint_url, config=CLIENT_CONFIG)
 
     def put(self, key: str, data: bytes) -> bool:
         full_key = self.prefix + valid_key(key)
