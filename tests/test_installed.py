@@ -85,6 +85,7 @@ def test_with_no_gpu_and_no_settings_the_run_is_green_and_says_what_it_did_not_t
     assert done.stdout.splitlines()[0] == report["headline"]
     assert report["headline"].endswith("No GPU kernel was tested.")
     assert f"{report['headline']}</h1>" in page.read_text()
+    assert "time by size" in page.read_text()  # The example's own chart.
     assert len(done.stdout.splitlines()) < 24
     assert set(airflow_states().values()) == {"success"}
     assert "check.rmsnorm.local" in airflow_states()
