@@ -1,6 +1,7 @@
 """The worker process's main loop."""
 
 import faulthandler
+import gc
 import os
 import sys
 import threading
@@ -17,6 +18,7 @@ from kernelwatch.support.errors import UsageError
 
 
 def serve(job: Job, connection: Connection, log: Path) -> None:
+    gc.freeze()  # Collecting over all that torch has made would slow every import here.
     _send_output_to(log)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     os.chdir(job.folder)
