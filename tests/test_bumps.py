@@ -12,7 +12,7 @@ SMALL_ROWS = "nvfp4.quantize/values/x-small-rows"
 KDA_CASE = ("--case", "flashkda.fwd/launch-bound")
 RIGHT, WRONG = "from impls.kda import stepwise as fwd", "from impls.kda import decay_after_prediction as fwd"
 # So much slower that no noise could hide it.
-SLOW = "import time\nfrom impls.kda import stepwise\ndef fwd(*a, **k):\n    time.sleep(0.15)\n    stepwise(*a, **k)"
+SLOW = "import time\nfrom impls.kda import stepwise\ndef fwd(*a, **k):\n    time.sleep(0.06)\n    stepwise(*a, **k)"
 
 
 def build(folder, code):

@@ -7,7 +7,8 @@ import shutil
 import pytest
 
 import surface
-from services import BIN, REPOSITORY, process
+from kernelwatch.catalog.registry import all_kernels
+from services import REPOSITORY, kernelwatch
 
 RELEASES = sorted((REPOSITORY / "tests/data").glob("release-*"))
 pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
@@ -35,17 +36,17 @@ def test_its_dag_files_still_build_their_dags(release):
     assert surface.missing(recorded(release, "dags"), surface.dags(release / "dags")) == []
 
 
-def test_its_example_kernel_still_tells_right_from_wrong(release, tmp_path):
+@pytest.mark.filterwarnings("error")
+def test_its_example_kernel_still_tells_right_from_wrong(release, tmp_path, monkeypatch, request):
     shutil.copytree(release / "example", tmp_path / "site")
     metadata = tmp_path / "site/rmsnorm_checks-1.0.dist-info"
     metadata.mkdir()
     (metadata / "METADATA").write_text("Name: rmsnorm-checks\nVersion: 1.0\n")
     (metadata / "entry_points.txt").write_text("[kernelwatch.kernels]\nrmsnorm = rmsnorm_checks.cases:KERNEL\n")
     (tmp_path / "wrong.py").write_text("def f(x, shape, weight, eps):\n    return x * weight")
-    variables = {"PYTHONPATH": str(tmp_path / "site"), "PYTHONWARNINGS": "error:::rmsnorm_checks.cases"}
-    right = process(BIN / "kernelwatch", "check", "rmsnorm", env=variables)
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    all_kernels.cache_clear()
+    request.addfinalizer(all_kernels.cache_clear)
+    right = kernelwatch("check", "rmsnorm")
     assert (right.returncode, right.stdout.partition(".")[0]) == (0, "GREEN: 11 passed, 3 not run"), right.output
-    assert (
-        process(BIN / "kernelwatch", "check", "rmsnorm", "--impl", "rmsnorm.forward=wrong:f", env=variables).returncode
-        == 1
-    )
+    assert kernelwatch("check", "rmsnorm", "--impl", "rmsnorm.forward=wrong:f").returncode == 1
