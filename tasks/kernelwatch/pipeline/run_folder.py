@@ -1,5 +1,6 @@
 """A run's objects in the store. Each is written once and never changed."""
 
+import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -7,6 +8,8 @@ from kernelwatch.plan import Plan
 from kernelwatch.results import Attempt, CheckResult, Ending, Progress
 from kernelwatch.store import Store
 from kernelwatch.support.errors import CorruptError, UsageError
+
+_PROGRESS = re.compile(r"\d{6}\.json")
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class AttemptFolder:
         return self.store.read(f"{self.key}/ending.json", Ending)
 
     def read_progress(self, skip: int = 0) -> list[Progress]:
-        names = self.store.names(f"{self.key}/progress")[skip:]
+        names = list(self.store.matching(f"{self.key}/progress", _PROGRESS))[skip:]
         return [each for name in names if (each := self.store.read(f"{self.key}/progress/{name}", Progress))]
 
     def read(self) -> Attempt:

@@ -1,12 +1,15 @@
 """What every store offers."""
 
+import re
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import TypeVar
 
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.records import Document
 
 DocumentT = TypeVar("DocumentT", bound=Document)
+_FIRST_LISTING = 250
 
 
 def valid_key(key: str) -> str:
@@ -36,6 +39,16 @@ class Store(ABC):
     def get_uploaded(self, key: str) -> bytes | None:
         """Read an object that another tool wrote. The caller verifies it."""
         return self.get(key)
+
+    def matching(self, folder: str, pattern: re.Pattern[str]) -> Iterator[str]:
+        """The names that we could have written, in order. Lists no further than the caller reads."""
+        limit, last = _FIRST_LISTING, ""
+        while True:
+            names = self.names(folder, limit)
+            yield from (name for name in names if name > last and pattern.fullmatch(name))
+            if len(names) < limit:
+                return
+            limit, last = 4 * limit, names[-1]
 
     def write(self, key: str, document: Document) -> bool:
         return self.put(key, document.to_bytes())

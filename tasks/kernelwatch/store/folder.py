@@ -10,6 +10,14 @@ from kernelwatch.store.base import Store, valid_key
 from kernelwatch.support.errors import StoreRefusedError
 
 
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 class FolderStore(Store):
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -18,14 +26,18 @@ class FolderStore(Store):
         path = self.root / valid_key(key)
         draft = path.with_name(f".{uuid.uuid4().hex}")
         with self._explaining("write to"):
+            made = [folder for folder in path.parents if not folder.is_dir()]
             path.parent.mkdir(parents=True, exist_ok=True)
             try:
                 draft.write_bytes(data)
+                _sync(draft)  # Or a power cut could leave the name with half of its bytes.
                 os.link(draft, path)  # Atomic like a rename, but never replaces.
             except FileExistsError:
                 return False
             finally:
                 draft.unlink(missing_ok=True)
+            for entry in (path, *made):
+                _sync(entry.parent)
         return True
 
     def get(self, key: str) -> bytes | None:

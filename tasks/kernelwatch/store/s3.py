@@ -63,7 +63,8 @@ class S3Store(Store):
 
     def get(self, key: str) -> bytes | None:
         data, metadata = self._download(key)
-        if data is not None and hashlib.sha256(data).hexdigest() != metadata.get("sha256"):
+        # An object that another tool copied here has no checksum, and is held to its format alone.
+        if data is not None and metadata.get("sha256") not in (None, hashlib.sha256(data).hexdigest()):
             raise CorruptError(f"{self.locate(key)} fails its checksum")
         return data
 
