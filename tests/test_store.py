@@ -55,8 +55,8 @@ def test_a_key_cannot_leave_the_store(store, key):
 
 
 def test_a_newer_format_is_refused_with_advice(store):
-    store.put("new.json", b'{"format_version": 2}')
-    with pytest.raises(CorruptError, match="format version 2; upgrade"):
+    store.put("new.json", b'{"format_version": 99}')
+    with pytest.raises(CorruptError, match="format version 99; upgrade"):
         store.read("new.json", Progress)
 
 

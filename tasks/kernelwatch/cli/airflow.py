@@ -104,7 +104,7 @@ def _embedded(
     variables = {
         name: value for name, value in os.environ.items() if not name.startswith(("AIRFLOW__", "AIRFLOW_CONFIG"))
     }
-    variables |= {"AIRFLOW_HOME": settings.airflow_home, RESOLVED_VARIABLE: settings.model_dump_json()}
+    variables |= {"AIRFLOW_HOME": settings.airflow_home, RESOLVED_VARIABLE: json.dumps(settings.as_written())}
     if named := settings_file(file):
         variables[SETTINGS_VARIABLE] = str(named)
     command = [*_EMBEDDED, *arguments]

@@ -5,16 +5,19 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from kernelwatch.catalog.registry import all_kernels
 from kernelwatch.judging.model import Report
 from kernelwatch.pipeline.check import run_check
 from kernelwatch.pipeline.result_files import judge_results
 from kernelwatch.pipeline.run_folder import RunFolder
 from kernelwatch.pipeline.steps import load_past
+from kernelwatch.plan import Plan
 from kernelwatch.plan.launch import TERMINATION_LOG_VARIABLE, parse_attempt
 from kernelwatch.results import Cause, Problem, Progress
 from kernelwatch.running.recorder import Recorder
 from kernelwatch.store import open_store
-from kernelwatch.support.errors import CorruptError, KernelwatchError, StoreError, UsageError
+from kernelwatch.support.errors import CorruptError, KernelwatchError, StoreError, TooNewError, UsageError
+from kernelwatch.support.records import UnknownKeyError
 from kernelwatch.support.redaction import redact
 
 
@@ -26,6 +29,7 @@ def run_attempt(kernel: str, store: str, attempt: str, say: Callable[[str], None
         plan, attempt_folder, count = folder.plan(), folder.attempt(kernel, target, number), itertools.count()
         if (planned := plan.check(kernel, target)) is None:
             raise UsageError(f"run {run} plans no check of {kernel} on {target}")
+        _require_options(plan)
         if not attempt_folder.claim_process():
             raise KernelwatchError(f"attempt {attempt} of {kernel} has been run before")
         past = load_past(plan, folder.store)
@@ -40,6 +44,7 @@ def run_attempt(kernel: str, store: str, attempt: str, say: Callable[[str], None
         # What could not be put in the store reaches the launcher as a termination message.
         causes = {
             StoreError: Cause.STORE_UNREACHABLE,
+            TooNewError: Cause.OUTDATED_IMAGE,
             CorruptError: Cause.CORRUPT_RESULT,
             UsageError: Cause.BAD_SETTINGS,
         }
@@ -48,3 +53,11 @@ def run_attempt(kernel: str, store: str, attempt: str, say: Callable[[str], None
             Path(path).write_text(Problem(cause=cause, detail=redact(str(error))[:1000]).model_dump_json())
         raise
     return judge_results(plan.model_copy(update={"checks": [planned]}), [result], past)
+
+
+def _require_options(plan: Plan) -> None:
+    """Airflow has read these settings, so what is unknown here is newer than this image."""
+    for name, table in plan.settings.kernels.items():
+        known = all_kernels()[name].options.model_fields if name in all_kernels() else table
+        for key in table.keys() - known.keys():
+            raise TooNewError(UnknownKeyError(key, known).as_too_new(f"kernels.{name}"))

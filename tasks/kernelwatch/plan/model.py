@@ -3,8 +3,9 @@
 import uuid
 from datetime import UTC, datetime
 from enum import StrEnum
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_serializer
 
 from kernelwatch.results import Profile
 from kernelwatch.settings import Settings
@@ -44,6 +45,8 @@ class Bump(Record):
 
 
 class Plan(Document):
+    format_version: Literal[1] = 1
+    """A check image of any release can run a plan, so it only ever gains fields that a check may ignore."""
     run: str
     created: datetime
     profile: Profile
@@ -58,6 +61,10 @@ class Plan(Document):
     # Fixed here, so that each check and the final verdict judge against the same past.
     history: list[str] = []
     baselines: list[str] = []
+
+    @field_serializer("settings")
+    def _only_what_was_set(self, settings: Settings) -> dict[str, Any]:
+        return settings.as_written()
 
     @property
     def kind(self) -> Kind:

@@ -40,6 +40,7 @@ class Fault(StrEnum):
     HANG = "hang"
     LOST_OPTION = "lost_option"
     DRIFT = "drift"
+    LESS_ACCURATE = "less_accurate"
     SLOWER = "slower"
     MEMORY = "memory"
 
@@ -79,6 +80,8 @@ class Cause(StrEnum):
     GPU_ECC = "gpu_ecc"
     GPU_MEMORY = "gpu_memory"
     STORE_UNREACHABLE = "store_unreachable"
+    OUTDATED_IMAGE = "outdated_image"
+    NOT_TESTED = "not_tested"
 
     @property
     def worth_retrying(self) -> bool:
@@ -91,6 +94,8 @@ class Cause(StrEnum):
             Cause.OUT_OF_MEMORY,
             Cause.DEADLINE,
             Cause.NO_RESULT,
+            Cause.OUTDATED_IMAGE,
+            Cause.NOT_TESTED,
         )
 
 

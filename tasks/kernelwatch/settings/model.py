@@ -122,6 +122,12 @@ class Settings(Section):
         options: KernelOptions = get_kernel(kernel).options.model_validate(self.kernels.get(kernel, {}))
         return options
 
+    def as_written(self) -> dict[str, Any]:
+        """Without the defaults, so that a kernelwatch which lacks an unused setting can read them."""
+        return {"store": self.store, "airflow_home": self.airflow_home} | self.model_dump(
+            mode="json", exclude_unset=True
+        )
+
     def open_store(self) -> Store:
         return open_store(self.store, self.store_endpoint_url)
 

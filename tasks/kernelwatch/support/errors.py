@@ -40,6 +40,10 @@ class CorruptError(KernelwatchError):
     """An object fails its checksum or is not in the format that its key promises."""
 
 
+class TooNewError(CorruptError):
+    """An object is sound, but a later kernelwatch wrote it."""
+
+
 def unknown(what: str, name: str, choices: Iterable[str]) -> str:
     """Say that a name is unknown, and suggest the nearest one."""
     known = sorted(choices)

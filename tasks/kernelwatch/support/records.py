@@ -1,12 +1,25 @@
 """Base classes of everything that is stored or configured."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo, model_validator
 
-from kernelwatch.support.errors import CorruptError, unknown
+from kernelwatch.support.errors import CorruptError, TooNewError, unknown
+from kernelwatch.support.version import __version__
+
+
+class UnknownKeyError(ValueError):
+    def __init__(self, key: str, choices: Iterable[str]) -> None:
+        super().__init__(unknown("key", key, choices))
+        self.key = key
+
+    def as_too_new(self, table: str) -> str:
+        return (
+            f"the plan sets {table}.{self.key}, which kernelwatch {__version__} lacks; upgrade it, or the check image"
+        )
 
 
 class Record(BaseModel):
@@ -16,7 +29,7 @@ class Record(BaseModel):
 class Document(Record):
     """A record that is a stored object of its own."""
 
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
 
     def to_bytes(self) -> bytes:
         return self.model_dump_json().encode()
@@ -27,11 +40,13 @@ class Document(Record):
             return cls.model_validate_json(data, context={"stored": True})
         except ValidationError as error:
             first = error.errors()[0]
-            if first["loc"] == ("format_version",):
-                raise CorruptError(
+            if first["loc"] == ("format_version",) and isinstance(first["input"], int):
+                raise TooNewError(
                     f"{origin} has format version {first['input']}; upgrade kernelwatch to read it"
                 ) from error
             place = ".".join(map(str, first["loc"]))
+            if isinstance(lacking := first.get("ctx", {}).get("error"), UnknownKeyError):
+                raise TooNewError(lacking.as_too_new(place)) from error
             detail = f"{place}: {first['msg']}" if place else first["msg"]
             raise CorruptError(f"{origin} is not a valid {cls.__name__} ({detail})") from error
 
@@ -47,7 +62,7 @@ class Section(BaseModel):
         if isinstance(table, dict):
             for key in table:
                 if key not in cls.model_fields:
-                    raise ValueError(unknown("key", key, cls.model_fields))
+                    raise UnknownKeyError(key, cls.model_fields)
         return table
 
 
