@@ -10,7 +10,7 @@ from pydantic import JsonValue
 
 from kernelwatch.harness.memory import as_integers
 from kernelwatch.harness.trial import KernelFaultError, Trial
-from kernelwatch.results import ErrorMap, Fault
+from kernelwatch.results import WHOLE_ERROR, ErrorMap, Fault
 
 BLOCK_ROWS = 64
 _MAP_HEADS, _MAP_COLUMNS = 14, 48
@@ -121,7 +121,7 @@ def gate_close(
         unit = torch.where(unit > 0, unit, 1)
         error, expected, scale = error / unit, expected / unit, None if scale is None else scale / unit
     squares = _Squares(error.square(), expected.square(), None if scale is None else scale.float().square())
-    _gate_groups(trial, name, squares, tolerance, rows)
+    _gate_groups(trial, name, squares, tolerance, rows, actual.dtype)
     _gate_gain(trial, name, error, expected, tolerance)
 
 
@@ -152,7 +152,9 @@ def _between(many: float, one: float, count: int) -> float:
     return many + (one - many) / math.sqrt(count)
 
 
-def _gate_groups(trial: Trial, name: str, squares: _Squares, tolerance: Tolerance, rows: torch.Tensor) -> None:
+def _gate_groups(
+    trial: Trial, name: str, squares: _Squares, tolerance: Tolerance, rows: torch.Tensor, dtype: torch.dtype
+) -> None:
     batch, count, heads, channels = squares.error.shape
     gates_before = len(trial.gates)
 
@@ -160,8 +162,9 @@ def _gate_groups(trial: Trial, name: str, squares: _Squares, tolerance: Toleranc
         trial.gate(f"{name}: worst {group} error", value, limit, where=f"batch {b}, head {h}{detail}")
 
     error, size = squares.summed((3,))
+    trial.track(name, error, size, dtype)
     whole = float(_relative(error.sum(), size.sum()))
-    trial.gate(f"{name}: whole error", whole, _between(tolerance.whole, tolerance.row, batch * count * heads))
+    trial.gate(name + WHOLE_ERROR, whole, _between(tolerance.whole, tolerance.row, batch * count * heads))
 
     value, (b, h) = largest(_relative(error.sum(1), size.sum(1)))
     gate("head", value, _between(tolerance.local, tolerance.row, count), b, h)

@@ -10,11 +10,14 @@ import torch
 
 from kernelwatch.catalog import Layout
 from kernelwatch.harness.trial import Tensors
-from kernelwatch.harness.values import row_dimension
 
 POISON = 0xFF  # NaN in every float type, fp8 included.
 _BAND_BYTES = 8192
 _MAP_NORESERVE = 0x4000
+
+
+def row_dimension(tensor: torch.Tensor) -> int:
+    return 0 if tensor.dim() == 2 else 1
 
 
 def as_bytes(tensor: torch.Tensor) -> torch.Tensor:

@@ -53,6 +53,7 @@ def _facts(device: torch.device) -> dict[str, str]:
     if device.type == "cuda":
         properties = torch.cuda.get_device_properties(device)
         facts["architecture"] = f"sm_{properties.major}{properties.minor}"
+        facts["card"] = properties.uuid
         facts["gpu memory MiB"] = properties.total_memory // 2**20
         if gpu := read_gpu():
             facts["driver"] = gpu.driver

@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 
 from kernelwatch.harness.session import CaptureError, Session
-from kernelwatch.plan.messages import CaptureBroke, CaseRequest, Job, Refused, SampleRequest
+from kernelwatch.plan.messages import CaptureBroke, CaseRequest, Job, Refused, SampleRequest, YardstickRequest
 from kernelwatch.support.errors import UsageError
 
 
@@ -35,15 +35,18 @@ def serve(job: Job, connection: Connection, log: Path) -> None:
         torch.zeros(1, device=session.device)  # A GPU that cannot even start is no case's failure.
     session.report_environment()
     while True:
-        request: CaseRequest | SampleRequest = connection.recv()
         try:
-            connection.send(
-                session.run(request) if isinstance(request, CaseRequest) else session.sample(request.seconds)
-            )
+            connection.send(_answer(session, connection.recv()))
         except CaptureError:
             connection.send(CaptureBroke())
         except UsageError as error:
             connection.send(Refused(str(error)))
+
+
+def _answer(session: Session, request: CaseRequest | SampleRequest | YardstickRequest) -> object:
+    if isinstance(request, CaseRequest):
+        return session.run(request)
+    return session.sample(request.seconds) if isinstance(request, SampleRequest) else session.yardstick()
 
 
 def _send_output_to(log: Path) -> None:

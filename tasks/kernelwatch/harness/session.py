@@ -20,8 +20,9 @@ from kernelwatch.harness.subject import Subject
 from kernelwatch.harness.timing import Stopwatch, measure
 from kernelwatch.harness.trial import KernelFaultError, NotRunError, Trial
 from kernelwatch.harness.values import Draw
+from kernelwatch.harness.yardstick import measure_yardstick
 from kernelwatch.plan.messages import CaseRequest, Done, InKernel, Job, Loaded
-from kernelwatch.results import CaseResult, Fault, Implementation, Skip, Status
+from kernelwatch.results import CaseResult, Fault, Implementation, Skip, Status, Yardstick
 from kernelwatch.support.errors import UsageError
 
 
@@ -57,6 +58,7 @@ class Session:
         stopped = self._attempt(request, trial, result)
         result.seconds = round(time.perf_counter() - started, 3)
         result.gates, result.figures, result.error_map = trial.gates, trial.figures, trial.error_map
+        result.errors = trial.errors
         if failed := [gate for gate in trial.gates if not gate.passed]:
             result.status, result.skip = Status.FAIL, None
             result.faults = sorted({*result.faults, *(gate.fault for gate in failed)})
@@ -69,6 +71,9 @@ class Session:
         stage, watch = self.held
         with stage.trial.in_kernel():
             return watch.burst(seconds)
+
+    def yardstick(self) -> Yardstick | None:
+        return measure_yardstick(self.device) if self.device.type == "cuda" else None
 
     def _attempt(self, request: CaseRequest, trial: Trial, result: CaseResult) -> bool:
         """True if an exception cut the case short."""
@@ -100,7 +105,9 @@ class Session:
         implementations.require_keywords(trial, implementation, function)
 
         subject: Subject[Any] = resolve_name(case.subject)(trial, function)
-        stage = Stage(subject, subject.inputs(Draw(case, self.device)), case.layout)
+        draw = Draw(case, self.device)
+        stage = Stage(subject, subject.inputs(draw), case.layout)
+        result.data = draw.data
         trial.tensor_bytes = sum(tensor.nbytes for tensor in (stage.inputs | stage.buffers).values())
         started = time.perf_counter()
         outputs = MODES[case.mode](stage)

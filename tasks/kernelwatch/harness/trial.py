@@ -1,5 +1,6 @@
 """One case while it runs: what it has measured so far, and the ways in which it can stop early."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,9 +10,10 @@ import torch
 from pydantic import JsonValue
 
 from kernelwatch.catalog import Case
-from kernelwatch.results import ErrorMap, Fault, Gate, Profile, Skip
+from kernelwatch.results import ErrorMap, Fault, Gate, Profile, Skip, WholeError
 
 Tensors = dict[str, torch.Tensor]
+_LEAST_ERROR = 1e-5  # Summing float32 in another order moves a result by nearly this much.
 
 
 class NotRunError(Exception):
@@ -37,6 +39,7 @@ class Trial:
     announce: Callable[[bool], None] = lambda inside: None
     gates: list[Gate] = field(default_factory=list)
     figures: dict[str, JsonValue] = field(default_factory=dict)
+    errors: dict[str, WholeError] = field(default_factory=dict)
     error_map: ErrorMap | None = None
     tensor_bytes: int = 0
     """Of the inputs and buffers that the function is handed."""
@@ -52,6 +55,15 @@ class Trial:
     def gate(self, name: str, value: float, limit: float, fault: Fault = Fault.MISMATCH, where: str = "") -> None:
         """Record a measurement that must not exceed its limit."""
         self.gates.append(Gate(name=name, value=value, limit=limit, fault=fault, where=where))
+
+    def track(self, name: str, error: torch.Tensor, size: torch.Tensor, dtype: torch.dtype) -> float:
+        """Record a whole output's relative error for the history, from each row's squared error and squared size."""
+        total_error, total_size = float(error.sum()), float(size.sum())
+        value = 0.0 if total_error == 0 else math.sqrt(total_error / total_size) if total_size else math.inf
+        rows = 1 / float((size / total_size).square().sum()) if 0 < total_size < math.inf else 1
+        floor = max(torch.finfo(dtype).eps / 4 if dtype.is_floating_point else 0, _LEAST_ERROR)
+        self.errors[name] = WholeError(value=value, rows=round(rows, 1), floor=floor)
+        return value
 
     def synchronize(self) -> None:
         if self.on_gpu:

@@ -6,11 +6,9 @@ import torch
 from safetensors import safe_open
 
 from kernelwatch.catalog import Case, Values
+from kernelwatch.harness.fingerprint import fingerprint
+from kernelwatch.harness.memory import row_dimension
 from kernelwatch.support.errors import UsageError
-
-
-def row_dimension(tensor: torch.Tensor) -> int:
-    return 0 if tensor.dim() == 2 else 1
 
 
 def dtype_named(name: str) -> torch.dtype:
@@ -25,6 +23,8 @@ class Draw:
         self.device = device
         self.generator = torch.Generator(device).manual_seed(case.seed)
         self._values = case.values
+        self.data: str | None = None
+        """A hash of all that was read from files. Other data starts another history."""
 
     def normal(self, name: str, shape: Sequence[int], dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:
         """Gaussian, then given whichever hard values the case lists under `name`."""
@@ -46,6 +46,7 @@ class Draw:
             tensor: torch.Tensor = file.get_tensor(name).to(self.device, dtype)
         if dtype and not tensor.isfinite().all():
             raise UsageError(f"{path}: {name} holds NaN or infinity, so no kernel could be judged on it")
+        self.data = fingerprint({f"{self.data} {name}": tensor})
         return tensor
 
     def _write(self, pattern: Values, rows: torch.Tensor) -> None:

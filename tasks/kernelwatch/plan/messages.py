@@ -39,6 +39,11 @@ class SampleRequest:
 
 
 @dataclass(frozen=True)
+class YardstickRequest:
+    pass
+
+
+@dataclass(frozen=True)
 class Loaded:
     environment: Environment
     implementation: Implementation | None = None

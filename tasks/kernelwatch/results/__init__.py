@@ -1,11 +1,12 @@
 """What a check measured. Nothing here depends on history, baselines or known failures."""
 
-from kernelwatch.results.case import CaseResult, ErrorMap, Gate, Implementation, Timing
-from kernelwatch.results.check import Attempt, BaseSide, CheckResult, Ending, Progress, Race
-from kernelwatch.results.environment import Build, Environment
+from kernelwatch.results.case import WHOLE_ERROR, CaseResult, ErrorMap, Gate, Implementation, Timing, WholeError
+from kernelwatch.results.check import Attempt, BaseSide, CheckResult, Ending, Override, Progress, Race
+from kernelwatch.results.environment import Build, Environment, Yardstick
 from kernelwatch.results.outcomes import Cause, Fault, Problem, Profile, Skip, Status
 
 __all__ = [
+    "WHOLE_ERROR",
     "Attempt",
     "BaseSide",
     "Build",
@@ -18,6 +19,7 @@ __all__ = [
     "Fault",
     "Gate",
     "Implementation",
+    "Override",
     "Problem",
     "Profile",
     "Progress",
@@ -25,4 +27,6 @@ __all__ = [
     "Skip",
     "Status",
     "Timing",
+    "WholeError",
+    "Yardstick",
 ]

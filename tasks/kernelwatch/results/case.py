@@ -5,6 +5,9 @@ from pydantic import JsonValue
 from kernelwatch.results.outcomes import Fault, Skip, Status
 from kernelwatch.support.records import Record
 
+WHOLE_ERROR = ": whole error"
+_FORMAT_1_FLOOR = 0.02
+
 
 class ErrorMap(Record):
     """The worst row error in each cell of a grid: one line a group of heads, one column a run of rows."""
@@ -31,6 +34,16 @@ class Gate(Record):
     def __str__(self) -> str:
         place = f" at {self.where}" if self.where else ""
         return f"{self.name} is {self.value:.4g}{place} (limit {self.limit:.4g})"
+
+
+class WholeError(Record):
+    """A relative L2 error over a whole output, which history follows from night to night."""
+
+    value: float
+    rows: float | None = None
+    """How many rows it rests on, each counted by its size. The fewer, the more another rounding can move it."""
+    floor: float = 0
+    """One rounding of the output's type: below this, an error says nothing."""
 
 
 class Timing(Record):
@@ -66,12 +79,25 @@ class CaseResult(Record):
     skip: Skip | None = None
     implementation: Implementation | None = None
     gates: list[Gate] = []
+    errors: dict[str, WholeError] = {}
+    """By output, the main one first."""
     error_map: ErrorMap | None = None
     figures: dict[str, JsonValue] = {}
     output_hash: str | None = None
+    data: str | None = None
+    """A hash of the tensors that the case read from users' files."""
     timing: Timing | None = None
     second_timing: Timing | None = None
     """A suspected slowdown, measured again in a fresh process."""
     peers: dict[str, Timing] = {}
     seconds: float = 0
     log: str = ""
+
+    @property
+    def whole_errors(self) -> dict[str, WholeError]:
+        """Format 1 kept these only as gates, with no count of rows and no type."""
+        return self.errors or {
+            gate.name.removesuffix(WHOLE_ERROR): WholeError(value=gate.value, floor=_FORMAT_1_FLOOR * gate.limit)
+            for gate in self.gates
+            if gate.name.endswith(WHOLE_ERROR)
+        }

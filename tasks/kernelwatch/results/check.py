@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Literal
 
 from kernelwatch.results.case import CaseResult
-from kernelwatch.results.environment import Environment
+from kernelwatch.results.environment import Environment, Yardstick
 from kernelwatch.results.outcomes import Problem, Profile
 from kernelwatch.stats.ratios import Ratio
 from kernelwatch.support.records import Document, Record
@@ -31,6 +32,21 @@ class BaseSide(Record):
     races: list[Race] = []
 
 
+class Override(Record):
+    """A way in which a caller departed from the settings file. Any makes a run an experiment."""
+
+    flag: Literal["--impl", "--source", "--no-known-failures"]
+    of: str = ""
+    """The slot or the kernel."""
+    value: str | None = None
+    named: str | None = None
+    """What the settings file has in its place."""
+
+    def __str__(self) -> str:
+        argument = f"{self.of}={self.value}" if self.flag == "--impl" else self.value
+        return f"{self.flag} {argument}" if argument else self.flag
+
+
 class CheckResult(Document):
     kernel: str
     target: str
@@ -43,6 +59,11 @@ class CheckResult(Document):
     """The command that repeats this check, less its `--case`."""
     problem: Problem | None = None
     environment: Environment | None = None
+    yardstick: Yardstick | None = None
+    second_yardstick: Yardstick | None = None
+    """Taken with the second timings."""
+    overrides: list[Override] = []
+    warnings: list[str] = []
     cases: list[CaseResult] = []
     figures: dict[str, float] = {}
     comparison: BaseSide | None = None

@@ -15,6 +15,13 @@ class Build(Record):
     source_sha256: str | None = None
 
 
+class Yardstick(Record):
+    """Fixed work, timed to tell how fast the card itself is."""
+
+    copy_ms: float
+    matmul_ms: float
+
+
 class Environment(Record):
     device: str
     """The GPU's model, or `cpu`."""

@@ -75,6 +75,7 @@ def _run(plan: Plan, planned: PlannedCheck, is_suspect: IsSuspect, recorder: Rec
             result.problem = no_gpu_problem(worker)
             result.environment = worker.environment
             if result.problem is None:
+                result.yardstick = worker.yardstick() if any(case.timed for case in cases) else None
                 _run_suite(is_suspect, worker, cases, recorder, result)
 
 

@@ -16,8 +16,28 @@ from pathlib import Path
 from types import ModuleType, TracebackType
 from typing import Self
 
-from kernelwatch.plan.messages import CaptureBroke, CaseRequest, Done, InKernel, Job, Loaded, Refused, SampleRequest
-from kernelwatch.results import CaseResult, Cause, Environment, Fault, Implementation, Problem, Profile, Status
+from kernelwatch.plan.messages import (
+    CaptureBroke,
+    CaseRequest,
+    Done,
+    InKernel,
+    Job,
+    Loaded,
+    Refused,
+    SampleRequest,
+    YardstickRequest,
+)
+from kernelwatch.results import (
+    CaseResult,
+    Cause,
+    Environment,
+    Fault,
+    Implementation,
+    Problem,
+    Profile,
+    Status,
+    Yardstick,
+)
 from kernelwatch.support.errors import KernelwatchError, UsageError
 from kernelwatch.support.redaction import redact
 
@@ -137,7 +157,15 @@ class Worker:
         assert isinstance(reply, list)
         return reply
 
-    def _ask(self, request: CaseRequest | SampleRequest) -> object:
+    def yardstick(self) -> Yardstick | None:
+        """None on a CPU, or if the card cannot do it: the cases will then say more about that than this can."""
+        try:
+            reply = self._ask(YardstickRequest())
+        except WorkerLostError:
+            return None
+        return reply if isinstance(reply, Yardstick) else None
+
+    def _ask(self, request: CaseRequest | SampleRequest | YardstickRequest) -> object:
         on_gpu = self.describe().has_gpu
         limit = self.job.settings.case_timeout_seconds or (_GPU_CASE_SECONDS if on_gpu else _CPU_CASE_SECONDS)
         assert self._running

@@ -145,4 +145,6 @@ class UpstreamBits(Forward):
         }
         for name, output in outputs.items():
             gate_same_bits(self.trial, f"{name} against torch_ref", output, expected[name])
+            theirs = expected[name].float()
+            self.trial.track(name, (output - theirs).square().sum(-1), theirs.square().sum(-1), output.dtype)
             self.trial.figures[f"{name}_vs_reference"] = difference(output, expected[name])

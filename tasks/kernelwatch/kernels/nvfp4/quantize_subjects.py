@@ -66,6 +66,7 @@ class _Quantizer(Subject[QuantizeSpec]):
     def _judge_error(self, x: torch.Tensor, decoded: torch.Tensor, rows: torch.Tensor) -> None:
         error, size = (decoded - x).norm(dim=1), x.norm(dim=1)
         self.trial.figures["relative_l2"] = float(error.norm() / size.norm())
+        self.trial.track("decoded", error.double().square(), size.double().square(), torch.float32)
         patterns = {pattern for _, pattern in self.trial.case.values}
         # Otherwise the format itself loses more, and the gates above are the whole story.
         if patterns <= {Values.SMALL_ROWS, Values.ZERO_BLOCK} and self.spec.scale_factor == 1 and not self.spec.ties:

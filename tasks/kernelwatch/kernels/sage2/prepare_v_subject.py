@@ -67,6 +67,7 @@ class PrepareVSubject(Subject[PrepareSpec]):
         live, token = token < v.shape[1], token.clamp_max(v.shape[1] - 1)
         factor = torch.where(peak > 0, SCALE_MAX / peak, 0).float()
         wrong, missing = (torch.empty_like(fp8, dtype=torch.bool) for _ in range(2))
+        errors, sizes = [], []
         step = max(_ELEMENTS_AT_ONCE // v[:, :, 0].numel(), 1)
         for start in range(0, v.shape[2], step):
             some = slice(start, start + step)
@@ -75,6 +76,9 @@ class PrepareVSubject(Subject[PrepareSpec]):
             actual = fp8[:, :, some].float()
             missing[:, :, some] = actual.isnan()
             wrong[:, :, some] = (actual != low) & (actual != high) & ~actual.isnan()
+            errors.append((actual.nan_to_num() - scaled).square().sum(1))
+            sizes.append(scaled.square().sum(1))
+        self.trial.track("fp8", torch.cat(errors, 1), torch.cat(sizes, 1), torch.float32)
         gate_none(self.trial, "fp8: NaN values", missing, Fault.NON_FINITE)
         gate_none(self.trial, "fp8: wrongly rounded or placed values", wrong)
 

@@ -40,6 +40,7 @@ class _Scene:
     """One set of video inputs with its dense outputs, which a whole sweep shares."""
 
     inputs: Tensors | None = None
+    data: str | None = None
 
     @cached_property
     def exact(self) -> Attended:
@@ -76,6 +77,8 @@ class SolAttention(Subject[SolSpec]):
             return {name: draw.normal(name, (spec.batch, spec.tokens, spec.heads, 128)) for name in "qkv"}
         if self.scene.inputs is None:
             self.scene.inputs = captured_qkv(draw, spec.file) if spec.file else video_qkv(draw, spec)
+            self.scene.data = draw.data
+        draw.data = self.scene.data
         return self.scene.inputs
 
     def call(self, inputs: Tensors, buffers: Tensors) -> Tensors:
@@ -133,7 +136,9 @@ class SolAttention(Subject[SolSpec]):
         video, budget = slice(self.spec.conditioning, None), self.trial.options.error_budget
         exact = self.scene.exact.output[:, video]
         error, size = (output[:, video] - exact).square().sum(-1), exact.square().sum(-1)
-        self.trial.gate("video: error against exact attention", float((error.sum() / size.sum()).sqrt()), budget)
+        self.trial.gate(
+            "video: error against exact attention", self.trial.track("video", error, size, output.dtype), budget
+        )
         by_block = [torch.nn.functional.avg_pool1d(x.mT, BLOCK, ceil_mode=True) for x in (error, size)]
         relative = (by_block[0] / by_block[1].clamp_min(1e-30)).sqrt()
         value, (b, head, block) = largest(relative)
