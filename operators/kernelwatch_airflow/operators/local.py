@@ -61,6 +61,10 @@ class LocalKernelOperator(BaseOperator):
             too_late.set()
             self.on_kill()
 
+        def stop_what_it_leaves() -> None:
+            process.wait()
+            self.on_kill()
+
         deadline = threading.Timer(seconds, stop)
         with subprocess.Popen(
             [sys.executable, "-P", "-m", "kernelwatch", *arguments],
@@ -74,6 +78,8 @@ class LocalKernelOperator(BaseOperator):
         ) as process:
             self._group = process.pid
             deadline.start()
+            # Helpers of the check may hold its output open after it has ended.
+            threading.Thread(target=stop_what_it_leaves, daemon=True).start()
             try:
                 for line in process.stdout or ():
                     self.log.info("%s", line.rstrip())

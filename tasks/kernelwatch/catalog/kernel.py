@@ -22,6 +22,8 @@ class Slot:
     default: str | None
     portable: str | None = None
     """Stands in on `quick` when the default needs a GPU that is absent, or is not installed."""
+    least_architecture: int | None = None
+    """The oldest card that the default runs on: 89 for sm_89. On an older one its cases are not run."""
 
 
 class KernelOptions(Section):

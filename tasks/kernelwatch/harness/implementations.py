@@ -8,6 +8,8 @@ from importlib.util import find_spec
 from operator import attrgetter
 from typing import Any
 
+import torch
+
 from kernelwatch.catalog.registry import get_kernel
 from kernelwatch.harness.provenance import package_root
 from kernelwatch.harness.trial import KernelFaultError, NotRunError, Trial
@@ -31,11 +33,22 @@ def choose(job: Job, trial: Trial) -> Implementation:
     if plugged and not installed:
         raise UsageError(f"{slot.name}: there is no module {package!r} on the import path or in {job.folder}")
     may_stand_in = job.profile is Profile.QUICK and not plugged and not (job.comparing and _supplied(job, package))
-    if slot.portable and may_stand_in and not (installed and trial.on_gpu):
+    if slot.portable and may_stand_in and not (installed and trial.on_gpu and not too_old_for(job, trial, name)):
         return Implementation(name=slot.portable, package=package_of(slot.portable), portable=True)
     if not installed:
         raise NotRunError(Skip.NOT_INSTALLED, f"{package} is not installed; name a source for {job.kernel}")
     return Implementation(name=name, package=package)
+
+
+def too_old_for(job: Job, trial: Trial, function: str) -> str | None:
+    """Why this card cannot run a slot's default. What a plugged-in function needs is not known."""
+    slot = get_kernel(job.kernel).slot(trial.case.slot)
+    if not (trial.on_gpu and slot.least_architecture and function == slot.default):
+        return None
+    major, minor = torch.cuda.get_device_capability(trial.device)
+    if 10 * major + minor >= slot.least_architecture:
+        return None
+    return f"{function} needs sm_{slot.least_architecture}, and this card is sm_{major}{minor}"
 
 
 def load(trial: Trial, implementation: Implementation) -> Callable[..., Any]:

@@ -1,8 +1,10 @@
 """The worker process's main loop."""
 
+import ctypes
 import faulthandler
 import gc
 import os
+import signal
 import sys
 import threading
 import warnings
@@ -16,9 +18,13 @@ from kernelwatch.harness.session import CaptureError, Session
 from kernelwatch.plan.messages import CaptureBroke, CaseRequest, Job, Refused, SampleRequest, YardstickRequest
 from kernelwatch.support.errors import UsageError
 
+_PR_SET_PDEATHSIG = 1
+
 
 def serve(job: Job, connection: Connection, log: Path) -> None:
     gc.freeze()  # Collecting over all that torch has made would slow every import here.
+    os.setpgid(0, 0)  # Whatever the kernel forks is then stopped with this process.
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # Even while native code holds the GIL.
     _send_output_to(log)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     os.chdir(job.folder)
@@ -62,4 +68,4 @@ def _exit_with_parent() -> None:
     parent = parent_process()
     assert parent
     parent.join()
-    os._exit(1)
+    os.killpg(0, signal.SIGKILL)

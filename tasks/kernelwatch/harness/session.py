@@ -4,6 +4,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable
+from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
@@ -16,9 +17,9 @@ from kernelwatch.harness.fingerprint import fingerprint
 from kernelwatch.harness.modes import MODES
 from kernelwatch.harness.provenance import describe
 from kernelwatch.harness.stage import Stage
-from kernelwatch.harness.subject import Subject
+from kernelwatch.harness.subject import Launch, Subject
 from kernelwatch.harness.timing import Stopwatch, measure
-from kernelwatch.harness.trial import KernelFaultError, NotRunError, Trial
+from kernelwatch.harness.trial import KernelFaultError, NotRunError, NotTheKernelError, Trial
 from kernelwatch.harness.values import Draw
 from kernelwatch.harness.yardstick import measure_yardstick
 from kernelwatch.plan.messages import CaseRequest, Done, InKernel, Job, Loaded
@@ -28,6 +29,13 @@ from kernelwatch.support.errors import UsageError
 
 class CaptureError(Exception):
     pass
+
+
+def _as_peer(name: str, launch: Launch) -> object:
+    try:
+        return launch()
+    except Exception as error:
+        raise NotTheKernelError(f"the peer {name} raised {type(error).__name__}") from error
 
 
 class Session:
@@ -64,7 +72,9 @@ class Session:
             result.faults = sorted({*result.faults, *(gate.fault for gate in failed)})
             result.message = "; ".join(filter(None, [*map(str, failed[:3]), result.message]))
         broken_capture = stopped and case.mode is Mode.GRAPH
-        return Done(result, broken_capture or Fault.OUT_OF_BOUNDS in result.faults or not trial.device_works())
+        # After an error, such as running out of memory, nothing is known of the process.
+        in_doubt = broken_capture or Fault.OUT_OF_BOUNDS in result.faults or (stopped and not result.faults)
+        return Done(result, in_doubt or not trial.device_works())
 
     def sample(self, seconds: float) -> list[float]:
         assert self.held, "no case is held"
@@ -133,13 +143,14 @@ class Session:
             raise NotRunError(Skip.NO_GPU, "needs a GPU")
         if case.needs_gpu and implementation.portable:
             raise NotRunError(Skip.NOT_INSTALLED, "needs the real kernel, which is not installed")
+        if reason := implementations.too_old_for(self.job, trial, implementation.name):
+            raise NotRunError(Skip.HARDWARE, reason)
         if trial.on_gpu and torch.cuda.get_device_properties(self.device).total_memory < case.memory_gib << 30:
             raise NotRunError(Skip.HARDWARE, f"needs a GPU with {case.memory_gib} GiB")
 
     def _time(self, request: CaseRequest, stage: Stage, result: CaseResult) -> None:
         trial, subject, warmup = stage.trial, stage.subject, self.options.warmup
-        launches = {} if request.hold else subject.peers(stage.inputs)
-        peers = {name: Stopwatch(launch, self.device, warmup) for name, launch in launches.items()}
+        peers = {} if request.hold else self._peer_watches(stage)
         with trial.in_kernel():
             watch = Stopwatch(stage.launch, self.device, warmup)
         # Beside a peer, both are timed alike, and the peer may not survive capture.
@@ -158,3 +169,14 @@ class Session:
             timings = measure({"": watch} | peers, self.job.settings.timing, self.options.iterations)
         result.timing, result.peers = timings.pop(""), timings
         subject.note_speed(result.timing, result.peers)
+
+    def _peer_watches(self, stage: Stage) -> dict[str, Stopwatch]:
+        """A peer that raises is left out. Its own check is the one to report that."""
+        watches = {}
+        for name, launch in stage.subject.peers(stage.inputs).items():
+            try:
+                watches[name] = Stopwatch(partial(_as_peer, name, launch), self.device, self.options.warmup)
+            except NotTheKernelError as error:
+                stage.trial.synchronize()
+                stage.trial.figures[f"speedup_vs_{name}"] = f"not run: {error}"
+        return watches

@@ -1,6 +1,7 @@
 """One case while it runs: what it has measured so far, and the ways in which it can stop early."""
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,6 +14,8 @@ from kernelwatch.catalog import Case
 from kernelwatch.results import ErrorMap, Fault, Gate, Profile, Skip, WholeError
 
 Tensors = dict[str, torch.Tensor]
+# CUDA's own words. Extensions and Triton pass them on with no code or type to test.
+_HARDWARE_FAULT = re.compile(r"uncorrectable (ECC|NVLink) error")
 _LEAST_ERROR = 1e-5  # Summing float32 in another order moves a result by nearly this much.
 
 
@@ -28,6 +31,10 @@ class KernelFaultError(Exception):
     def __init__(self, fault: Fault, message: str) -> None:
         super().__init__(message)
         self.fault = fault
+
+
+class NotTheKernelError(Exception):
+    """The card or a peer went wrong while the function under test was running."""
 
 
 @dataclass
@@ -82,14 +89,22 @@ class Trial:
         """Whatever raises, crashes or hangs in here is the kernel's failure. Elsewhere it is our error."""
         self.synchronize()
         self.announce(True)
+        dtype, device, grad = torch.get_default_dtype(), torch.get_default_device(), torch.is_grad_enabled()
         try:
             yield
             self.synchronize()
-        except (NotRunError, KernelFaultError, torch.OutOfMemoryError, MemoryError):
+        except (NotRunError, KernelFaultError, NotTheKernelError, torch.OutOfMemoryError, MemoryError):
             raise
         except (Exception, SystemExit) as error:
             first_line = str(error).strip().partition("\n")[0]
             message = f"{type(error).__name__}: {first_line}"
+            if _HARDWARE_FAULT.search(first_line):
+                raise NotTheKernelError(f"the card failed: {first_line}") from error
             raise KernelFaultError(fault if self.device_works() else Fault.CRASH, message) from error
         finally:
+            # Left as the function set them, these would change the oracle and every later case.
+            torch.set_default_dtype(dtype)
+            torch.set_grad_enabled(grad)
+            if torch.get_default_device() != device:
+                torch.set_default_device(None)
             self.announce(False)

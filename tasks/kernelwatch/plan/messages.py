@@ -51,7 +51,7 @@ class Loaded:
 
 @dataclass(frozen=True)
 class InKernel:
-    """Decides whose fault it is if the worker dies now."""
+    """Decides whose fault it is if the worker dies or stalls now."""
 
     inside: bool
 
@@ -60,6 +60,7 @@ class InKernel:
 class Done:
     result: CaseResult
     tainted: bool = False
+    """The process must not be used again."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Runs a list of cases on one build."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -35,18 +34,16 @@ def install_sources(settings: Settings, kernel: str, source: str | None, scratch
 
 def run_cases(worker: Worker, cases: Sequence[Case], timed: bool) -> Iterator[tuple[Case, CaseResult]]:
     unloadable: dict[str, CaseResult] = {}
-    hangs: Counter[str] = Counter()
     for case in cases:
         if result := _left_out(worker.job, case):
             pass
         elif case.slot in unloadable:
             result = unloadable[case.slot].model_copy(update={"id": case.id, "definition": case.definition})
-        elif hangs[case.slot] >= _MOST_HANGS:
+        elif worker.stalls[case.slot] >= _MOST_HANGS:
             message = f"not tried, after {_MOST_HANGS} hangs in {case.slot}"
             result = CaseResult(id=case.id, definition=case.definition, status=Status.ERROR, message=message)
         else:
             result = worker.run(CaseRequest(case, timed=timed and case.timed))
-            hangs[case.slot] += Fault.HANG in result.faults
             if Fault.IMPORT in result.faults:
                 unloadable[case.slot] = result
         yield case, result

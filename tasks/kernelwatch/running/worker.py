@@ -7,14 +7,15 @@ import sys
 import tempfile
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from types import ModuleType, TracebackType
-from typing import Self
+from typing import Self, cast
 
 from kernelwatch.plan.messages import (
     CaptureBroke,
@@ -39,10 +40,11 @@ from kernelwatch.results import (
     Yardstick,
 )
 from kernelwatch.support.errors import KernelwatchError, UsageError
+from kernelwatch.support.gpu import read_gpu
 from kernelwatch.support.redaction import redact
 
 _HARNESS = "kernelwatch.harness.serve"  # Named, never imported here: it needs torch.
-_START_SECONDS = 300
+_START_SECONDS = 300  # For all that is not a call of the kernel.
 _GPU_CASE_SECONDS, _CPU_CASE_SECONDS = 300, 60  # A first call on a GPU may compile for minutes.
 _TICK_SECONDS = 2
 _LOG_READ_BYTES = 64 * 1024
@@ -75,12 +77,18 @@ class WorkerLostError(KernelwatchError):
         self.fault = fault
 
 
+class WorkerStalledError(WorkerLostError):
+    pass
+
+
 class Worker:
     def __init__(self, job: Job, on_output: Callable[[str], None] = lambda text: None) -> None:
         self.job = job
         self.environment: Environment | None = None
+        self.stalls: Counter[str] = Counter()
         self._on_output = on_output
         self._running: tuple[BaseProcess, Connection] | None = None
+        self._card_at_start = read_gpu()
         self._ready = False
         self._log = tempfile.NamedTemporaryFile(prefix="kernelwatch-", suffix=".log")  # noqa: SIM115
         self._case_log = ""
@@ -113,6 +121,8 @@ class Worker:
             process, connection = self._running
             self._running = None
             process.kill()
+            with suppress(ProcessLookupError):
+                os.killpg(cast(int, process.pid), signal.SIGKILL)
             process.join(30)
             connection.close()
             self._drain_log()
@@ -120,7 +130,7 @@ class Worker:
     def describe(self) -> Environment:
         self.start()
         if not self._ready:
-            self._absorb(self._receive(_START_SECONDS, time.monotonic()))
+            self._absorb(self._receive(_START_SECONDS))
             self._ready = True
         assert self.environment
         return self.environment
@@ -130,6 +140,7 @@ class Worker:
         try:
             reply = self._ask(request)
         except WorkerLostError as lost:
+            self.stalls[request.case.slot] += isinstance(lost, WorkerStalledError)
             result = CaseResult(
                 id=request.case.id,
                 definition=request.case.definition,
@@ -145,6 +156,10 @@ class Worker:
             self.stop()
             return self.run(CaseRequest(request.case, request.timed, False, request.hold, request.trusted_hash))
         assert isinstance(reply, Done)
+        if reply.result.status is Status.FAIL and (trouble := self._card_trouble()):
+            reply = Done(
+                reply.result.model_copy(update={"status": Status.ERROR, "faults": [], "message": trouble}), True
+            )
         if reply.tainted:
             self.stop()
         reply.result.message = redact(reply.result.message)[:_CASE_LOG_CHARACTERS]
@@ -169,17 +184,25 @@ class Worker:
         on_gpu = self.describe().has_gpu
         limit = self.job.settings.case_timeout_seconds or (_GPU_CASE_SECONDS if on_gpu else _CPU_CASE_SECONDS)
         assert self._running
-        started = time.monotonic()
         try:
             self._running[1].send(request)
         except OSError:
             raise self._lost() from None
-        while self._absorb(reply := self._receive(limit, started)):
+        while self._absorb(reply := self._receive(limit if self._in_call else max(limit, _START_SECONDS))):
             pass
         self._drain_log()
         if isinstance(reply, Refused):
             raise UsageError(reply.message)
         return reply
+
+    def _card_trouble(self) -> str | None:
+        """A card that fails makes any kernel wrong."""
+        if self._card_at_start is None:
+            return None
+        if (card := read_gpu()) is None:
+            return "the card failed: NVML no longer sees it"
+        fresh = (card.uncorrected_ecc_errors or 0) - (self._card_at_start.uncorrected_ecc_errors or 0)
+        return f"the card failed: {fresh} uncorrected ECC errors during this check" if fresh > 0 else None
 
     def _absorb(self, message: object) -> bool:
         """Take in a message that is no reply."""
@@ -192,8 +215,15 @@ class Worker:
             self._implementation = message.implementation
         return isinstance(message, InKernel | Loaded)
 
-    def _receive(self, limit: float, started: float) -> object:
+    @property
+    def _in_call(self) -> bool:
+        """An import may compile, and an oracle may be slow: only a call can hang."""
+        return self._in_kernel and self._implementation is not None
+
+    def _receive(self, limit: float) -> object:
+        """The worker speaks on entering and leaving the kernel, so each stretch has a clock of its own."""
         assert self._running
+        started = time.monotonic()
         process, connection = self._running
         while not connection.poll(min(_TICK_SECONDS, limit)):
             self._drain_log()
@@ -201,9 +231,10 @@ class Worker:
                 raise self._lost()
             if time.monotonic() - started > limit:
                 self.stop()
-                where = "the kernel" if self._in_kernel else "the harness"
-                fault = Fault.HANG if self._in_kernel else None
-                raise WorkerLostError(f"{where} gave no answer within {limit:g} s", fault)
+                where = "the kernel" if self._in_call else "the import" if self._in_kernel else "the harness"
+                raise WorkerStalledError(
+                    f"{where} gave no answer within {limit:g} s", Fault.HANG if self._in_call else None
+                )
         try:
             return connection.recv()
         except (EOFError, OSError):

@@ -124,7 +124,7 @@ def _cases(options: FlashKdaOptions) -> Iterator[Case]:
 
 KERNEL = Kernel(
     name="flashkda",
-    slots=(Slot("flashkda.fwd", "flash_kda:fwd", f"{_HERE}.portable:fwd"),),
+    slots=(Slot("flashkda.fwd", "flash_kda:fwd", f"{_HERE}.portable:fwd", least_architecture=90),),
     options=FlashKdaOptions,
     cases=_cases,
     packages=("flash_kda", "flash_kda_C"),

@@ -156,7 +156,12 @@ KERNEL = Kernel(
     name="nvfp4",
     slots=(
         Slot("nvfp4.quantize", "comfy_kitchen:quantize_nvfp4"),
-        Slot("nvfp4.quantize_into", f"{_HERE}.quantize:quantize_into", f"{_HERE}.portable:quantize_into"),
+        Slot(
+            "nvfp4.quantize_into",
+            f"{_HERE}.quantize:quantize_into",
+            f"{_HERE}.portable:quantize_into",
+            least_architecture=89,
+        ),
         Slot("nvfp4.gemm", None),
     ),
     options=Nvfp4Options,

@@ -97,6 +97,8 @@ class Projection(Subject[RingSpec]):
         }
 
     def note_speed(self, timing: Timing, peers: dict[str, Timing]) -> None:
+        if not peers:
+            return
         ratio = timing.median_ms / peers["whole_tensor"].median_ms
         self.trial.figures |= {"ring_vs_whole_tensor": ratio, "improvement_percent": 100 * (1 - ratio)}
 

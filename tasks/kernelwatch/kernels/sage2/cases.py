@@ -175,9 +175,9 @@ def _cases(options: Sage2Options) -> Iterator[Case]:
 KERNEL = Kernel(
     name="sage2",
     slots=(
-        Slot("sage2.attention", "sageattention:sageattn", f"{_HERE}.portable:sageattn"),
-        Slot("sage2.prepare_v", f"{_HERE}.prepare_v:prepare_v", f"{_HERE}.portable:prepare_v"),
-        Slot("sage2.fixtures", f"{_HERE}.fixtures:run_stages"),
+        Slot("sage2.attention", "sageattention:sageattn", f"{_HERE}.portable:sageattn", least_architecture=80),
+        Slot("sage2.prepare_v", f"{_HERE}.prepare_v:prepare_v", f"{_HERE}.portable:prepare_v", least_architecture=89),
+        Slot("sage2.fixtures", f"{_HERE}.fixtures:run_stages", least_architecture=89),
     ),
     options=Sage2Options,
     cases=_cases,

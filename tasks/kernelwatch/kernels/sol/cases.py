@@ -143,7 +143,7 @@ def _cases(options: SolOptions) -> Iterator[Case]:
 
 KERNEL = Kernel(
     name="sol",
-    slots=(Slot("sol.attention", "sol_kernel:sol_attn", "comfy_kitchen:sol_attn"),),
+    slots=(Slot("sol.attention", "sol_kernel:sol_attn", "comfy_kitchen:sol_attn", least_architecture=86),),
     options=SolOptions,
     cases=_cases,
     packages=("sol_kernel",),
