@@ -28,8 +28,9 @@ def add_tasks(settings: Settings, *, is_bump: bool = False) -> None:
     plan = PlanOperator(task_id="plan", planner=planner, **common)
     with TaskGroup("check", tooltip="One task a kernel and target") as checks:
         for kernel in settings.enabled_kernels:
-            for target in settings.targets:
-                _check(settings, kernel, target)
+            for name, target in settings.targets.items():
+                if target.runs(kernel):
+                    _check(settings, kernel, name)
     aggregate = AggregateOperator(task_id="aggregate", planner=planner, **common)
     publish = PublishOperator(task_id="publish", asset=asset, **common)
     plan >> checks >> aggregate >> publish >> GateOperator(task_id="gate", **common)

@@ -68,6 +68,6 @@ def make_plan(
             )
             for target in targets or settings.targets
             for kernel, listed in selected.items()
-            if listed
+            if listed and (targets or settings.targets[target].runs(kernel))
         ],
     )

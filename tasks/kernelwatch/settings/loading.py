@@ -71,6 +71,12 @@ def _validated(document: dict[str, Any], folder: Path) -> Settings:
                 settings = settings.with_impl(f"{name}.{slot}", function)
             except UsageError as error:
                 raise UsageError(f"kernels.{name}.impl: {error}") from error
+    for name, target in settings.targets.items():
+        for kernel in set(target.kernels or ()) - all_kernels().keys():
+            raise UsageError(f"targets.{name}.kernels: {unknown('kernel', kernel, all_kernels())}")
+    for kernel in settings.enabled_kernels:
+        if not any(target.runs(kernel) for target in settings.targets.values()):
+            raise UsageError(f"no target lists {kernel}; list it, or set kernels.{kernel}.enabled = false")
     if settings.uses_pods and not settings.store.startswith("s3://"):
         raise UsageError("store: pods cannot reach a folder; name s3://bucket/prefix")
     return settings

@@ -86,6 +86,7 @@ class Pod(Section):
 class Target(Section):
     """A pool of like GPUs. With no `pod` table, checks run as subprocesses of the Airflow worker."""
 
+    kernels: list[str] | None = Field(default=None, min_length=1)
     gpu_model: str | None = None
     architecture: str | None = Field(default=None, pattern=r"^sm_\d+$")
     min_free_gib: float = Field(default=0, ge=0)
@@ -93,6 +94,9 @@ class Target(Section):
     deadline_seconds: int = Field(default=3600, gt=0)
     pool: str = "default_pool"
     pod: Pod | None = None
+
+    def runs(self, kernel: str) -> bool:
+        return self.kernels is None or kernel in self.kernels
 
     @model_validator(mode="before")
     @classmethod
