@@ -73,7 +73,7 @@ def find_change(plan: Plan, builds: Sequence[Candidate], by_speed: bool, say: Ca
             except InstallError as error:
                 say(f"{builds[index].label}: skipped, it does not install ({str(error).splitlines()[-1]})")
                 return None
-            verdicts = {True: "after the change", False: "before the change", None: "skipped, it gives no answer"}
+            verdicts = {True: "after the change", False: "before the change", None: "skipped, it acts like neither end"}
             say(f"{builds[index].label}: {verdicts[changed]}")
             return changed
 
@@ -104,8 +104,8 @@ class _Search:
         changed = [i for i, (old, new) in enumerate(pairs) if old and new and old != new]
         if not changed:
             return None
-        # A case that appears with its option is less of a change than one that flips.
-        changed.sort(key=lambda i: Status.NOT_RUN in pairs[i])
+        # A case that appears with its option is less of a change than one that flips, as is one that always fails.
+        changed.sort(key=lambda i: (_Outcome(Status.NOT_RUN) in pairs[i], _Outcome(Status.PASS) not in pairs[i]))
         (old, new), case = pairs[changed[0]], self.cases[changed[0]]
         if len(changed) > 1:
             self.say(f"{len(changed)} cases differ between the ends; name another with --case to follow it")
@@ -137,13 +137,25 @@ class _Search:
 
     def _end(self, index: int) -> _Probe:
         probe = self.probe(index)
-        if not any(_outcome(result) in (Status.PASS, Status.FAIL) for result in probe.results):
+        if not any(_outcome(result) not in (None, _Outcome(Status.NOT_RUN)) for result in probe.results):
             raise KernelwatchError(
                 f"{self.builds[index].label} cannot be an end of the search: {probe.results[0].message}"
             )
         return probe
 
 
-def _outcome(result: CaseResult) -> Status | None:
+class _Outcome(NamedTuple):
+    status: Status
+    way: str = ""
+    """A build that fails in another way does not show the change that is sought."""
+
+    def __str__(self) -> str:
+        return f"{self.status} ({self.way})" if self.way else self.status
+
+
+def _outcome(result: CaseResult) -> _Outcome | None:
     """None when the build says nothing about the case."""
-    return None if result.status is Status.ERROR or Fault.IMPORT in result.faults else result.status
+    if result.status is Status.ERROR or Fault.IMPORT in result.faults:
+        return None
+    exception = result.message.partition(":")[0]
+    return _Outcome(result.status, ", ".join(exception if f is Fault.EXCEPTION else f for f in sorted(result.faults)))
