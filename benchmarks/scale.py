@@ -16,7 +16,7 @@ import numpy as np
 
 from kernelwatch import history, pipeline
 from kernelwatch.judging.past import Past
-from kernelwatch.judging.verdict import summarize
+from kernelwatch.judging.summary import summarize
 from kernelwatch.results import Gate
 from kernelwatch.settings import Settings
 from kernelwatch.store import open_store

@@ -50,7 +50,7 @@ class Nights:
 
     def judge(self, *cases, **fields):
         from kernelwatch.history import add_to_history
-        from kernelwatch.judging.verdict import summarize
+        from kernelwatch.judging.summary import summarize
         from kernelwatch.pipeline.run_folder import RunFolder
 
         results = [result(*cases, **({"night": self.count} | fields))]

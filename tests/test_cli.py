@@ -58,7 +58,10 @@ def test_a_failure_gives_a_command_that_reproduces_it():
     assert done.returncode == 1
     command = next(line.split() for line in done.stdout.splitlines() if line.startswith("  kernelwatch check"))
     again = kernelwatch(*command[1:])
-    assert (again.returncode, again.stdout.splitlines()[0]) == (1, "RED: 1 wrong. No GPU kernel was tested.")
+    assert (again.returncode, again.stdout.splitlines()[0]) == (
+        1,
+        "RED: 1 wrong. No GPU kernel was tested. This is an experiment.",
+    )
 
 
 @pytest.mark.parametrize(

@@ -108,7 +108,7 @@ def test_promoting_accepts_a_listed_slowdown(tmp_path):
 
 @pytest.mark.parametrize(
     ("changes", "where"),
-    [({"definition": "other"}, {}), ({"timing": timing(9, method="queued-1")}, {}), ({}, {"device": "L4"})],
+    [({"definition": "other"}, {}), ({}, {"target": "other"}), ({}, {"device": "L4"})],
 )
 def test_only_like_is_compared_with_like(nights, changes, where):
     nights.steady(10)

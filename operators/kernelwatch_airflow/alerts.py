@@ -25,9 +25,12 @@ def send_alerts(alerts: Sequence[Alert], report: Report, store: Store, context: 
         try:
             told = last_told(store, channel)
             news = news_for(report, told)
-            if (news.new or news.recovered) and (told is None or told.as_of <= report.created):
+            if told and report.created < told.as_of <= datetime.now(UTC):
+                continue  # An old run that was cleared is no news.
+            if news.new or news.recovered:
                 # Calling the notifier itself would render our text as a template.
                 notifier_for(alert, report, news).notify(context)
+            if news.told.problems != (told.problems if told else {}) or (told and told.weights != news.told.weights):
                 record_told(store, channel, news.told, datetime.now(UTC))
         except Exception as error:
             # The verdict stands. Only the type is logged, since a webhook's URL is its secret.

@@ -19,6 +19,8 @@ MOVED = {
     "kernelwatch.gpu": "kernelwatch.support.gpu",
     "kernelwatch.harness.compare": "kernelwatch.harness.gates",
     "kernelwatch.harness.slots": "kernelwatch.harness.implementations",
+    "kernelwatch.judging.speed:FEWEST_NIGHTS": "kernelwatch.history.series:FIRST_NIGHTS",
+    "kernelwatch.judging.verdict:summarize": "kernelwatch.judging.summary:summarize",
     "kernelwatch.kernels.nvfp4.quantizers": "kernelwatch.kernels.nvfp4.quantize_subjects",
     "kernelwatch.kernels.nvfp4.ring:RowRing.slots": "lanes",
     "kernelwatch.kernels.nvfp4.ring:Slot": "kernelwatch.kernels.nvfp4.ring:Lane",

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kernelwatch.pipeline.run_folder import AttemptFolder
-from kernelwatch.plan.launch import ENDPOINT_VARIABLE, TERMINATION_LOG_VARIABLE
+from kernelwatch.plan.launch import ENDPOINT_VARIABLE, NODE_VARIABLE, TERMINATION_LOG_VARIABLE
 from kernelwatch.settings.targets import Pod, Volume
 from kernelwatch.support.redaction import EXTRA_NAMES_VARIABLE
 
@@ -101,7 +101,9 @@ def _variables(pod: Pod, given: Mapping[str, str]) -> list[dict[str, Any]]:
         TERMINATION_LOG_VARIABLE: "/dev/termination-log",
         **pod.env,
     }
+    by_reference: dict[str, Any] = {NODE_VARIABLE: {"fieldRef": {"fieldPath": "spec.nodeName"}}} | {
+        name: {"secretKeyRef": {"name": ref.secret, "key": ref.key}} for name, ref in pod.secret_env.items()
+    }
     return [{"name": name, "value": _literal(value)} for name, value in plain.items()] + [
-        {"name": name, "valueFrom": {"secretKeyRef": {"name": ref.secret, "key": ref.key}}}
-        for name, ref in pod.secret_env.items()
+        {"name": name, "valueFrom": origin} for name, origin in by_reference.items()
     ]

@@ -43,7 +43,7 @@ class PlanOperator(_Step):
         try:
             plan = self.planner.plan(self.settings, context["params"])
             plan.run, plan.settings_file = folder.run, str(named) if named else None
-            plan = pipeline.with_past(plan, folder.store)
+            plan = pipeline.with_past(plan, folder.store, keep_ledger=True)
         except UsageError as error:
             plan = self.planner.failed(self.settings, folder.run, str(error))
         plan = folder.write_plan(plan)
@@ -88,7 +88,7 @@ class PublishOperator(_Step):
             "report": location,
         }
         self.log.info("%s Report: %s", report.headline, location)
-        if report.kind is Kind.REGULAR:
+        if report.kind is Kind.REGULAR and report.counts:
             send_alerts(self.settings.alerts, report, folder.store, context, self.log)
         return revision
 

@@ -7,6 +7,7 @@ from fastapi import Depends, FastAPI, HTTPException, Path, Request, Response
 
 from kernelwatch import history
 from kernelwatch.pipeline.run_folder import RunFolder
+from kernelwatch.pipeline.summaries import read_sound_summaries
 from kernelwatch.report.history_pages import render_case, render_runs
 from kernelwatch.support.errors import KernelwatchError
 from kernelwatch_airflow.context import current_settings, open_store
@@ -34,7 +35,7 @@ def _page(content: str | bytes, media_type: str = "text/html", status: int = 200
 def _recent() -> list[history.RunSummary]:
     settings = current_settings()
     store = open_store(settings)
-    return history.read_summaries(store, history.recent_keys(store, settings.slowdown.history_nights))
+    return read_sound_summaries(store, history.recent_keys(store, settings.slowdown.history_nights))
 
 
 @app.exception_handler(KernelwatchError)

@@ -14,6 +14,10 @@ from kernelwatch.sources import SourceText
 from kernelwatch.support.records import Section
 
 
+def package_of(function: str) -> str:
+    return function.partition(":")[0].partition(".")[0]
+
+
 @dataclass(frozen=True)
 class Slot:
     """A function under test. Functions are named `module:function`."""

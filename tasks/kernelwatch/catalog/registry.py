@@ -5,7 +5,7 @@ from importlib.metadata import entry_points
 from pkgutil import resolve_name
 from typing import Any
 
-from kernelwatch.catalog.kernel import Kernel
+from kernelwatch.catalog.kernel import Kernel, Slot
 from kernelwatch.support.errors import UsageError, unknown
 
 ENTRY_POINT_GROUP = "kernelwatch.kernels"
@@ -22,6 +22,10 @@ _BUILT_IN = (
 def all_kernels() -> dict[str, Kernel[Any]]:
     added = sorted(point.value for point in entry_points(group=ENTRY_POINT_GROUP))
     return {kernel.name: kernel for kernel in map(resolve_name, [*_BUILT_IN, *added])}
+
+
+def all_slots() -> dict[str, Slot]:
+    return {slot.name: slot for kernel in all_kernels().values() for slot in kernel.slots}
 
 
 def get_kernel(name: str) -> Kernel[Any]:

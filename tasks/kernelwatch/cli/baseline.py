@@ -1,16 +1,15 @@
-"""`baseline promote`, `show` and `revert`."""
+"""`baseline promote`, `accept`, `show` and `revert`."""
 
 import getpass
 from typing import Annotated
 
 import typer
 
-from kernelwatch import pipeline
 from kernelwatch.cli import common
-from kernelwatch.cli.report import revision_of
 from kernelwatch.history import baselines
-from kernelwatch.judging.verdict import summarize
-from kernelwatch.plan import Kind
+from kernelwatch.pipeline.accepting import accept_run, promote_run
+from kernelwatch.pipeline.summaries import read_if_sound
+from kernelwatch.store import Store
 from kernelwatch.support.errors import UsageError
 
 app = typer.Typer(
@@ -26,6 +25,10 @@ def _signed(by: str | None, why: str) -> tuple[str, str]:
     return by or getpass.getuser(), why
 
 
+def _devices(store: Store) -> list[str]:
+    return [key.split("/")[1] for key in baselines.current_keys(store)]
+
+
 def _describe(entry: baselines.Baseline) -> str:
     cases = sum(len(check.cases) for check in entry.checks)
     standing = f"run {entry.run}, {cases} cases" if entry.run else "no baseline"
@@ -35,19 +38,33 @@ def _describe(entry: baselines.Baseline) -> str:
 @app.command()
 def promote(
     why: Why,
-    run: Annotated[str | None, typer.Argument(metavar="[RUN]", help="Default: the latest run.")] = None,
+    run: Annotated[str | None, typer.Argument(metavar="[RUN]", help="Default: the latest official run.")] = None,
     by: By = None,
     store: common.StoreUri = None,
     settings_file: common.SettingsFile = None,
 ) -> None:
     """Make a green run the baseline of its GPU models."""
-    opened = common.settings_from(settings_file, store).open_store()
-    revision = revision_of(opened, run)
-    report = pipeline.read_report(opened, revision)
-    if report.kind is not Kind.REGULAR:
-        raise UsageError(f"run {report.run} is a bump; merge it, and promote the nightly that follows")
-    for entry in baselines.promote(opened, summarize(report, revision), *_signed(by, why)):
+    for entry in promote_run(common.settings_from(settings_file, store), run, *_signed(by, why)):
         common.say(_describe(entry))
+
+
+@app.command()
+def accept(
+    why: Why,
+    case: Annotated[list[str], typer.Option(metavar="GLOB", help="The cases to accept. Repeatable.")],
+    run: Annotated[str | None, typer.Argument(metavar="[RUN]", help="Default: the latest official run.")] = None,
+    by: By = None,
+    store: common.StoreUri = None,
+    settings_file: common.SettingsFile = None,
+) -> None:
+    """Take a run's slowdown, growth of memory or error, drift or lost option as the new level."""
+    patterns = [pattern.strip() for pattern in ",".join(case).split(",")]
+    for entry in accept_run(common.settings_from(settings_file, store), run, patterns, *_signed(by, why)):
+        common.say(_describe(entry))
+        for check in (check for check in entry.checks if check.run == entry.run and check.only_exceeded):
+            for case_id, accepted in check.cases.items():
+                common.say(f"  {case_id} on {check.target}: {', '.join(accepted.exceeded)}")
+    common.say("The next run is judged by this. `kernelwatch baseline revert` undoes it.")
 
 
 @app.command()
@@ -58,8 +75,10 @@ def show(
 ) -> None:
     """Show each GPU model's baseline."""
     opened = common.settings_from(settings_file, store).open_store()
-    keys = [key for name in opened.names("baselines") for key in baselines.entry_keys(opened, name, None if log else 1)]
-    common.say("\n".join(_describe(baselines.read_baseline(opened, key)) for key in keys) or "No baseline yet.")
+    keys = [key for name in _devices(opened) for key in baselines.entry_keys(opened, name, None if log else 1)]
+    entries = ((key, read_if_sound(opened, key, baselines.Baseline)) for key in keys)
+    lines = (_describe(entry) if entry else f"{opened.locate(key)} is torn" for key, entry in entries)
+    common.say("\n".join(lines) or "No baseline yet.")
 
 
 @app.command()
@@ -70,9 +89,9 @@ def revert(
     store: common.StoreUri = None,
     settings_file: common.SettingsFile = None,
 ) -> None:
-    """Go back to the baseline before the current one."""
+    """Undo the last promotion or acceptance."""
     opened = common.settings_from(settings_file, store).open_store()
-    devices = [device] if device else opened.names("baselines")
+    devices = [device] if device else _devices(opened)
     if len(devices) != 1:
         raise UsageError(
             f"name one with --device: {', '.join(devices)}" if devices else "there is no baseline to revert"

@@ -37,6 +37,9 @@ def compare(
     choices = Choices(kernel, profile, case, common.functions_by_slot(impl), settings_file, no_known_failures)
     plan = choices.plan_comparison(head, base)
     common.require_writable_files(output, markdown, html)
+    with common.explaining_writes():
+        for stale in filter(None, (output, markdown, html)):
+            stale.write_bytes(b"")  # Should this be killed, no earlier verdict may pass for its own.
     _, report = common.check_with_progress(plan, verbose)
     with common.explaining_writes():
         if output:

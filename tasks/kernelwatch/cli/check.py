@@ -9,6 +9,7 @@ from kernelwatch.cli import common
 from kernelwatch.pipeline.attempt import run_attempt
 from kernelwatch.pipeline.on_demand import Choices
 from kernelwatch.plan import all_cases
+from kernelwatch.running.check import unfinished_result
 from kernelwatch.support.errors import UsageError
 
 
@@ -19,7 +20,7 @@ def check(
     impl: common.Impls = None,
     source: Annotated[str | None, typer.Option(help="A pip requirement, wheel or folder to test.")] = None,
     output: Annotated[Path | None, typer.Option(help="Write the result here, as JSON.")] = None,
-    target: Annotated[str, typer.Option(help="This machine's name in the result.")] = "local",
+    target: Annotated[str, typer.Option(help="This machine's name in the result and in the history.")] = "local",
     store: Annotated[
         str | None, typer.Option(metavar="URI", help="Judge against this store's history and baselines.")
     ] = None,
@@ -36,8 +37,12 @@ def check(
             raise UsageError("--attempt needs --store")
         common.finish(run_attempt(kernel, store, attempt, common.say))
     choices = Choices(kernel, profile, case, common.functions_by_slot(impl), settings_file, no_known_failures)
-    plan = choices.plan_check(source, target, store)
+    plan = choices.plan_check(source, None if target == "local" else target, store)
     common.require_writable_files(output)
+    if output:
+        # Should this check be killed, the file must not still hold an earlier one's green.
+        with common.explaining_writes():
+            output.write_bytes(unfinished_result(plan, plan.checks[0]).to_bytes())
     result, report = common.check_with_progress(plan, verbose)
     if output:
         with common.explaining_writes():

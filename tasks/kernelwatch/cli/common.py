@@ -38,12 +38,13 @@ NoKnownFailures = Annotated[bool, typer.Option("--no-known-failures", help="Let 
 
 
 def functions_by_slot(impls: Sequence[str] | None) -> dict[str, str]:
-    functions = {}
+    functions: dict[str, str] = {}
     for text in impls or ():
         slot, equals, function = (part.strip() for part in text.partition("="))
         if not equals:
             raise UsageError(f"write --impl {text} as SLOT=module:function")
-        functions[slot] = function
+        if functions.setdefault(slot, function) != function:
+            raise UsageError(f"--impl names two functions for {slot}, and only one can be tested at a time")
     return functions
 
 

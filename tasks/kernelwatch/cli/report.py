@@ -1,5 +1,6 @@
 """`report` and `status`."""
 
+import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated
@@ -7,16 +8,17 @@ from typing import Annotated
 import durationpy
 import typer
 
-from kernelwatch import history, pipeline
+from kernelwatch import pipeline
 from kernelwatch.cli import common
+from kernelwatch.history import Verdict
 from kernelwatch.judging.past import Past
-from kernelwatch.pipeline.run_folder import RunFolder
+from kernelwatch.pipeline.past import past_of_now
+from kernelwatch.pipeline.status import latest_complete, regressions_it_does_not_clear
+from kernelwatch.pipeline.steps import revision_of
 from kernelwatch.report import render_all
+from kernelwatch.report.view import plain
 from kernelwatch.results import Profile
-from kernelwatch.store import Store
 from kernelwatch.support.errors import Exit, KernelwatchError, UsageError
-
-_STATUS_LOOKS_BACK = 200
 
 
 def report(
@@ -57,24 +59,13 @@ def _write(folder: Path, files: dict[str, bytes]) -> str:
     return f"Report: {folder.absolute() / 'report.html'}"
 
 
-def revision_of(store: Store, run: str | None) -> str:
-    """The newest report of a run, or of the latest nightly run."""
-    if run is None:
-        for summary in history.read_summaries(store, history.recent_keys(store, 1)):
-            return summary.report
-        raise UsageError(f"{store.locate()} holds no run yet")
-    if revision := RunFolder(store, run).latest_report():
-        return revision
-    raise UsageError(f"{store.locate()} holds no report of run {run}")
-
-
 def status(
     max_age: Annotated[str, typer.Option(help="How old the run may be, such as 26h, 90m or 2d.")] = "26h",
     profile: Annotated[Profile | None, typer.Option(help="Default: nightly, if the store has such runs.")] = None,
     store: common.StoreUri = None,
     settings_file: common.SettingsFile = None,
 ) -> None:
-    """Exit non-zero if the latest complete run is red, missing or stale. For an outside monitor."""
+    """Exit non-zero if the latest complete official run is red, missing or stale. For an outside monitor."""
     try:
         oldest = durationpy.from_str(max_age.replace(" ", "").lower())
     except durationpy.DurationError as error:
@@ -82,23 +73,26 @@ def status(
     settings = common.settings_from(settings_file, store)
     if profile is None and settings.default_profile is Profile.NIGHTLY:
         profile = Profile.NIGHTLY
-    latest = _latest_complete(settings.open_store(), profile)
-    if latest is None:
-        raise KernelwatchError(f"missing: {settings.store} holds no complete {profile or 'nightly'} run")
+    past = past_of_now(settings.open_store(), settings)
+    for warning in past.warnings:
+        print(plain(warning), file=sys.stderr)
+    if (latest := latest_complete(past.ledger, profile)) is None:
+        raise KernelwatchError(f"missing: {settings.store} holds no complete {f'{profile} ' if profile else ''}run")
     age = datetime.now(UTC) - latest.created
+    stale, lost = age > oldest, past.ledger.last_lost is not None and past.ledger.last_lost > latest.created
+    still_red = (
+        []
+        if latest.verdict is Verdict.REGRESSION
+        else list(regressions_it_does_not_clear(past.ledger, latest, settings))
+    )
+    if still_red:
+        common.say(
+            f"RED: {len(still_red)} regressions stand that the run below does not clear, such as {still_red[0]}."
+        )
+    elif lost:
+        common.say("RED, could not tell: a later run than the one below cannot be read.")
     hours = age / timedelta(hours=1)
-    stale = age > oldest
     common.say(f"{'STALE. ' * stale}{latest.headline} Run {latest.run}, {latest.profile} profile, {hours:.1f} h old.")
-    raise typer.Exit(latest.verdict.exit_status or (Exit.COULD_NOT_TELL if stale else Exit.GREEN))
-
-
-def _latest_complete(store: Store, profile: Profile | None) -> history.RunSummary | None:
-    """A filtered or quick run made by hand must not hide a red night."""
-    fallback = None
-    for key in history.recent_keys(store, _STATUS_LOOKS_BACK):
-        (summary,) = history.read_summaries(store, [key])
-        if summary.complete and summary.profile is (profile or Profile.NIGHTLY):
-            return summary
-        if summary.complete and profile is None:
-            fallback = fallback or summary
-    return fallback
+    if still_red:
+        raise typer.Exit(Exit.REGRESSION)
+    raise typer.Exit(latest.verdict.exit_status or (Exit.COULD_NOT_TELL if stale or lost else Exit.GREEN))

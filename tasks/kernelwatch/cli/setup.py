@@ -8,6 +8,7 @@ import typer
 
 from kernelwatch import sources
 from kernelwatch.cli import common
+from kernelwatch.pipeline.inspection import inspect_store
 from kernelwatch.results import Cause, Problem
 from kernelwatch.running.preflight import gpu_problems, require_inputs
 from kernelwatch.settings.targets import Target
@@ -40,8 +41,14 @@ def doctor(
             f"GPU: {gpu.model}, {gpu.architecture}, driver {gpu.driver}, {(gpu.free_bytes or 0) / 2**30:.1f} GiB free"
         )
     try:
-        settings.open_store().require_writable()
+        opened = settings.open_store()
+        opened.require_writable()
         common.say(f"Store: {settings.store} is writable")
+        for damage in inspect_store(opened):
+            if damage.affects_verdicts:
+                problems.append(Problem(cause=Cause.CORRUPT_RESULT, detail=f"{damage.key} {damage.what}"))
+            else:
+                common.say(f"Store: {damage.key} {damage.what}")
     except StoreError as error:
         problems.append(Problem(cause=Cause.STORE_UNREACHABLE, detail=str(error)))
     for problem in problems:

@@ -10,16 +10,13 @@ from typing import Any
 
 import torch
 
+from kernelwatch.catalog.kernel import package_of
 from kernelwatch.catalog.registry import get_kernel
 from kernelwatch.harness.provenance import package_root
 from kernelwatch.harness.trial import KernelFaultError, NotRunError, Trial
 from kernelwatch.plan.messages import Job
 from kernelwatch.results import Fault, Implementation, Profile, Skip
 from kernelwatch.support.errors import KernelwatchError, UsageError
-
-
-def package_of(function: str) -> str:
-    return function.partition(":")[0].partition(".")[0]
 
 
 def choose(job: Job, trial: Trial) -> Implementation:

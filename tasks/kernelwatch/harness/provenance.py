@@ -13,6 +13,7 @@ from pathlib import Path
 
 import torch
 
+from kernelwatch.plan.launch import NODE_VARIABLE
 from kernelwatch.results import Build, Environment
 from kernelwatch.sources import Installed, file_sha256
 from kernelwatch.support.gpu import read_gpu
@@ -48,6 +49,7 @@ def _facts(device: torch.device) -> dict[str, str]:
         "torch": torch.__version__,
         "cuda": torch.version.cuda,
         "triton": next((found.version for found in importlib.metadata.distributions(name="triton")), None),
+        "node": os.environ.get(NODE_VARIABLE),
         "image": os.environ.get("KERNELWATCH_IMAGE"),
     }
     if device.type == "cuda":

@@ -46,10 +46,10 @@ class Trial:
     announce: Callable[[bool], None] = lambda inside: None
     gates: list[Gate] = field(default_factory=list)
     figures: dict[str, JsonValue] = field(default_factory=dict)
-    errors: dict[str, WholeError] = field(default_factory=dict)
     error_map: ErrorMap | None = None
     tensor_bytes: int = 0
     """Of the inputs and buffers that the function is handed."""
+    errors: dict[str, WholeError] = field(default_factory=dict)
 
     @property
     def on_gpu(self) -> bool:

@@ -1,41 +1,56 @@
-"""The accepted outputs and timings of each GPU model, as a log that only grows."""
+"""What people have accepted on each GPU model, as a log that only grows. Each entry holds all that stands."""
 
 import re
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
+from fnmatch import fnmatchcase
+from itertools import islice
 from typing import Literal
 
-from kernelwatch.history.summaries import CheckSummary, RunSummary, Verdict
+from kernelwatch.history.summaries import BITS, CaseSummary, CheckSummary, RunSummary, Verdict
+from kernelwatch.results import Status
 from kernelwatch.store import Store
 from kernelwatch.support.errors import CorruptError, UsageError
 from kernelwatch.support.records import Document
 
+ENTRY_NAME = re.compile(r"\d{6}\.json")
+FOLDER_NAME = re.compile(r"[a-z0-9-]+")
 _LAST_ENTRY = 999_999
+
+
+class AcceptedCheck(CheckSummary):
+    only_exceeded: bool = False
+    """Only what was over its limit was accepted, and not all that the run measured."""
+
+    def covered(self, case: CaseSummary) -> set[str]:
+        return set(case.exceeded) if self.only_exceeded else {BITS, *case.metrics()}
 
 
 class Baseline(Document):
     device: str
-    action: Literal["promote", "revert"]
+    action: Literal["promote", "accept", "revert"]
     by: str
     why: str
     at: datetime
     run: str | None
-    """None once the first promotion has been reverted."""
-    checks: list[CheckSummary]
+    """None once the first entry has been reverted."""
+    checks: list[AcceptedCheck]
+    """The newest first."""
     replaces: str | None
     """The entry that a revert would bring back."""
 
 
-def _folder(device: str) -> str:
+def folder_of(device: str) -> str:
     return f"baselines/{re.sub(r'[^a-z0-9]+', '-', device.lower()).strip('-') or 'unnamed'}"
 
 
 def entry_keys(store: Store, device: str, limit: int | None = None) -> list[str]:
     """Newest first."""
-    return [f"{_folder(device)}/{name}" for name in store.names(_folder(device), limit)]
+    return [f"{folder_of(device)}/{name}" for name in islice(store.matching(folder_of(device), ENTRY_NAME), limit)]
 
 
 def current_keys(store: Store) -> list[str]:
-    return [key for name in store.names("baselines") for key in entry_keys(store, name, 1)]
+    return [key for name in store.matching("baselines", FOLDER_NAME) for key in entry_keys(store, name, 1)]
 
 
 def read_baseline(store: Store, key: str) -> Baseline:
@@ -47,44 +62,105 @@ def read_baseline(store: Store, key: str) -> Baseline:
 def promote(store: Store, summary: RunSummary, by: str, why: str) -> list[Baseline]:
     """Make a green run the baseline of each GPU model in it. Cases that it left out keep their entries."""
     if summary.verdict is not Verdict.GREEN:
-        raise UsageError(f"run {summary.run} is red ({summary.verdict}); only a green run can be a baseline")
-    promoted = []
-    for device in sorted({check.device for check in summary.checks if check.device}):
-        checks = [check for check in summary.checks if check.device == device]
-        covered = {case for check in checks for case in check.cases}
-        current = next(iter(entry_keys(store, device, 1)), None)
-        for old in read_baseline(store, current).checks if current else []:
-            if kept := {case: entry for case, entry in old.cases.items() if case not in covered}:
-                checks.append(old.model_copy(update={"cases": kept}))
-        entry = Baseline(
-            device=device,
-            action="promote",
-            by=by,
-            why=why,
-            at=datetime.now(UTC),
-            run=summary.run,
-            checks=checks,
-            replaces=current,
+        raise UsageError(
+            f"run {summary.run} is red ({summary.verdict}); only a green run can be a baseline, "
+            "but `kernelwatch baseline accept` takes a regression as it is"
         )
-        promoted.append(_append(store, entry, current))
-    return promoted
+    return _add(store, [AcceptedCheck(**dict(check)) for check in summary.checks], "promote", by, why)
+
+
+def is_acceptable(case: CaseSummary) -> bool:
+    """A wrong answer is no level, and a night that could not tell is no evidence."""
+    return bool(case.exceeded) and case.status is not Status.ERROR and case.measured is not Status.FAIL
+
+
+def accept(store: Store, summary: RunSummary, patterns: Sequence[str], by: str, why: str) -> list[Baseline]:
+    """Make what some cases exceeded in a run their new levels. Their other metrics stay as they were."""
+    for pattern in patterns:
+        matching = [case for check in summary.checks for id, case in check.cases.items() if fnmatchcase(id, pattern)]
+        if any(map(is_acceptable, matching)):
+            continue
+        if any(case.measured is Status.FAIL for case in matching):
+            raise UsageError(f"{pattern!r} is wrong in run {summary.run}; fix it, or list it under known_failures")
+        raise UsageError(f"run {summary.run} has no {'regression in a ' * bool(matching)}case that matches {pattern!r}")
+    checks = []
+    for check in summary.checks:
+        named = {id: case for id, case in check.cases.items() if any(fnmatchcase(id, each) for each in patterns)}
+        if cases := {id: case for id, case in named.items() if is_acceptable(case)}:
+            checks.append(AcceptedCheck(**(dict(check) | {"cases": cases}), only_exceeded=True))
+    return _add(store, checks, "accept", by, why)
 
 
 def revert(store: Store, device: str, by: str, why: str) -> Baseline:
-    current = next(iter(entry_keys(store, device, 1)), None)
-    standing = read_baseline(store, current) if current else None
-    if standing is None or standing.run is None:
+    """Undo the last entry. If that is torn, go back to the last one that can be read."""
+    keys = entry_keys(store, device)
+    standing = next(_readable(store, keys[:1]), None)
+    if not keys or (standing and standing.run is None):
         raise UsageError(f"{device} has no baseline to revert")
-    if standing.replaces:
-        earlier = read_baseline(store, standing.replaces)
-    else:
-        earlier = standing.model_copy(update={"run": None, "checks": []})
+    before = keys[1:] if standing is None else [key for key in keys if standing.replaces and key >= standing.replaces]
     changes = {"action": "revert", "by": by, "why": why, "at": datetime.now(UTC)}
-    return _append(store, earlier.model_copy(update=changes), current)
+    nothing: dict[str, object] = {
+        "device": standing.device if standing else device,
+        "run": None,
+        "checks": [],
+        "replaces": None,
+    }
+    earlier = next(_readable(store, before), None)
+    restored = earlier.model_dump(exclude={"format_version"}) if earlier else nothing
+    return _append(store, Baseline.model_validate(restored | changes), keys[0])
+
+
+def _readable(store: Store, keys: Iterable[str]) -> Iterator[Baseline]:
+    for key in keys:
+        try:
+            yield read_baseline(store, key)
+        except CorruptError:
+            continue
+
+
+def _add(
+    store: Store, checks: Sequence[AcceptedCheck], action: Literal["promote", "accept"], by: str, why: str
+) -> list[Baseline]:
+    entries = []
+    for device in sorted({check.device for check in checks if check.device}):
+        new = [check for check in checks if check.device == device]
+        current = next(iter(entry_keys(store, device, 1)), None)
+        try:
+            old = read_baseline(store, current).checks if current else []
+        except CorruptError as error:
+            raise UsageError(f"{error}; `kernelwatch baseline revert` goes back to the entry before it") from error
+        signed = Baseline(
+            device=device,
+            action=action,
+            by=by,
+            why=why,
+            at=datetime.now(UTC),
+            run=new[0].run,
+            checks=new,
+            replaces=current,
+        )
+        signed.checks += _not_superseded(old, new)
+        entries.append(signed)
+    return [_append(store, entry, entry.replaces) for entry in entries]
+
+
+def _not_superseded(old: Sequence[AcceptedCheck], new: Sequence[AcceptedCheck]) -> Iterator[AcceptedCheck]:
+    def whose(check: AcceptedCheck, id: str, case: CaseSummary) -> object:
+        return check.target, id, case.stand_in, case.data, check.experiment and case.function
+
+    covered = {whose(check, id, case): check.covered(case) for check in new for id, case in check.cases.items()}
+    for check in old:
+        kept = {
+            id: case
+            for id, case in check.cases.items()
+            if not check.covered(case) <= covered.get(whose(check, id, case), set())
+        }
+        if kept:
+            yield check.model_copy(update={"cases": kept})
 
 
 def _append(store: Store, entry: Baseline, after: str | None) -> Baseline:
     number = int(after.rpartition("/")[2].removesuffix(".json")) - 1 if after else _LAST_ENTRY
-    if not store.write(f"{_folder(entry.device)}/{number:06d}.json", entry):
+    if not store.write(f"{folder_of(entry.device)}/{number:06d}.json", entry):
         raise UsageError(f"someone else has just changed the baseline of {entry.device}; look, then try again")
     return entry

@@ -1,17 +1,32 @@
-"""One small summary a nightly run, keyed so that the newest come first in a listing."""
+"""One small summary a run, keyed so that the newest come first in a listing."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum
+from itertools import groupby, islice
 from typing import NamedTuple
 
-from kernelwatch.results import Profile, Status
+from kernelwatch.results import Profile, Status, Yardstick
 from kernelwatch.store import Store
 from kernelwatch.support.errors import CorruptError, Exit
 from kernelwatch.support.records import Document, Record
 
+SUMMARY_NAME = re.compile(r"(\d{16})_([\w-]+)_(\d{5})\.json")
+CLOCK_SLACK = timedelta(hours=1)
+"""A run dated further ahead than this was made on a wrong clock."""
 _END_OF_TIME_MICROSECONDS = 10**16
+_LAST_REVISION = 99999
+
+# The metrics of a series, besides one for the error of each output. Lower is better in all.
+TIME, MEMORY, LACKS_OPTION, KNOWN_ERROR = "time", "memory", "lacks option", "known error"
+BITS = "bits"
+"""No metric, but a person can accept it like one."""
+
+
+def error_metric(output: str) -> str:
+    return f"error of {output}"
 
 
 class Verdict(StrEnum):
@@ -31,6 +46,39 @@ class CaseSummary(NamedTuple):
     method: str | None = None
     median_ms: float | None = None
     peak_bytes: int | None = None
+    # Format 1 ends here.
+    measured: Status | None = None
+    """The result's own status, before any history or known failure."""
+    function: str | None = None
+    stand_in: bool = False
+    data: str | None = None
+    errors: dict[str, float] = {}
+    exceeded: dict[str, float | None] = {}
+    """The metrics that were over their limits, with the levels that they were held to."""
+    card_factor: float = 1
+    limit_ms: float | None = None
+    host_ms: float | None = None
+    first_call_ms: float | None = None
+
+    def metrics(self) -> dict[str, float]:
+        measured = self.measured or self._measured_in_format_1()
+        if measured is Status.ERROR:
+            return {}
+        found: dict[str, float] = {LACKS_OPTION: measured is Status.NOT_RUN}
+        if measured is Status.PASS:
+            found |= {error_metric(output): value for output, value in self.errors.items()}
+        elif self.status is Status.KNOWN and self.errors:
+            found[KNOWN_ERROR] = max(self.errors.values())
+        if self.median_ms:
+            found[TIME] = self.median_ms / self.card_factor
+        if self.peak_bytes is not None:
+            found[MEMORY] = self.peak_bytes
+        return found
+
+    def _measured_in_format_1(self) -> Status:
+        if self.output_hash or self.status is Status.SLOWER:
+            return Status.PASS
+        return Status.NOT_RUN if self.status is Status.KNOWN else self.status
 
 
 class CheckSummary(Record):
@@ -42,6 +90,8 @@ class CheckSummary(Record):
     status: Status
     environment: dict[str, str]
     cases: dict[str, CaseSummary]
+    experiment: bool = False
+    yardstick: Yardstick | None = None
 
 
 class RunSummary(Document):
@@ -54,6 +104,28 @@ class RunSummary(Document):
     report: str
     """The folder of the report's revision."""
     checks: list[CheckSummary]
+    experiment: bool = False
+    misdated: bool = False
+    """It was dated later than it was judged."""
+
+
+class SummaryKey(NamedTuple):
+    """What a summary's key says, which is all that a torn one leaves."""
+
+    created: datetime
+    run: str
+    revision: int
+
+    @classmethod
+    def parse(cls, key: str) -> "SummaryKey":
+        parts = SUMMARY_NAME.search(key)
+        assert parts
+        since_1970 = timedelta(microseconds=_END_OF_TIME_MICROSECONDS - int(parts[1]))
+        return cls(datetime.fromtimestamp(0, UTC) + since_1970, parts[2], _LAST_REVISION - int(parts[3]))
+
+    @property
+    def report(self) -> str:
+        return f"runs/{self.run}/reports/{self.revision:03d}"
 
 
 def newest_first(when: datetime) -> str:
@@ -62,20 +134,22 @@ def newest_first(when: datetime) -> str:
 
 def add_to_history(store: Store, summary: RunSummary) -> None:
     revision = int(summary.report.rpartition("/")[2])
-    store.write(f"history/{newest_first(summary.created)}_{summary.run}_{99999 - revision}.json", summary)
+    store.write(f"history/{newest_first(summary.created)}_{summary.run}_{_LAST_REVISION - revision}.json", summary)
+
+
+def without_revision(key: str) -> str:
+    return key.rpartition("_")[0]
+
+
+def summary_keys(store: Store, until: datetime | None = None) -> Iterator[str]:
+    """The latest revision of each run, newest first. What it costs depends only on how far it is read."""
+    first = newest_first(until) if until else ""
+    names = (name for name in store.matching("history", SUMMARY_NAME) if name >= first)
+    return (f"history/{next(revisions)}" for _, revisions in groupby(names, without_revision))
 
 
 def recent_keys(store: Store, runs: int) -> list[str]:
-    """The latest revision of each of the newest runs. Costs the same however long the history is."""
-    limit = runs + 16
-    while True:
-        names = store.names("history", limit)
-        latest: dict[str, str] = {}
-        for name in names:
-            latest.setdefault(name.rpartition("_")[0], f"history/{name}")
-        if len(latest) >= runs or len(names) < limit:
-            return list(latest.values())[:runs]
-        limit *= 2
+    return list(islice(summary_keys(store), runs))
 
 
 def read_summaries(store: Store, keys: Sequence[str]) -> list[RunSummary]:

@@ -1,37 +1,61 @@
-"""Judges a case on a comparison's head against the same case on its base."""
+"""The rules that hold a comparison's head to its base."""
 
-from kernelwatch.judging.model import CaseVerdict, Drift
-from kernelwatch.judging.nightly import add_fault, lose_option, note_drift
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from kernelwatch.judging.answers import drifted, grown_errors
+from kernelwatch.judging.findings import Context, Finding, Rule
 from kernelwatch.plan import Plan
-from kernelwatch.results import CaseResult, Fault, Race, Skip, Status
+from kernelwatch.results import CaseResult, Cause, Fault, Problem, Skip, Status
 from kernelwatch.stats.ratios import Change
 
-_UNLOADED = {Fault.IMPORT}
 _SAME_FAILURE_GROWTH = 1.5
+_NO_ANSWER = {Fault.IMPORT, Fault.EXCEPTION, Fault.CRASH, Fault.HANG, Fault.WRONG_FORM}
+_OUR_OWN = "kernelwatch."
 
 
-def against_base(case: CaseVerdict, plan: Plan, base: CaseResult | None, race: Race | None) -> None:
-    head = case.result
-    assert head
-    case.race = race
-    if base is None or base.status is Status.ERROR or _UNLOADED & set(base.faults):
-        if case.status in (Status.PASS, Status.NOT_RUN):
-            why = base.message if base else "it did not report"
-            case.status, case.message = Status.ERROR, f"the base gave nothing to compare with: {why}"
-    elif head.skip in (Skip.MISSING_OPTION, Skip.NOT_INSTALLED) and base.status is not Status.NOT_RUN:
-        lose_option(case)
-    elif head.status is Status.FAIL and base.status is Status.FAIL and _no_worse(base, head):
-        case.status, case.message = Status.KNOWN, f"fails on the base too: {case.message}"
-    elif head.status is Status.PASS and base.status is Status.FAIL:
-        case.fixed = True
-    elif head.status is Status.PASS and base.status is Status.PASS:
-        if head.output_hash != base.output_hash:
-            note_drift(case, plan, Drift(against="the base"))
-        if race:
-            _judge_race(case, race)
+def _is_silent(base: CaseResult) -> bool:
+    return base.status is Status.ERROR or Fault.IMPORT in base.faults
 
 
-def _no_worse(base: CaseResult, head: CaseResult) -> bool:
+def _no_base(case: Context) -> Iterator[Finding]:
+    if case.base is None or _is_silent(case.base):
+        yield Finding(
+            None, f"the base gave nothing to compare with: {case.base.message if case.base else 'it did not report'}"
+        )
+
+
+def _lost_option(case: Context) -> Iterator[Finding]:
+    had_it = case.base and not _is_silent(case.base) and case.base.status is not Status.NOT_RUN
+    if had_it and case.result.skip in (Skip.MISSING_OPTION, Skip.NOT_INSTALLED):
+        yield Finding(Fault.LOST_OPTION, f"an option was lost: {case.result.message}")
+
+
+def _less_accurate(case: Context) -> Iterator[Finding]:
+    base = case.base
+    if base and base.status is Status.PASS and base.stood_in == case.result.stood_in:
+        yield from grown_errors(
+            case, {name: each.value for name, each in base.whole_errors.items()}, "the base's level"
+        )
+
+
+def _lost_the_race(case: Context) -> Iterator[Finding]:
+    if case.race is None:
+        return
+    speed, memory = case.race.speed, case.race.memory
+    if speed.change is Change.SLOWER:
+        message = f"takes {speed.value:.3f} times as long as the base ({speed.low:.3f} to {speed.high:.3f})"
+        yield Finding(Fault.SLOWER, message, speed.value)
+    if memory and memory.change is Change.SLOWER:
+        yield Finding(Fault.MEMORY, f"needs {memory.value:.2f} times the base's peak memory", memory.value)
+
+
+COMPARISON_RULES: tuple[Rule, ...] = (_no_base, _lost_option, _less_accurate, drifted, _lost_the_race)
+
+
+def fails_alike(base: CaseResult | None, head: CaseResult) -> bool:
+    if base is None or _is_silent(base) or not base.status is head.status is Status.FAIL:
+        return False
     before = {gate.name: gate.value for gate in base.gates if not gate.passed}
     failing = [gate for gate in head.gates if not gate.passed]
     return set(head.faults) <= set(base.faults) and all(
@@ -39,10 +63,21 @@ def _no_worse(base: CaseResult, head: CaseResult) -> bool:
     )
 
 
-def _judge_race(case: CaseVerdict, race: Race) -> None:
-    speed, memory = race.speed, race.memory
-    if speed.change is Change.SLOWER:
-        message = f"takes {speed.value:.3f} times as long as the base ({speed.low:.3f} to {speed.high:.3f})"
-        add_fault(case, Fault.SLOWER, message, speed.value)
-    if memory and memory.change is Change.SLOWER:
-        add_fault(case, Fault.MEMORY, f"needs {memory.value:.2f} times the base's peak memory", memory.value)
+def what_was_not_compared(plan: Plan, bases: Sequence[CaseResult], heads: Sequence[CaseResult]) -> Problem | None:
+    """Each slot that the builds fill needs a case that both really answered."""
+    by_id, slots = {base.id: base for base in bases}, defaultdict(list)
+    for head in heads:
+        if (base := by_id.get(head.id)) and not base.status is head.status is Status.NOT_RUN:
+            slots[head.id.partition("/")[0]].append((base, head))
+    theirs = [slot for slot in slots if not (plan.settings.function(slot) or "").startswith(_OUR_OWN)]
+    for slot in theirs or slots:
+        for index, side in enumerate(("base", "head")):
+            if any(pair[index].stood_in for pair in slots[slot]):
+                return Problem(cause=Cause.NOT_TESTED, detail=f"a stand-in ran as the {side} in {slot}, not a build")
+        if not any(all(map(_answered, pair)) for pair in slots[slot]):
+            return Problem(cause=Cause.NOT_TESTED, detail=f"no case of {slot} was answered by both builds")
+    return None
+
+
+def _answered(result: CaseResult) -> bool:
+    return result.status in (Status.PASS, Status.FAIL) and not _NO_ANSWER & set(result.faults)

@@ -1,17 +1,29 @@
-"""Applies the list of known failures to one case."""
+"""Whether a case's faults are excused: by a listed failure, or by a base that fails alike."""
 
-from collections.abc import Iterable
-from datetime import date
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from kernelwatch.judging.model import CaseVerdict
+from kernelwatch.history.summaries import KNOWN_ERROR
+from kernelwatch.judging.bump import fails_alike
+from kernelwatch.judging.findings import Context, Finding
 from kernelwatch.plan import matches
-from kernelwatch.results import Environment, Status
+from kernelwatch.results import CaseResult, Environment, Status
 from kernelwatch.settings.known import KnownFailure
 
+_ANOTHER_BUG = 10
+"""An entry with no bound of its own stops covering an error that has grown this many times."""
 
-def build_labels(case: CaseVerdict, environment: Environment) -> list[str]:
+
+class Excuse(NamedTuple):
+    holds: bool = False
+    entry: KnownFailure | None = None
+    remark: str = ""
+    """Why an entry does not hold, or why a case is excused with none."""
+
+
+def build_labels(result: CaseResult, environment: Environment) -> list[str]:
     """The names by which an entry's `builds` may know the code that ran."""
-    implementation = case.result.implementation if case.result else None
+    implementation = result.implementation
     if implementation is None:
         return []
     labels = [implementation.name]
@@ -22,31 +34,56 @@ def build_labels(case: CaseVerdict, environment: Environment) -> list[str]:
     return labels
 
 
-def apply_known(case: CaseVerdict, entries: Iterable[KnownFailure], environment: Environment, today: date) -> None:
-    listed = [
-        entry for entry in entries if matches(case.id, entry.cases) and matches(environment.device, entry.devices)
+def excuse_for(case: Context, findings: Sequence[Finding]) -> Excuse:
+    """With no fault to excuse, the entry is one that is no longer needed."""
+    if fails_alike(case.base, case.result):
+        return Excuse(True, None, "fails on the base too")
+    entries = _covering(case)
+    if not (entries and any(finding.fault for finding in findings)):
+        return Excuse(False, entries[0] if entries and not findings and case.result.status is Status.PASS else None)
+    objections = [(entry, _objection(case, findings, entry)) for entry in entries]
+    holding = (Excuse(True, entry) for entry, objection in objections if not objection)
+    return next(holding, Excuse(False, *objections[0]))
+
+
+def _covering(case: Context) -> list[KnownFailure]:
+    environment = case.environment
+    listed = [entry for entry in case.plan.settings.all_known_failures if matches(case.result.id, entry.cases)]
+    if not (listed and environment):
+        return []
+    labels = build_labels(case.result, environment)
+    return [
+        entry
+        for entry in listed
+        if matches(environment.device, entry.devices) and any(matches(label, entry.builds) for label in labels)
     ]
-    if not listed or case.status not in (Status.PASS, Status.FAIL, Status.SLOWER):
-        return
-    labels = build_labels(case, environment)
-    covering = [entry for entry in listed if any(matches(label, entry.builds) for label in labels)]
-    if case.status is Status.PASS:
-        if covering:
-            case.known, case.fixed = covering[0], True
-        return
-    objections = [(entry, _objection(case, entry, today)) for entry in covering]
-    if excuse := next((entry for entry, objection in objections if objection is None), None):
-        case.status, case.known = Status.KNOWN, excuse
-    elif objections:
-        case.known = objections[0][0]
-        case.message = f"{objections[0][1]}: {case.message}"
 
 
-def _objection(case: CaseVerdict, entry: KnownFailure, today: date) -> str | None:
-    if today > entry.expires:
+def _objection(case: Context, findings: Sequence[Finding], entry: KnownFailure) -> str:
+    if case.base and case.base.status is Status.PASS:
+        return "the base passes, so its known failure is no excuse"
+    if case.plan.created.date() > entry.expires:
         return f"its known failure expired on {entry.expires}"
-    if unlisted := [fault for fault in case.faults if fault not in entry.faults]:
+    if unlisted := {each.fault: None for each in findings if each.fault and each.fault not in entry.faults}:
         return f"it fails in a way that its known failure does not list ({', '.join(unlisted)})"
-    if entry.max_ratio and case.worst_ratio and case.worst_ratio > entry.max_ratio:
+    if entry.max_ratio and any(each.ratio and each.ratio > entry.max_ratio for each in findings):
         return f"it is beyond its known failure's max_ratio of {entry.max_ratio:g}"
-    return None
+    error, earlier = _worst_error(case.result), _earlier_error(case)
+    if entry.max_error and error > entry.max_error:
+        return f"its error of {error:.3g} is beyond its known failure's max_error of {entry.max_error:g}"
+    if not entry.max_error and earlier and case.result.status is Status.FAIL and error > _ANOTHER_BUG * earlier:
+        return (
+            f"its error grew from {earlier:.3g} to {error:.3g}, and its known failure has no max_error that allows it"
+        )
+    return ""
+
+
+def _worst_error(result: CaseResult) -> float:
+    return max((error.value for error in result.whole_errors.values()), default=0)
+
+
+def _earlier_error(case: Context) -> float | None:
+    level = case.series.level(KNOWN_ERROR) if case.series else None
+    if case.base:
+        return _worst_error(case.base)
+    return level.value if level else None

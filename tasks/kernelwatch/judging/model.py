@@ -6,7 +6,18 @@ from datetime import datetime
 
 from kernelwatch.history import Verdict
 from kernelwatch.plan import Bump, Kind
-from kernelwatch.results import CaseResult, Cause, Environment, Fault, Problem, Profile, Race, Status
+from kernelwatch.results import (
+    CaseResult,
+    Cause,
+    Environment,
+    Fault,
+    Override,
+    Problem,
+    Profile,
+    Race,
+    Status,
+    Yardstick,
+)
 from kernelwatch.settings.known import KnownFailure
 from kernelwatch.support.errors import Exit
 from kernelwatch.support.records import Document, Record
@@ -37,7 +48,14 @@ class Drift(Record):
 
 
 class Speed(Record):
+    """The reference and the limit have the card's part taken out: `median_ms / card_factor` is held to them."""
+
     median_ms: float
+    card_factor: float = 1
+    card_lag: float = 1
+    """How many times as long the case takes on this card as on a usual one."""
+    steady_limit_ms: float | None = None
+    """The limit with no allowance for tonight's card, which later nights start from."""
     reference_ms: float | None = None
     limit_ms: float | None = None
     against: str = ""
@@ -60,6 +78,8 @@ class CaseVerdict(Record):
     speed: Speed | None = None
     race: Race | None = None
     worst_ratio: float | None = None
+    exceeded: dict[str, float | None] = {}
+    """The metrics that are over their limits, with the levels that they are held to."""
     reproduce: str = ""
 
 
@@ -78,6 +98,8 @@ class CheckVerdict(Record):
     attempts: list[AttemptNote] = []
     environment: Environment | None = None
     base_environment: Environment | None = None
+    yardstick: Yardstick | None = None
+    warnings: list[str] = []
     cases: list[CaseVerdict] = []
     figures: dict[str, float] = {}
     seconds: float = 0
@@ -112,6 +134,14 @@ class Report(Document):
     headline: str
     problem: str | None = None
     checks: list[CheckVerdict] = []
+    overrides: list[Override] = []
+    """Any makes the run an experiment."""
+    counts: bool = True
+    """For status, alerts and baselines. An experiment counts only in a store with no official run."""
+    misdated: bool = False
+    store: str | None = None
+    """The store whose history this run is part of."""
+    warnings: list[str] = []
 
     @property
     def kind(self) -> Kind:

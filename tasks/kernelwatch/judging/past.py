@@ -1,47 +1,73 @@
 """What earlier runs and the baselines say about a case."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cached_property
 
 from kernelwatch.history import CaseSummary, CheckSummary, RunSummary
+from kernelwatch.history.accepted import Accepted
 from kernelwatch.history.baselines import Baseline
-
-
-class Seen(NamedTuple):
-    check: CheckSummary
-    case: CaseSummary
+from kernelwatch.history.ledger import Ledger, Runs, key_of
+from kernelwatch.history.series import Series
 
 
 class Past:
-    def __init__(self, runs: Iterable[RunSummary] = (), baselines: Iterable[Baseline] = ()) -> None:
-        self._checks: dict[str, list[CheckSummary]] = defaultdict(list)
-        for run in sorted(runs, key=lambda run: run.created):
-            for check in run.checks:
-                self._checks[check.kernel].append(check)
-        self._baselines = {baseline.device: baseline.checks for baseline in baselines}
+    def __init__(
+        self,
+        runs: Iterable[RunSummary] = (),
+        baselines: Iterable[Baseline] = (),
+        *,
+        ledger: Ledger | None = None,
+        torn_baselines: Collection[str] = (),
+        warnings: Sequence[str] = (),
+        read_nights: Callable[[], Sequence[RunSummary]] | None = None,
+    ) -> None:
+        """`runs` are those that the ledger has not taken in yet."""
+        self.ledger, self.accepted, self.warnings = (
+            ledger or Ledger(),
+            Accepted(baselines, torn_baselines),
+            list(warnings),
+        )
+        in_order = sorted(runs, key=lambda run: run.created)
+        for run in in_order:
+            self.ledger.add(run, self.accepted)
+        self._read_nights = read_nights or (lambda: in_order)
 
-    def checks(self, kernel: str, target: str) -> list[CheckSummary]:
-        """Oldest first, as is everything here."""
-        return [check for check in self._checks[kernel] if check.target == target]
+    @cached_property
+    def nights(self) -> list[CheckSummary]:
+        """Recent checks, oldest first. They are for drawing: no verdict rests on a window."""
+        return [check for run in sorted(self._read_nights(), key=lambda run: run.created) for check in run.checks]
 
-    def on_device(self, kernel: str, device: str, case_id: str, definition: str) -> list[Seen]:
-        """Only like with like. Versions may differ, since a bump is what we want to see."""
-        return [
-            Seen(check, case)
-            for check in self._checks[kernel]
-            if check.device == device and (case := check.cases.get(case_id)) and case.definition == definition
+    def runs(self, experiment: bool) -> Runs:
+        return self.ledger.counting if experiment else self.ledger.official
+
+    def series(self, check: CheckSummary, case_id: str, case: CaseSummary, any_target: bool) -> tuple[Series, bool]:
+        """The series to judge a case by, and whether that is its own.
+
+        An official case has only its own. An experiment that has none yet is held to the series that it would
+        continue if the settings named it, and so is another build of the official function.
+        """
+        # A target with a history of its own is never held to another's.
+        any_target = any_target and f"{check.kernel} {check.target}" not in self.ledger.counting.checks
+        own = self.accepted.over(case_id, self.ledger.own_series(check, case_id, case))
+        if not (check.experiment or any_target) or own.accepted:
+            return own, True
+        lender = self._lender(check, case_id, case, any_target)
+        if lender is None or (own.own and not (self.ledger.has_official and lender.function == case.function)):
+            return own, True
+        return self.accepted.over(case_id, lender), lender is self.ledger.find(own.key, case_id, case.data)
+
+    def _lender(self, check: CheckSummary, case_id: str, case: CaseSummary, any_target: bool) -> Series | None:
+        wanted = key_of(check, case, experiment=False)
+        alike = [
+            series
+            for series in reversed(self.ledger.series.get(case_id, ()))
+            if (series.key.kernel, series.key.device, series.key.definition)
+            == (wanted.kernel, wanted.device, wanted.definition)
+            and (
+                series.key.lineage == wanted.lineage
+                or (check.experiment and not self.ledger.has_official and not case.stand_in)
+            )
+            and (None in (series.data, case.data) or series.data == case.data)
         ]
-
-    def baseline(self, device: str, case_id: str, definition: str) -> Seen | None:
-        for check in self._baselines.get(device, []):
-            if (case := check.cases.get(case_id)) and case.definition == definition:
-                return Seen(check, case)
-        return None
-
-
-def since_baseline(trail: Sequence[Seen], baseline: Seen | None) -> list[Seen]:
-    """Promoting a run accepts everything up to it."""
-    if baseline is None:
-        return list(trail)
-    return [baseline, *(seen for seen in trail if seen.check.created > baseline.check.created)]
+        on_target = (series for series in alike if series.key.target == check.target)
+        return next(on_target, None) or next(iter(alike if any_target else ()), None)

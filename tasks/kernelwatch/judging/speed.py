@@ -1,119 +1,121 @@
-"""How slow a case may be tonight, given its history and its baseline."""
+"""How slow each case of a check may be tonight, given its series and the card."""
 
 import math
-from dataclasses import dataclass
-from itertools import pairwise
+import statistics
+from collections.abc import Mapping
 from typing import NamedTuple
 
-import numpy as np
-
-from kernelwatch.history import CheckSummary
-from kernelwatch.judging.past import Past, Seen, since_baseline
-from kernelwatch.plan import Plan
-from kernelwatch.results import CaseResult, Environment, Status
+from kernelwatch.history.cards import GROSS, SHORTEST_TELLING_MS, YARDSTICK_NOISE, Effect, Machine, card_effects, lag
+from kernelwatch.history.series import FIRST_NIGHTS, LASTING_NIGHTS, Level, Pace, Series
+from kernelwatch.history.summaries import TIME
+from kernelwatch.judging.model import Speed
+from kernelwatch.results import Timing, Yardstick
 from kernelwatch.settings.model import SlowdownSettings
-from kernelwatch.stats.changes import Series, find_changes, median
-from kernelwatch.stats.ratios import t_quantile
+from kernelwatch.stats.noise import Noise, Pool
 
-TOO_LITTLE_HISTORY, TOO_NOISY = "too little history", "too noisy to tell"
-FEWEST_NIGHTS = 5
-_NOISE_FLOOR = 0.003
+TOO_LITTLE_HISTORY, TOO_NOISY, NOT_JUDGED = "too little history", "too noisy to tell", "CPU timings are not judged"
 _MEDIAN_VARIANCE = math.pi / 2
-_WAYS_TO_ALARM = 3
+_WAYS_TO_ALARM = 2
 _TIMER_SLACK_MS = 0.001  # A kernel of a few microseconds moves by this much between processes.
+_METHOD_SLACK_MS = 0.01  # What launching adds to a graph's replay.
+_SHORT_MS = 0.1  # Shorter cases are noisier, and have a pool of their own.
+_STEADY = 1.01  # A limit that would loosen by less than this stays where it was.
+_PLAIN_SIGMAS = 4.5
+_WIDEST = math.log(1.4)
 
 
-class Limit(NamedTuple):
-    limit_ms: float
-    reference_ms: float
-    against: str
-    first_slow: CheckSummary | None = None
+class Timed(NamedTuple):
+    series: Series
+    timing: Timing
+    second: Timing | None
 
 
-@dataclass(frozen=True)
-class Expectation:
-    limit: Limit | None = None
-    note: str = ""
-    peak_bytes: int | None = None
-    peak_limit_bytes: float = math.inf
-
-    def exceeded_by(self, milliseconds: float) -> bool:
-        return self.limit is not None and milliseconds > self.limit.limit_ms
+def slowed_between(first: Yardstick | None, second: Yardstick | None) -> float:
+    """How much the card changed between two timings, by the half of the yardstick that excuses less."""
+    if not (first and second):
+        return 1
+    least = min(second.copy_ms / first.copy_ms, second.matmul_ms / first.matmul_ms)
+    return least if abs(least - 1) > YARDSTICK_NOISE else 1
 
 
-def expectation(plan: Plan, past: Past, kernel: str, environment: Environment, result: CaseResult) -> Expectation:
-    assert result.timing
-    settings = plan.settings.slowdown
-    if not (environment.has_gpu or settings.judge_cpu):
-        return Expectation(note="CPU timings are not judged")
-    key, method = (environment.device, result.id, result.definition), result.timing.method
-    trail = [seen for seen in past.on_device(kernel, *key) if seen.case.method == method]
-    baseline = past.baseline(*key)
-    baseline = baseline if baseline and baseline.case.method == method else None
-    # A night that was slower never becomes the norm; only promoting it does that.
-    good = [seen for seen in since_baseline(trail, baseline) if seen is baseline or seen.case.status is Status.PASS]
+def judge_speeds(
+    cases: Mapping[str, Timed], machine: Machine, card_change: float, timed_in_run: int, settings: SlowdownSettings
+) -> dict[str, Speed]:
+    # From the first timings alone, so that measuring a suspect again makes no new suspect.
+    effects = card_effects({name: (case.series, case.timing.median_ms) for name, case in cases.items()}, machine)
+    tail = settings.false_alarm_rate / (_WAYS_TO_ALARM * max(timed_in_run, 1))
+    pools = {
+        (short, new_card): Pool(
+            _moves(case.series.pace, new_card) for case in cases.values() if _is_short(case.series) == short
+        )
+        for short in (False, True)
+        for new_card in (False, True)
+    }
 
-    tests = _WAYS_TO_ALARM * max(sum(check.timed_cases for check in plan.checks), 1)
-    limits = _limits(trail, good, baseline, result.timing.median_ms, settings, settings.false_alarm_rate / tests)
-    limits = [each._replace(limit_ms=max(each.limit_ms, each.reference_ms + _TIMER_SLACK_MS)) for each in limits]
-    limit = min(limits, key=lambda each: each.limit_ms, default=None)
-    if len(trail) < FEWEST_NIGHTS or limit is None:
-        note = TOO_LITTLE_HISTORY
-    else:
-        note = TOO_NOISY if limit.limit_ms > limit.reference_ms * (1 + settings.too_noisy) else ""
+    def speed(case: Timed, effect: Effect) -> Speed:
+        pace, level = case.series.pace, case.series.level(TIME)
+        measured = min(case.timing.median_ms, case.second.median_ms / card_change if case.second else math.inf)
+        judged = Speed(median_ms=measured, card_factor=effect.factor, note=TOO_LITTLE_HISTORY)
+        if level is None:
+            return judged
+        tonight, short = measured / effect.factor, _is_short(case.series)
+        noise = pools[short, False].noise(_moves(pace, False))
+        steady = limit = _steady_limit(level, pace, noise, tonight, tail, settings)
+        if not pace.is_slow:  # Nothing that is red may slip through on a doubt.
+            limit *= math.exp(effect.doubt)
+            if machine.card not in pace.cards and (foretold := pools[short, True].noise(_moves(pace, True))):
+                limit = max(limit, level.value * math.exp(_width(foretold, 2, tail)))
+        limit = max(
+            limit, level.value + (_TIMER_SLACK_MS if pace.method in (None, case.timing.method) else _METHOD_SLACK_MS)
+        )
+        judged.reference_ms, judged.limit_ms, judged.steady_limit_ms = level.value, limit, steady
+        judged.against = (
+            f"the level accepted from run {level.origin}" if TIME in case.series.accepted else "its usual level"
+        )
+        judged.card_lag = lag(pace, effect) if level.value >= SHORTEST_TELLING_MS else 1
+        if pace.nights >= FIRST_NIGHTS:
+            judged.note = TOO_NOISY if limit > level.value * (1 + settings.too_noisy) else ""
+        return judged
 
-    peaks = [seen.case.peak_bytes for seen in ([baseline] if baseline else []) + good[-1:]]
-    peak = min((each for each in peaks if each is not None), default=None)
-    if peak is None:
-        return Expectation(limit, note)
-    return Expectation(limit, note, peak, settings.peak_limit(peak))
+    return {name: speed(case, effects[name]) for name, case in cases.items()}
 
 
-def _limits(
-    trail: list[Seen], good: list[Seen], baseline: Seen | None, tonight: float, settings: SlowdownSettings, tail: float
-) -> list[Limit]:
-    promoted = baseline.case.median_ms if baseline else None
-    if len(trail) < FEWEST_NIGHTS:
-        return [Limit(promoted * (1 + settings.too_noisy), promoted, "the baseline")] if promoted else []
-    everything, accepted = (np.array([seen.case.median_ms for seen in part], dtype=float) for part in (trail, good))
-    reach = _reach(everything, tail)
+def is_over(speed: Speed) -> bool:
+    return speed.limit_ms is not None and speed.median_ms / speed.card_factor > speed.limit_ms
 
-    def allowed(variance: float) -> float:
-        return max(1 + settings.min_slowdown, math.exp(reach * math.sqrt(variance)))
 
-    limits = [Limit(promoted * allowed(2), promoted, "the baseline")] if promoted else []
-    if not good:
-        return limits
-    bounds = _clear_levels(np.append(accepted, tonight), reach)
-    level = median(accepted[bounds[-1] :])
-    limits.append(Limit(level * allowed(1 + _MEDIAN_VARIANCE / (len(good) - bounds[-1])), level, "recent nights"))
+def _is_short(series: Series) -> bool:
+    level = series.level(TIME)
+    return level is not None and level.value < _SHORT_MS
+
+
+def _moves(pace: Pace, new_card: bool) -> list[float]:
+    return pace.surprises if new_card else pace.moves
+
+
+def _least(pace: Pace, settings: SlowdownSettings) -> float:
+    """A few nights can agree by chance, so the limit closes in over the first ones."""
+    early = GROSS / max(pace.nights, 1) if pace.nights < FIRST_NIGHTS else 0
+    return math.log1p(max(settings.min_slowdown, early))
+
+
+def _width(noise: Noise | None, variance: float, tail: float) -> float:
+    if noise is None:
+        return 0
+    plain = max(math.log1p(GROSS), _PLAIN_SIGMAS * noise.sigma * math.sqrt(variance))
+    return min(noise.reach(tail) * math.sqrt(variance), plain, _WIDEST)
+
+
+def _steady_limit(
+    level: Level, pace: Pace, noise: Noise | None, tonight: float, tail: float, settings: SlowdownSettings
+) -> float:
+    least, of_level = _least(pace, settings), _MEDIAN_VARIANCE / max(len(level.nights), _MEDIAN_VARIANCE)
+    limit = level.value * math.exp(max(least, _width(noise, 1 + of_level, tail)))
     # A step too small for one night to prove becomes clear over several.
-    for start, end in pairwise(bounds):
-        before = median(accepted[start:end])
-        if level > before * allowed(_step_variance(end - start, len(good) + 1 - bounds[-1])):
-            limits.append(Limit(math.sqrt(before * level), before, "the level before a step", good[end].check))
-    return limits
-
-
-def _step_variance(before: int, after: int) -> float:
-    return _MEDIAN_VARIANCE * (1 / before + 1 / after)
-
-
-def _clear_levels(timings: Series, reach: float) -> list[int]:
-    """Where each level starts, counting only the steps that are clear enough for a whole report."""
-    steps = find_changes(timings)
-    edges = [0, *(step.index for step in steps), len(timings)]
-    return [0] + [
-        step.index
-        for step, start, end in zip(steps, edges, edges[2:], strict=False)
-        if abs(math.log(step.ratio)) > reach * math.sqrt(_step_variance(step.index - start, end - step.index))
-    ]
-
-
-def _reach(timings: Series, tail: float) -> float:
-    """How far one night may stray by chance, as a logarithm. From neighbours, so that steps barely count."""
-    moves = np.abs(np.diff(np.log(timings)))
-    moves = np.minimum(moves, 6 * max(median(moves), _NOISE_FLOOR))  # One wild night must not blind us.
-    noise = max(math.sqrt(float(moves @ moves) / (2 * len(moves))), _NOISE_FLOOR)
-    # Neighbouring differences share a night, so three of them are worth two.
-    return t_quantile(max(round(2 * len(moves) / 3), 3), tail) * noise
+    if len(lately := [*pace.recent_ms, tonight]) >= LASTING_NIGHTS:
+        width, middle = _width(noise, _MEDIAN_VARIANCE / len(lately) + of_level, tail), statistics.median(lately)
+        if middle > level.value * math.exp(max(least, width)):
+            limit = min(limit, math.sqrt(level.value * middle))
+    if pace.limit_ms and (pace.is_slow or limit <= pace.limit_ms * _STEADY):
+        limit = min(limit, pace.limit_ms)
+    return max(limit, level.value * (1 + settings.min_slowdown))

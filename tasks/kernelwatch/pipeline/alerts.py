@@ -1,15 +1,21 @@
 """What an alert channel has not been told yet."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
+from typing import NamedTuple
 
 from kernelwatch.history import newest_first
 from kernelwatch.judging.model import Report
+from kernelwatch.pipeline.status import weight
+from kernelwatch.pipeline.summaries import read_if_sound
 from kernelwatch.report.view import LABELS, title_of
-from kernelwatch.results import Status
+from kernelwatch.results import Profile, Status
 from kernelwatch.store import Store
 from kernelwatch.support.records import Document
 
+TOLD_NAME = re.compile(r"\d{16}\.json")
 _WHOLE_RUN = "the run"
 
 
@@ -18,6 +24,8 @@ class Told(Document):
 
     as_of: datetime
     problems: dict[str, Status]
+    weights: dict[str, int] = {}
+    """How good the evidence for each was. Only as good evidence ends it."""
 
 
 @dataclass(frozen=True)
@@ -27,32 +35,57 @@ class News:
     told: Told
 
 
+class _Fact(NamedTuple):
+    key: str
+    status: Status
+    title: str
+    message: str
+    weight: int
+    unless_recorded: int
+    """The weight of a problem that format 1 stored."""
+
+
 def news_for(report: Report, told: Told | None) -> News:
-    """A problem is over only when the same thing has run and is fine; a run that left it out says nothing."""
-    before = told.problems if told else {}
-    now: dict[str, tuple[Status, str, str]] = {}
-    now[_WHOLE_RUN] = (Status.ERROR if report.problem else Status.PASS, _WHOLE_RUN, report.problem or "")
+    """A problem is over only when the same thing has run and passed; a run that left it out says nothing."""
+    problems, weights = (dict(told.problems), dict(told.weights)) if told else ({}, {})
+    new, recovered = [], []
+    for fact in _facts(report):
+        before = problems.get(fact.key)
+        needed = weights.get(fact.key, fact.unless_recorded) if before else 0
+        if fact.status.is_red:
+            if before is not fact.status and not (before and fact.status is Status.ERROR):
+                new.append(f"{LABELS[fact.status]}: {fact.title}: {fact.message}")
+                problems[fact.key] = fact.status
+            # Any official run may end what an experiment raised, since no experiment alerts after one.
+            weights[fact.key] = max(needed, 0 if report.overrides else fact.weight)
+        elif before and fact.weight >= needed:
+            del problems[fact.key]
+            weights.pop(fact.key, None)
+            recovered += [fact.title] * (fact.status is Status.PASS)
+    return News(new, recovered, Told(as_of=min(report.created, datetime.now(UTC)), problems=problems, weights=weights))
+
+
+def _facts(report: Report) -> Iterator[_Fact]:
+    whole = 2 * (report.profile is Profile.NIGHTLY) + (report.case_filter is None)
+    status = Status.ERROR if report.problem else Status.PASS
+    yield _Fact(_WHOLE_RUN, status, _WHOLE_RUN, report.problem or "", 0, 0)
     for check in report.checks:
         name = f"{check.kernel} on {check.target}"
-        now[name] = (Status.ERROR if check.problem else Status.PASS, name, str(check.problem))
+        yield _Fact(name, Status.ERROR if check.problem else Status.PASS, name, str(check.problem), whole, 0)
         for case in check.cases:
             if case.status is not Status.NOT_RUN and (case.result or not check.problem):
-                now[f"{case.id} on {check.target}"] = (case.status, title_of(report, check, case.id), case.message)
-
-    new, recovered, problems = [], [], dict(before)
-    for key, (status, title, message) in now.items():
-        if not status.is_red and key in problems:
-            del problems[key]
-            recovered.append(title)
-        elif status.is_red and before.get(key) is not status and not (key in before and status is Status.ERROR):
-            new.append(f"{LABELS[status]}: {title}: {message}")
-            problems[key] = status
-    return News(new, recovered, Told(as_of=report.created, problems=problems))
+                device = check.environment.device if check.environment else "cpu"
+                evidence = weight(device, bool(case.result and case.result.stood_in))
+                title = title_of(report, check, case.id)
+                yield _Fact(f"{case.id} on {check.target}", case.status, title, case.message, evidence, 1)
 
 
 def last_told(store: Store, channel: str) -> Told | None:
-    names = store.names(f"alerts/{channel}", 1)
-    return store.read(f"alerts/{channel}/{names[0]}", Told) if names else None
+    stored = (
+        read_if_sound(store, f"alerts/{channel}/{name}", Told)
+        for name in store.matching(f"alerts/{channel}", TOLD_NAME)
+    )
+    return next(filter(None, stored), None)
 
 
 def record_told(store: Store, channel: str, told: Told, when: datetime) -> None:

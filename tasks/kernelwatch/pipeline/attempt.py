@@ -8,9 +8,9 @@ from pathlib import Path
 from kernelwatch.catalog.registry import all_kernels
 from kernelwatch.judging.model import Report
 from kernelwatch.pipeline.check import run_check
+from kernelwatch.pipeline.past import load_past
 from kernelwatch.pipeline.result_files import judge_results
 from kernelwatch.pipeline.run_folder import RunFolder
-from kernelwatch.pipeline.steps import load_past
 from kernelwatch.plan import Plan
 from kernelwatch.plan.launch import TERMINATION_LOG_VARIABLE, parse_attempt
 from kernelwatch.results import Cause, Problem, Progress

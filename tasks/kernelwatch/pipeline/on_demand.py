@@ -7,8 +7,8 @@ from pathlib import Path
 from kernelwatch.judging.model import Report
 from kernelwatch.judging.past import Past
 from kernelwatch.pipeline.check import run_check
+from kernelwatch.pipeline.past import load_past, with_past
 from kernelwatch.pipeline.result_files import judge_results
-from kernelwatch.pipeline.steps import load_past, with_past
 from kernelwatch.plan import Bump, Plan, make_plan
 from kernelwatch.results import Cause, CheckResult, Profile, Progress
 from kernelwatch.running.recorder import Recorder
@@ -17,6 +17,8 @@ from kernelwatch.settings.overrides import load_with
 from kernelwatch.sources import absolute_source
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.records import valid_name
+
+_THIS_MACHINE = "local"
 
 
 @dataclass(frozen=True)
@@ -30,32 +32,40 @@ class Choices:
     settings_file: Path | None = None
     no_known_failures: bool = False
 
-    def plan_check(self, source: str | None = None, target: str = "local", store: str | None = None) -> Plan:
+    def plan_check(self, source: str | None = None, target: str | None = None, store: str | None = None) -> Plan:
         """With a store, the plan names the past that it holds."""
         try:
-            valid_name(target)
+            valid_name(_THIS_MACHINE if target is None else target)
         except ValueError as error:
             raise UsageError(f"--target: {error}") from error
-        settings = self._settings(store)
-        if source:
-            settings = settings.with_options(self.kernel, source=absolute_source(source))
-        plan = self._plan(settings, target)
-        return with_past(plan, settings.open_store()) if store else plan
+        settings = self._settings(store, source)
+        plan = self._plan(settings, target or _THIS_MACHINE)
+        if store is None:
+            return plan
+        if "://" not in settings.store and not Path(settings.store).is_dir():
+            raise UsageError(f"there is no store at {settings.store}; to start a new one, make that folder")
+        plan = with_past(plan, settings.open_store())
+        assert plan.past
+        plan.past.any_target = target is None
+        if not (plan.past.ledger or plan.past.summaries or plan.past.baselines):
+            plan.past.warnings.append(f"The store {settings.store} holds no run yet, so nothing was compared with it.")
+        return plan
 
     def plan_comparison(self, head: str, base: str | None = None) -> Plan:
         settings = self._settings()
         pin = settings.options(self.kernel).source
         return self._plan(
-            settings, "local", Bump(base=absolute_source(base) if base else pin, head=absolute_source(head))
+            settings, _THIS_MACHINE, Bump(base=absolute_source(base) if base else pin, head=absolute_source(head))
         )
 
-    def _settings(self, store: str | None = None) -> Settings:
+    def _settings(self, store: str | None = None, source: str | None = None) -> Settings:
         return load_with(
             self.settings_file,
             store=store,
             impl=self.impl,
             no_known_failures=self.no_known_failures,
             kernel=self.kernel,
+            source=source,
         )
 
     def _plan(self, settings: Settings, target: str, bump: Bump | None = None) -> Plan:
@@ -70,7 +80,7 @@ class Choices:
 def check_here(plan: Plan, *listeners: Callable[[Progress], None]) -> tuple[CheckResult, Report]:
     """Measure and judge a plan's one check. Nothing is stored."""
     (planned,) = plan.checks
-    past = load_past(plan, plan.settings.open_store()) if plan.history or plan.baselines else Past()
+    past = load_past(plan, plan.settings.open_store()) if plan.past else Past()
     result = run_check(plan, planned, past, Recorder(*listeners))
     if result.problem and result.problem.cause is Cause.BAD_SETTINGS and not result.cases:
         raise UsageError(result.problem.detail)

@@ -1,15 +1,17 @@
 """Judges and stores results that no launcher saw being made."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from kernelwatch.catalog.registry import all_slots
 from kernelwatch.judging.model import Report
 from kernelwatch.judging.past import Past
 from kernelwatch.judging.verdict import judge_check, judge_run
+from kernelwatch.pipeline.past import load_past, with_past
 from kernelwatch.pipeline.run_folder import RunFolder
-from kernelwatch.pipeline.steps import aggregate, load_past, publish, with_past
+from kernelwatch.pipeline.steps import aggregate, publish
 from kernelwatch.plan import Bump, Plan, PlannedCheck, run_name
-from kernelwatch.results import Attempt, Cause, CheckResult, Ending, Problem
+from kernelwatch.results import Attempt, Cause, CheckResult, Ending, Override, Problem
 from kernelwatch.settings import Settings
 from kernelwatch.store import Store
 from kernelwatch.support.errors import CorruptError, UsageError
@@ -38,8 +40,11 @@ def plan_for_results(results: Sequence[CheckResult], settings: Settings) -> Plan
     compared = next((result.comparison for result in results if result.comparison), None)
     if compared and not all(result.comparison for result in results):
         raise UsageError("results of `compare` and of `check` do not belong in one report")
+    settings = settings.noting(*(override for result in results for override in _departures(result, settings)))
+    # The same files may be stored both as an experiment and as an official run.
+    identity = [*sorted(result.started.isoformat() for result in results), *map(str, settings.overrides)]
     return Plan(
-        run=run_name(first.started, " ".join(sorted(result.started.isoformat() for result in results))),
+        run=run_name(first.started, " ".join(identity)),
         created=first.started,
         profile=first.profile,
         settings=settings,
@@ -55,17 +60,36 @@ def plan_for_results(results: Sequence[CheckResult], settings: Settings) -> Plan
     )
 
 
+def _departures(result: CheckResult, settings: Settings) -> Iterator[Override]:
+    """How a result differs from what these settings name, whatever settings it was made under."""
+    functions = {
+        case.id.partition("/")[0]: case.implementation.name
+        for case in result.cases
+        if case.implementation and not case.stood_in
+    }
+    chosen = {each.of: each.value for each in result.overrides if each.flag == "--impl"}
+    for slot, function in (chosen | functions).items():
+        if slot in all_slots() or slot in chosen:
+            yield Override(flag="--impl", of=slot, value=function, named=settings.named_function(slot))
+    pin = settings.kernels.get(result.kernel, {}).get("source")
+    yield from (each.model_copy(update={"named": pin}) for each in result.overrides if each.flag == "--source")
+    yield from (each for each in result.overrides if not each.value)
+    words = result.reproduce
+    if result.format_version == 1 and "--source" in words[:-1] and "--settings" not in words:
+        yield Override(flag="--source", of=result.kernel, value=words[words.index("--source") + 1], named=pin)
+
+
 def judge_results(plan: Plan, results: Sequence[CheckResult], past: Past) -> Report:
     checks = zip(plan.checks, results, strict=True)
     return judge_run(
-        plan, [judge_check(plan, planned, [Attempt.of(result, COMPLETED)], past) for planned, result in checks]
+        plan, [judge_check(plan, planned, [Attempt.of(result, COMPLETED)], past) for planned, result in checks], past
     )
 
 
 def import_results(store: Store, plan: Plan, results: Sequence[CheckResult]) -> str:
     """Store results that were made elsewhere as a run of their own, and publish it."""
     folder = RunFolder(store, plan.run)
-    plan = folder.write_plan(with_past(plan, store))
+    plan = folder.write_plan(with_past(plan, store, keep_ledger=True))
     for result in results:
         attempt = folder.attempt(result.kernel, result.target, 1)
         attempt.write_result(result)

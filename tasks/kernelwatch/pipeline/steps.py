@@ -1,28 +1,19 @@
-"""The steps of a run that work on the store: plan, aggregate and publish."""
+"""The last steps of a run: aggregate and publish."""
+
+from datetime import UTC, datetime
+from itertools import chain
 
 from kernelwatch import history
-from kernelwatch.history import baselines
+from kernelwatch.history.summaries import CLOCK_SLACK, SummaryKey, summary_keys
 from kernelwatch.judging.model import CheckVerdict, Report
 from kernelwatch.judging.past import Past
-from kernelwatch.judging.verdict import judge_check, judge_run, summarize
+from kernelwatch.judging.summary import summarize
+from kernelwatch.judging.verdict import judge_check, judge_run
+from kernelwatch.pipeline.past import load_past
 from kernelwatch.pipeline.run_folder import RunFolder
 from kernelwatch.plan import Kind, Plan, PlannedCheck
 from kernelwatch.store import Store
-from kernelwatch.support.errors import CorruptError, UsageError
-
-
-def with_past(plan: Plan, store: Store) -> Plan:
-    """Fix which nights and baselines the run is judged against. Two builds are judged by each other."""
-    if plan.kind is Kind.COMPARISON:
-        return plan
-    keys = history.recent_keys(store, plan.settings.slowdown.history_nights)
-    earlier = [key for key in keys if f"_{plan.run}_" not in key]
-    return plan.model_copy(update={"history": earlier, "baselines": baselines.current_keys(store)})
-
-
-def load_past(plan: Plan, store: Store) -> Past:
-    promoted = [baselines.read_baseline(store, key) for key in plan.baselines]
-    return Past(history.read_summaries(store, plan.history), promoted)
+from kernelwatch.support.errors import UsageError
 
 
 def judge_stored(folder: RunFolder, plan: Plan, planned: PlannedCheck, past: Past) -> CheckVerdict:
@@ -32,11 +23,14 @@ def judge_stored(folder: RunFolder, plan: Plan, planned: PlannedCheck, past: Pas
 
 def aggregate(folder: RunFolder, plan: Plan, past: Past | None = None) -> str:
     """Store the run's verdict, and return the folder of that revision."""
-    try:
-        past = past or load_past(plan, folder.store)
-    except CorruptError as error:
-        past, plan = Past(), plan.model_copy(update={"problem": f"the history cannot be trusted: {error}"})
-    report = judge_run(plan, [judge_stored(folder, plan, planned, past) for planned in plan.checks])
+    past = past or load_past(plan, folder.store)
+    report = judge_run(plan, [judge_stored(folder, plan, planned, past) for planned in plan.checks], past)
+    report.store = folder.store.locate() if report.kind is Kind.REGULAR else None
+    if report.created > datetime.now(UTC) + CLOCK_SLACK:
+        report.misdated = True
+        report.warnings.append(
+            f"This run is dated {report.created:%Y-%m-%d %H:%M}, in the future, so `status` ignores it."
+        )
     return folder.add_report(report.to_bytes())
 
 
@@ -44,6 +38,17 @@ def read_report(store: Store, revision: str) -> Report:
     if report := store.read(f"{revision}/report.json", Report):
         return report
     raise UsageError(f"there is no report at {store.locate(revision)}")
+
+
+def revision_of(store: Store, run: str | None) -> str:
+    """The newest report of a run, or of the latest run. One that is dated in the future comes last."""
+    if run is None:
+        for key in chain(summary_keys(store, datetime.now(UTC) + CLOCK_SLACK), summary_keys(store)):
+            return SummaryKey.parse(key).report
+        raise UsageError(f"{store.locate()} holds no run yet")
+    if revision := RunFolder(store, run).latest_report():
+        return revision
+    raise UsageError(f"{store.locate()} holds no report of run {run}")
 
 
 def publish(folder: RunFolder, revision: str, past: Past | None = None) -> Report:

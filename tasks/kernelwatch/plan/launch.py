@@ -8,6 +8,7 @@ from kernelwatch.results import Problem
 from kernelwatch.support.errors import UsageError
 
 TERMINATION_LOG_VARIABLE = "KERNELWATCH_TERMINATION_LOG"
+NODE_VARIABLE = "KERNELWATCH_NODE"
 ENDPOINT_VARIABLE = "AWS_ENDPOINT_URL_S3"
 
 

@@ -44,6 +44,18 @@ class Bump(Record):
     image: str | None = None
 
 
+class PastKeys(Record):
+    """Fixed in the plan, so that each check and the final verdict judge against the same past."""
+
+    ledger: str | None = None
+    summaries: list[str] = []
+    """Those that the ledger has not taken in, newest first."""
+    baselines: list[str] = []
+    warnings: list[str] = []
+    any_target: bool = False
+    """No target was named, so one that has the same GPU model will do."""
+
+
 class Plan(Document):
     format_version: Literal[1] = 1
     """A check image of any release can run a plan, so it only ever gains fields that a check may ignore."""
@@ -58,7 +70,8 @@ class Plan(Document):
     checks: list[PlannedCheck] = []
     bump: Bump | None = None
     problem: str | None = None
-    # Fixed here, so that each check and the final verdict judge against the same past.
+    past: PastKeys | None = None
+    # Release 0.1 named its past in these two.
     history: list[str] = []
     baselines: list[str] = []
 
@@ -94,7 +107,7 @@ class Plan(Document):
             words += [flag, value] if value else []
         for slot, function in options.impl.items():
             words += ["--impl", f"{kernel}.{slot}={function}"]
-        return words
+        return words + [each.flag for each in self.settings.overrides if each.flag == "--no-known-failures"]
 
 
 def run_name(when: datetime, distinguisher: str) -> str:

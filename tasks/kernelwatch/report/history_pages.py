@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from kernelwatch.history import RunSummary
+from kernelwatch.history.ledger import key_of
+from kernelwatch.history.series import SeriesKey
 from kernelwatch.judging.model import differences
 from kernelwatch.report import plots
 from kernelwatch.report.templating import render
@@ -25,13 +27,13 @@ def render_runs(runs: Sequence[RunSummary]) -> str:
 
 def render_case(runs: Sequence[RunSummary], case_id: str) -> str:
     seen = [(check, check.cases[case_id]) for run in runs for check in run.checks if case_id in check.cases]
-    series: dict[tuple[str | None, str, str | None], list[plots.Night]] = defaultdict(list)
+    series: dict[SeriesKey, list[plots.Night]] = defaultdict(list)
     for check, case in reversed(seen):
         if case.median_ms:
-            series[check.device, case.definition, case.method].append(plots.Night(check, case.median_ms, case.status))
+            series[key_of(check, case, check.experiment)].append(plots.Night(check, case.median_ms, case.status))
     rows = []
     for index, (check, case) in enumerate(seen):
         before = next((other for other, _ in seen[index + 1 :] if other.target == check.target), check)
         rows.append((check, case, differences(before.environment, check.environment)))
-    drawings = [(device, plots.latency(nights)) for (device, _, _), nights in reversed(series.items())]
+    drawings = [(key, plots.latency(nights)) for key, nights in reversed(series.items())]
     return render("case.html", case_id=case_id, rows=rows, drawings=drawings)

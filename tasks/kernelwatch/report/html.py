@@ -7,9 +7,10 @@ from markupsafe import Markup
 
 from kernelwatch.catalog.registry import all_kernels
 from kernelwatch.history import CheckSummary
+from kernelwatch.history.ledger import key_of
 from kernelwatch.judging.model import CaseVerdict, CheckVerdict, Report
 from kernelwatch.judging.past import Past
-from kernelwatch.judging.verdict import summarize
+from kernelwatch.judging.summary import summarize
 from kernelwatch.report import plots, view
 from kernelwatch.report.templating import render
 from kernelwatch.results import Gate, Status
@@ -30,7 +31,11 @@ def render_html(report: Report, past: Past) -> str:
 
     def trend(check: CheckVerdict, case: CaseVerdict) -> Markup | None:
         nights = _nights(past, tonight[check.kernel, check.target], case)
-        return plots.latency(nights, case.speed.limit_ms) if len(nights) > 1 and case.speed else None
+        return (
+            plots.latency(nights, (case.speed.limit_ms or 0) * case.speed.card_factor)
+            if len(nights) > 1 and case.speed
+            else None
+        )
 
     found = view.problems(report)
     slower = [entry for entry in found[:_MOST_OPENED] if entry.status is Status.SLOWER][:_MOST_TRENDS]
@@ -42,7 +47,9 @@ def render_html(report: Report, past: Past) -> str:
         report=report,
         view=view,
         problems=found,
-        has_past=any(past.checks(check.kernel, check.target) for check in report.checks),
+        has_past=any(
+            f"{check.kernel} {check.target}" in past.runs(bool(report.overrides)).checks for check in report.checks
+        ),
         most_opened=_MOST_OPENED,
         most_maps=_MOST_MAPS,
         problem_plots={entry.title: trend(entry.check, entry.case) for entry in slower if entry.case},
@@ -63,19 +70,22 @@ def render_html(report: Report, past: Past) -> str:
 
 
 def _nights(past: Past, tonight: CheckSummary, case: CaseVerdict) -> list[plots.Night]:
-    now = tonight.cases.get(case.id)
-    if not (now and now.method and tonight.device):
+    if (now := tonight.cases.get(case.id)) is None:
         return []
-    trail = [*past.on_device(tonight.kernel, tonight.device, case.id, now.definition), (tonight, now)]
+    wanted = key_of(tonight, now, tonight.experiment)
     return [
         plots.Night(check, seen.median_ms, seen.status)
-        for check, seen in trail
-        if seen.method == now.method and seen.median_ms
+        for check in (*past.nights, tonight)
+        if (seen := check.cases.get(case.id)) and seen.median_ms and key_of(check, seen, check.experiment) == wanted
     ]
 
 
 def _movement(case: CaseVerdict) -> float:
-    return abs(case.speed.median_ms / case.speed.reference_ms - 1) if case.speed and case.speed.reference_ms else 0
+    return (
+        abs(case.speed.median_ms / case.speed.card_factor / case.speed.reference_ms - 1)
+        if case.speed and case.speed.reference_ms
+        else 0
+    )
 
 
 def _charts(check: CheckVerdict) -> Iterator[Plot]:

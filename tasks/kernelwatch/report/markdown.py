@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from kernelwatch.judging.model import Report
 from kernelwatch.plan import Kind
-from kernelwatch.report.view import LABELS, device_of, notes, plain, problems, races
+from kernelwatch.report.view import LABELS, device_of, notes, plain, problems, races, remarks
 from kernelwatch.results import Status
 
 _MOST_LISTED = 20
@@ -34,6 +34,8 @@ def render_markdown(report: Report) -> str:
         lines += ["", *(f"- {name}: {code(value)}" for name, value in named.items() if value)]
     if report.problem:
         lines += ["", code(report.problem)]
+    for remark in remarks(report):
+        lines += ["", code(remark)]
     lines += _table(
         ["Kernel", "Target", "Ran on", *(LABELS[status].capitalize() for status in Status)],
         (

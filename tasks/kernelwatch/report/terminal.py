@@ -7,7 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from kernelwatch.judging.model import Report
-from kernelwatch.report.view import LABELS, Note, device_of, notes, plain, problems, races
+from kernelwatch.report.view import LABELS, Note, device_of, notes, plain, problems, races, remarks
 from kernelwatch.results import Fault, Status
 
 PLAIN_WIDTH = 160
@@ -22,6 +22,8 @@ def print_summary(report: Report, console: Console) -> None:
     line(report.headline, "bold red" if report.verdict.exit_status else "bold green")
     if report.problem:
         line(report.problem)
+    for remark in remarks(report):
+        line(remark, "yellow")
     if report.checks:
         console.print(_grid(report))
     if timed := races(report):

@@ -1,12 +1,14 @@
 """What every form of the report shows, picked and worded once."""
 
 import re
+import shlex
 import statistics
 from collections.abc import Callable
 from typing import NamedTuple
 
 from kernelwatch.judging.model import CaseVerdict, CheckVerdict, Report
 from kernelwatch.judging.speed import TOO_LITTLE_HISTORY, TOO_NOISY
+from kernelwatch.plan import only
 from kernelwatch.results import Fault, Status
 from kernelwatch.stats.ratios import Change
 
@@ -75,6 +77,25 @@ def problems(report: Report) -> list[Entry]:
     return sorted(entries, key=lambda entry: (not entry.is_new, list(Status).index(entry.status)))
 
 
+def accept_command(report: Report, entry: Entry) -> str:
+    """For a stored night's regression that is no wrong answer."""
+    case = entry.case
+    if not (report.store and case and case.status.is_regression and case.exceeded):
+        return ""
+    return shlex.join(
+        ["kernelwatch", "baseline", "accept", report.run, "--store", report.store, *only(case.id), "--why", "..."]
+    )
+
+
+def remarks(report: Report) -> list[str]:
+    """What a reader must know before trusting the verdict."""
+    lines = []
+    if report.overrides:
+        counts = "" if report.counts else " It does not count for status, alerts or what official runs are held to."
+        lines.append(f"Experiment: {' '.join(map(str, report.overrides))}.{counts}")
+    return [*lines, *report.warnings, *(warning for check in report.checks for warning in check.warnings)]
+
+
 def notes(report: Report) -> list[Note]:
     """What is worth knowing, and is not red."""
 
@@ -85,14 +106,27 @@ def notes(report: Report) -> list[Note]:
         return case.drift is not None
 
     kinds: list[tuple[str, str, Callable[[CaseVerdict], object]]] = [
-        ("Recovered", "Red in the last run, and no longer.", lambda case: case.recovered),
+        ("Recovered", "Red in the last run, and passes now.", lambda case: case.recovered),
         ("Newly fixed", "Fails on the base and passes on the head.", lambda case: case.fixed and not case.known),
         ("Fixed", "Listed as a known failure, but passes: remove the entry.", lambda case: case.fixed and case.known),
-        ("Known failures", "Still failing, and excused for now.", lambda case: case.status is Status.KNOWN),
+        (
+            "Known failures",
+            "Still failing, and excused for now.",
+            lambda case: case.status is Status.KNOWN and case.known,
+        ),
+        (
+            "Failing on the base too",
+            "No worse than before.",
+            lambda case: case.status is Status.KNOWN and not case.known,
+        ),
         ("Changed bits (drift)", "Within tolerance, but not the same output as before.", drifted),
         ("Faster", "The head beats the base.", speed_is(Change.FASTER)),
         (f"Speed: {TOO_NOISY}", "Timings vary so much that a slowdown could hide.", speed_is(TOO_NOISY)),
-        (f"Speed: {TOO_LITTLE_HISTORY}", "Judging speed takes five earlier runs.", speed_is(TOO_LITTLE_HISTORY)),
+        (
+            f"Speed: {TOO_LITTLE_HISTORY}",
+            "Until there are five earlier runs, only a larger slowdown shows.",
+            speed_is(TOO_LITTLE_HISTORY),
+        ),
     ]
     found = [
         Note(title, why, [pair for pair in report.cases() if test(pair[1])], test is drifted)

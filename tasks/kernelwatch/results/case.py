@@ -94,6 +94,10 @@ class CaseResult(Record):
     log: str = ""
 
     @property
+    def stood_in(self) -> bool:
+        return bool(self.implementation and self.implementation.portable)
+
+    @property
     def whole_errors(self) -> dict[str, WholeError]:
         """Format 1 kept these only as gates, with no count of rows and no type."""
         return self.errors or {

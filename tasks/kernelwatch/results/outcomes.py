@@ -21,6 +21,10 @@ class Status(StrEnum):
     NOT_RUN = "not_run"
 
     @property
+    def is_regression(self) -> bool:
+        return self in (Status.FAIL, Status.SLOWER)
+
+    @property
     def is_red(self) -> bool:
         return self in (Status.FAIL, Status.SLOWER, Status.ERROR)
 

@@ -2,7 +2,7 @@
 
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -10,24 +10,22 @@ from kernelwatch.catalog import Case
 from kernelwatch.catalog.registry import get_kernel
 from kernelwatch.plan import Kind, Plan, PlannedCheck, all_cases
 from kernelwatch.plan.messages import CaseRequest, Job
-from kernelwatch.results import CaseResult, Cause, CheckResult, Environment, Problem, Profile, Status
+from kernelwatch.results import Cause, CheckResult, Problem, Profile, Status
 from kernelwatch.running.comparison import run_comparison
 from kernelwatch.running.preflight import gpu_problems, require_inputs
 from kernelwatch.running.recorder import Recorder
 from kernelwatch.running.suite import install_sources, run_cases
+from kernelwatch.running.unused import what_went_unused
 from kernelwatch.running.worker import Worker, WorkerLostError, no_gpu_problem
 from kernelwatch.support.errors import InstallError, UsageError
 from kernelwatch.support.gpu import read_gpu
 
-IsSuspect = Callable[[CaseResult, Environment], bool]
-"""Whether a timed case looks slower, and so must be measured again."""
+Suspects = Callable[[CheckResult], Collection[str]]
+"""The cases that look slower, and so must be measured again."""
 
 
-def measure_check(
-    plan: Plan, planned: PlannedCheck, is_suspect: IsSuspect, recorder: Recorder, inspect_gpu: bool = False
-) -> CheckResult:
-    """Whatever stops the check is returned as the result's `problem`, with the cases that had finished."""
-    result = CheckResult(
+def unfinished_result(plan: Plan, planned: PlannedCheck) -> CheckResult:
+    return CheckResult(
         kernel=planned.kernel,
         target=planned.target,
         profile=plan.profile,
@@ -35,12 +33,21 @@ def measure_check(
         case_filter=plan.case_filter,
         planned=planned.cases,
         reproduce=plan.command(planned.kernel),
+        overrides=plan.settings.overrides,
+        problem=Problem(cause=Cause.NO_RESULT, detail="the check that was writing this result did not finish"),
     )
+
+
+def measure_check(
+    plan: Plan, planned: PlannedCheck, suspects: Suspects, recorder: Recorder, inspect_gpu: bool = False
+) -> CheckResult:
+    """Whatever stops the check is returned as the result's `problem`, with the cases that had finished."""
+    result = unfinished_result(plan, planned)
     started = time.monotonic()
     try:
         result.problem = _gpu_problem(plan, planned) if inspect_gpu else None
         if result.problem is None:
-            _run(plan, planned, is_suspect, recorder, result)
+            _run(plan, planned, suspects, recorder, result)
     except UsageError as error:
         result.problem = Problem(cause=Cause.BAD_SETTINGS, detail=str(error))
     except InstallError as error:
@@ -60,7 +67,7 @@ def _gpu_problem(plan: Plan, planned: PlannedCheck) -> Problem | None:
     return None
 
 
-def _run(plan: Plan, planned: PlannedCheck, is_suspect: IsSuspect, recorder: Recorder, result: CheckResult) -> None:
+def _run(plan: Plan, planned: PlannedCheck, suspects: Suspects, recorder: Recorder, result: CheckResult) -> None:
     kernel, source = planned.kernel, plan.source(planned.kernel)
     settings = plan.settings.with_options(kernel, source=source)
     require_inputs(settings, [kernel])
@@ -75,24 +82,33 @@ def _run(plan: Plan, planned: PlannedCheck, is_suspect: IsSuspect, recorder: Rec
             result.problem = no_gpu_problem(worker)
             result.environment = worker.environment
             if result.problem is None:
-                result.yardstick = worker.yardstick() if any(case.timed for case in cases) else None
-                _run_suite(is_suspect, worker, cases, recorder, result)
+                _run_suite(worker, cases, recorder, result)
+                _measure_again(worker, cases, suspects(result), recorder, result)
+                result.problem, result.warnings = what_went_unused(settings, cases, result)
 
 
-def _run_suite(
-    is_suspect: IsSuspect, worker: Worker, cases: Sequence[Case], recorder: Recorder, check: CheckResult
-) -> None:
-    for case, result in run_cases(worker, cases, timed=True):
-        assert worker.environment
-        timing = result.timing
-        if timing and is_suspect(result, worker.environment):
-            recorder.output(f"{case.id} looks slower; measuring it again in a fresh process\n")
-            worker.stop()
-            again = worker.run(CaseRequest(case, timed=True, trusted_hash=result.output_hash))
-            if again.status is not Status.PASS:
-                result = again
-            elif again.timing and again.timing.method == timing.method:
-                result.second_timing = again.timing
+def _run_suite(worker: Worker, cases: Sequence[Case], recorder: Recorder, check: CheckResult) -> None:
+    check.yardstick = worker.yardstick() if any(case.timed for case in cases) else None
+    for _, result in run_cases(worker, cases, timed=True):
         check.cases.append(result)
         check.environment = worker.environment
         recorder.finished(result, worker.environment)
+
+
+def _measure_again(
+    worker: Worker, cases: Sequence[Case], suspects: Collection[str], recorder: Recorder, check: CheckResult
+) -> None:
+    """Only once all are timed is it known what they share, and so which are suspects."""
+    if not suspects:
+        return
+    worker.stop()
+    check.second_yardstick = worker.yardstick()
+    for index, (case, first) in enumerate(zip(cases, check.cases, strict=True)):
+        if case.id not in suspects:
+            continue
+        recorder.output(f"{case.id} looks slower; measuring it again in a fresh process\n")
+        again = worker.run(CaseRequest(case, timed=True, trusted_hash=first.output_hash))
+        first.second_timing = again.timing
+        if again.status is not Status.PASS:
+            check.cases[index] = again
+            recorder.finished(again, worker.environment)

@@ -7,6 +7,7 @@ from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 
+from kernelwatch.catalog.kernel import package_of
 from kernelwatch.results import Cause, Problem
 from kernelwatch.settings import Settings
 from kernelwatch.settings.targets import Target
@@ -46,7 +47,7 @@ def require_inputs(settings: Settings, kernels: Iterable[str]) -> None:
             Source.parse(options.source, Path.cwd()).require_present()
             continue  # The source may be what provides a plugged-in function.
         for slot, function in options.impl.items():
-            package = function.partition(":")[0].partition(".")[0]
+            package = package_of(function)
             if not (package in sys.modules or find_spec(package) or PathFinder.find_spec(package, [str(Path.cwd())])):
                 raise UsageError(
                     f"{kernel}.{slot}: there is no module {package!r} on the import path or in {Path.cwd()}"

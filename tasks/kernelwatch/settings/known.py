@@ -21,11 +21,12 @@ class KnownFailure(Section):
     link: str | None = Field(default=None, pattern=r"^https?://\S+$")
     devices: list[str] = ["*"]
     max_ratio: float | None = Field(default=None, gt=1)
+    max_error: float | None = Field(default=None, gt=0)
 
     @model_validator(mode="after")
     def _bounds_a_slowdown(self) -> Self:
-        if self.max_ratio is None and {Fault.SLOWER, Fault.MEMORY} & set(self.faults):
-            raise ValueError("a known slowdown needs max_ratio, so that a further one still shows")
+        if self.max_ratio is None and {Fault.SLOWER, Fault.MEMORY, Fault.LESS_ACCURATE} & set(self.faults):
+            raise ValueError("a known slowdown or loss of accuracy needs max_ratio, so that a further one still shows")
         return self
 
 

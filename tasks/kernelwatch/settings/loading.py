@@ -60,6 +60,8 @@ def _parsed(text: str) -> dict[str, Any]:
 def _validated(document: dict[str, Any], folder: Path) -> Settings:
     for name in document.keys() & all_kernels().keys():
         raise UsageError(f"unknown key {name!r}; did you mean [kernels.{name}]?")
+    if "overrides" in document:
+        raise UsageError("unknown key 'overrides'")
     settings = _section(Settings, document, folder)
     for name, table in settings.kernels.items():
         if name not in all_kernels():

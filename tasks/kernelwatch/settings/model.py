@@ -6,10 +6,11 @@ from typing import Annotated, Any, Literal, Self
 
 from croniter import croniter
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from kernelwatch.catalog import KernelOptions
-from kernelwatch.catalog.registry import all_kernels, get_kernel
-from kernelwatch.results import Profile
+from kernelwatch.catalog.registry import all_kernels, all_slots, get_kernel
+from kernelwatch.results import Override, Profile
 from kernelwatch.settings.known import KnownFailure, shipped_known_failures
 from kernelwatch.settings.targets import Target
 from kernelwatch.store import Store, open_store
@@ -43,6 +44,7 @@ class TimingSettings(Section):
 class SlowdownSettings(Section):
     min_slowdown: float = Field(default=0.02, gt=0)
     min_memory_growth: float = Field(default=0.05, gt=0)
+    max_error_growth: float = Field(default=1.25, gt=1)
     false_alarm_rate: float = Field(default=0.01, gt=0, lt=1)
     too_noisy: float = Field(default=0.10, gt=0)
     history_nights: int = Field(default=90, ge=5, le=400)
@@ -101,6 +103,8 @@ class Settings(Section):
     known_failures: list[KnownFailure] = []
     skip: list[SkipRule] = []
     alerts: list[Alert] = []
+    overrides: SkipJsonSchema[list[Override]] = []
+    """How a caller departed from the file. No file can set this."""
 
     @property
     def uses_pods(self) -> bool:
@@ -121,6 +125,23 @@ class Settings(Section):
     def options(self, kernel: str) -> KernelOptions:
         options: KernelOptions = get_kernel(kernel).options.model_validate(self.kernels.get(kernel, {}))
         return options
+
+    def function(self, slot: str) -> str | None:
+        """What fills a slot. None if nothing does, or if this installation does not know the slot."""
+        kernel, _, name = slot.partition(".")
+        plugged: str | None = self.kernels.get(kernel, {}).get("impl", {}).get(name)
+        return plugged or (all_slots()[slot].default if slot in all_slots() else None)
+
+    def named_function(self, slot: str) -> str | None:
+        """What the file puts in a slot, whatever a caller put there."""
+        return next((each.named for each in self.overrides if each.of == slot), self.function(slot))
+
+    def noting(self, *overrides: Override) -> Self:
+        """One that changes nothing makes no experiment."""
+        new = [
+            each for each in overrides if each not in self.overrides and (not each.value or each.value != each.named)
+        ]
+        return self.model_copy(update={"overrides": [*self.overrides, *new]}) if new else self
 
     def as_written(self) -> dict[str, Any]:
         """Without the defaults, so that a kernelwatch which lacks an unused setting can read them."""

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from kernelwatch.catalog.registry import get_kernel
+from kernelwatch.results import Override
 from kernelwatch.settings.loading import load_settings
 from kernelwatch.settings.model import Settings
+from kernelwatch.sources import absolute_source
 from kernelwatch.support.errors import UsageError
 
 
@@ -16,17 +18,25 @@ def load_with(
     impl: Mapping[str, str] | None = None,
     no_known_failures: bool = False,
     kernel: str | None = None,
+    source: str | None = None,
 ) -> Settings:
-    """`kernel` is the only one that will be checked, if there is only one."""
+    """`kernel` is the only one that will be checked, if there is only one, and `source` is its build."""
     if kernel is not None:
         get_kernel(kernel)
     settings = load_settings(file)
     if store is not None:
         settings = settings.with_store(store)
     if no_known_failures:
+        settings = settings.noting(Override(flag="--no-known-failures"))
         settings = settings.model_copy(update={"known_failures": [], "use_shipped_known_failures": False})
     for slot, function in (impl or {}).items():
-        settings = settings.with_impl(slot, function)
+        override = Override(flag="--impl", of=slot, value=function, named=settings.function(slot))
+        settings = settings.with_impl(slot, function).noting(override)
         if kernel and slot.partition(".")[0] != kernel:
             raise UsageError(f"{slot} is not a slot of {kernel}, so nothing would test it")
+    if kernel and source:
+        override = Override(
+            flag="--source", of=kernel, value=absolute_source(source), named=settings.options(kernel).source
+        )
+        settings = settings.with_options(kernel, source=override.value).noting(override)
     return settings

@@ -1,0 +1,149 @@
+"""Tells a card's part in a night's timings from the software's. Shifts and offsets are logarithms."""
+
+import hashlib
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from kernelwatch.history.series import Pace, Reading, Series
+from kernelwatch.history.summaries import TIME, CheckSummary
+
+GROSS = 0.15
+"""A slowdown that no noise explains, and no card explains in one case alone."""
+YARDSTICK_NOISE = 0.005
+SHORTEST_TELLING_MS = 0.02
+"""A shorter case mostly times its launch, and says little about the card."""
+FOUNDING_CARDS = 8
+"""A new card is foretold from one of these first ones, so that errors do not pile up from card to card."""
+_FEWEST_TO_SHARE = 3
+_MOST_UNEXPLAINED = math.log(1.25)
+_NOT_SOFTWARE = {
+    *("card", "node", "platform", "image digest", "kernelwatch"),
+    *("gpu memory MiB", "power limit W", "max SM clock MHz", "max memory clock MHz"),
+}
+
+
+def digest(environment: Mapping[str, str]) -> str:
+    return hashlib.sha256(repr(sorted(environment.items())).encode()).hexdigest()[:12]
+
+
+class Machine(NamedTuple):
+    card: str
+    """Where none was recorded, the node stands for it."""
+    node: str
+    software: str
+    copy: float | None
+    matmul: float | None
+
+    @classmethod
+    def of(cls, check: CheckSummary) -> "Machine":
+        facts, yardstick = check.environment, check.yardstick
+        software = digest({name: value for name, value in facts.items() if name not in _NOT_SOFTWARE})
+        copy, matmul = (math.log(yardstick.copy_ms), math.log(yardstick.matmul_ms)) if yardstick else (None, None)
+        return cls(facts.get("card", facts.get("node", "")), facts.get("node", ""), software, copy, matmul)
+
+    def against(self, reading: Reading) -> tuple[float, float] | None:
+        if self.copy is None or self.matmul is None or reading.copy is None or reading.matmul is None:
+            return None
+        return self.copy - reading.copy, self.matmul - reading.matmul
+
+
+class Effect(NamedTuple):
+    offset: float = 0
+    """The card's part in the time."""
+    doubt: float = 0
+    """How much more could be the card's, since one half of the yardstick moved further than the cases share."""
+    surprise: float | None = None
+    """Set if the whole shift was put down to a new card: how much of it had not been foretold."""
+
+    @property
+    def factor(self) -> float:
+        return math.exp(self.offset)
+
+
+class _Shift(NamedTuple):
+    pace: Pace
+    expected: float
+    """The offset of this card, or of the one that is most like it."""
+    shift: float
+    yardstick: tuple[float, float] | None
+    unchanged: bool
+    is_other_card: bool
+    is_telling: bool
+
+
+def card_effects(timed: Mapping[str, tuple[Series, float]], machine: Machine) -> dict[str, Effect]:
+    """For one check's timed cases, each with its series and tonight's milliseconds."""
+    shifts = {
+        name: _shift(series.pace, level.value, milliseconds, machine)
+        for name, (series, milliseconds) in timed.items()
+        if (level := series.level(TIME))
+    }
+    telling = [each for each in shifts.values() if each.is_telling] or list(shifts.values())
+    beyond = [each.shift - statistics.fmean(each.yardstick) for each in telling if each.yardstick]
+    beyond_yardstick = statistics.median(beyond) if beyond else 0
+    unchanged = [each.shift for each in telling if each.unchanged]
+    shared, typical = _shared(unchanged), _shared([each.shift for each in telling])
+
+    def effect(case: _Shift) -> Effect:
+        if case.yardstick:
+            return _by_yardstick(case, case.yardstick, beyond_yardstick, shared)
+        is_plain = len(unchanged) >= _FEWEST_TO_SHARE and abs(shared) <= _MOST_UNEXPLAINED
+        if unchanged and (case.is_other_card or is_plain):
+            return Effect(case.expected + shared)
+        # New software on a new card: a gain that all share may be the card's, and must not hide a loss.
+        return Effect(case.expected + min(typical, 0) * (case.is_other_card and len(telling) >= _FEWEST_TO_SHARE))
+
+    return {name: effect(shifts[name]) if name in shifts else Effect() for name in timed}
+
+
+def _shift(pace: Pace, level: float, milliseconds: float, machine: Machine) -> _Shift:
+    card = pace.cards.get(machine.card)
+    reading = card.usual if card else _most_alike(pace, machine)
+    # A series that is red has something to explain, whatever is recorded of its software.
+    unchanged = pace.software == machine.software and not pace.is_slow
+    usual = statistics.median(pace.usual_ms) if unchanged and pace.usual_ms else level
+    is_first = next(iter(pace.cards), machine.card) == machine.card
+    return _Shift(
+        pace=pace,
+        expected=reading.offset,
+        shift=math.log(milliseconds / usual) - reading.offset,
+        yardstick=machine.against(reading),
+        unchanged=unchanged,
+        is_other_card=not is_first and not (card and card.is_settled),
+        is_telling=level >= SHORTEST_TELLING_MS,
+    )
+
+
+def _most_alike(pace: Pace, machine: Machine) -> Reading:
+    readings = [card.usual for card in list(pace.cards.values())[:FOUNDING_CARDS]]
+    apart = [(math.hypot(*moved), reading) for reading in readings if (moved := machine.against(reading))]
+    if apart:
+        return min(apart)[1]
+    return pace.cards[machine.node].usual if machine.node in pace.cards else next(iter(readings), Reading(0))
+
+
+def _shared(shifts: Sequence[float]) -> float:
+    """The typical shift, but only as far as nearly all of the cases go with it."""
+    if not shifts:
+        return 0
+    typical = statistics.median(shifts)
+    sign = math.copysign(1, typical)
+    laggard = sorted(sign * shift for shift in shifts)[len(shifts) // 10]
+    return sign * min(abs(typical), max(2 * laggard + YARDSTICK_NOISE, 0))
+
+
+def _by_yardstick(case: _Shift, moved: tuple[float, float], beyond_yardstick: float, shared: float) -> Effect:
+    """The cases measure the card more finely than the yardstick does, but only what it shares is excused."""
+    least, most = min(min(moved) - YARDSTICK_NOISE, 0), max(moved) + YARDSTICK_NOISE
+    excused = min(max(statistics.fmean(moved) + beyond_yardstick, least), max(most, 0) if case.unchanged else most)
+    if case.unchanged and case.is_other_card and abs(case.shift - shared) <= math.log1p(GROSS):
+        return Effect(case.expected + case.shift, surprise=abs(case.shift - excused))
+    return Effect(case.expected + excused, doubt=max(max(moved) - YARDSTICK_NOISE - excused, 0))
+
+
+def lag(pace: Pace, effect: Effect) -> float:
+    """How many times as long a case takes on tonight's card as on a usual one."""
+    offsets = [card.usual.offset for card in pace.cards.values()]
+    return math.exp(effect.offset - statistics.median_low(offsets)) if offsets else 1

@@ -1,0 +1,124 @@
+"""All that the summaries add up to, so that judging a night costs the same however many came before it."""
+
+from datetime import datetime, timedelta
+from typing import Literal, Self
+
+from kernelwatch.catalog.kernel import package_of
+from kernelwatch.history.accepted import Accepted, lineage
+from kernelwatch.history.cards import Effect, Machine, card_effects, digest
+from kernelwatch.history.learning import learn
+from kernelwatch.history.series import Moment, Series, SeriesKey
+from kernelwatch.history.summaries import TIME, CaseSummary, CheckSummary, RunSummary, Verdict
+from kernelwatch.results import Profile, Status
+from kernelwatch.support.records import Document, Record
+
+_JUST_BEFORE = timedelta(microseconds=1)
+
+
+class Brief(Record):
+    run: str
+    created: datetime
+    profile: Profile
+    verdict: Verdict
+    headline: str
+    report: str
+    targets: list[str]
+    timed_cases: int
+
+    @classmethod
+    def of(cls, summary: RunSummary) -> Self:
+        return cls(
+            **summary.model_dump(include=set(cls.model_fields)),
+            targets=sorted({check.target for check in summary.checks}),
+            timed_cases=sum(bool(case.median_ms) for check in summary.checks for case in check.cases.values()),
+        )
+
+
+class Runs(Record):
+    """The latest of the official runs, or of the experiments."""
+
+    latest: Brief | None = None
+    complete: dict[Profile, Brief] = {}
+    checks: dict[str, Status] = {}
+    """By kernel and target."""
+
+
+class LedgerHead(Document):
+    format_version: Literal[1] = 1
+    seen: list[str] = []
+    """The keys of the newest summaries that it has taken in."""
+
+
+class Ledger(LedgerHead):
+    official: Runs = Runs()
+    experiments: Runs = Runs()
+    has_official: bool = False
+    last_lost: datetime | None = None
+    """The date of the newest run that could not be read."""
+    series: dict[str, list[Series]] = {}
+    """By case id, with the one that ran last at the end."""
+    environments: dict[str, dict[str, str]] = {}
+
+    @property
+    def counting(self) -> Runs:
+        """Where nobody makes official runs, experiments take their place."""
+        return self.official if self.has_official else self.experiments
+
+    def find(self, key: SeriesKey, case_id: str, data: str | None) -> Series | None:
+        """Format 1 has no hash of the data, and nor has a case that died, so either goes with any."""
+        alike = [series for series in self.series.get(case_id, ()) if series.key == key]
+        exact = (series for series in reversed(alike) if data in (None, series.data))
+        return next(exact, None) or next((series for series in alike if series.data is None), None)
+
+    def own_series(self, check: CheckSummary, case_id: str, case: CaseSummary) -> Series:
+        """A new one, which is not kept, if the case has not run so before."""
+        key = key_of(check, case, check.experiment)
+        if found := self.find(key, case_id, case.data):
+            return found
+        is_first = not any(series.key == key for series in self.series.get(case_id, ()))
+        package = package_of(case.function or "")
+        return Series(key, case.data, case.function, package if is_first else None)
+
+    def add(self, summary: RunSummary, accepted: Accepted) -> None:
+        """Summaries must come oldest first."""
+        runs = self.experiments if summary.experiment else self.official
+        self.has_official |= not summary.experiment and bool(summary.checks)
+        for check in summary.checks:
+            runs.checks[f"{check.kernel} {check.target}"] = check.status
+            if check.device:
+                self._add_check(check, accepted)
+        if summary.misdated:
+            return
+        runs.latest = Brief.of(summary)
+        if summary.complete:
+            runs.complete[summary.profile] = runs.latest
+
+    def drop_unused_environments(self) -> None:
+        trails = (series.trail for listed in self.series.values() for series in listed)
+        used = {moment.environment for trail in trails for moment in (trail.last_good, trail.first_bad) if moment}
+        self.environments = {name: self.environments[name] for name in sorted(used)}
+
+    def _add_check(self, check: CheckSummary, accepted: Accepted) -> None:
+        machine, moment = Machine.of(check), Moment(check.run, digest(check.environment))
+        self.environments[moment.environment] = check.environment
+        found = {case_id: self.own_series(check, case_id, case) for case_id, case in check.cases.items()}
+        before = check.created - _JUST_BEFORE
+        standing = {case_id: accepted.over(case_id, series, before) for case_id, series in found.items()}
+        timed = {
+            case_id: (standing[case_id], case.median_ms) for case_id, case in check.cases.items() if case.median_ms
+        }
+        effects = card_effects(timed, machine)
+        for case_id, case in check.cases.items():
+            series, effect = standing[case_id], effects.get(case_id, Effect())
+            series.data, series.function = case.data or series.data, case.function or series.function
+            learn(series, case, machine, effect)
+            series.trail.add(case.status, check.created, moment)
+            series = accepted.over(case_id, series, check.created)
+            if case.median_ms and (level := series.accepted.get(TIME)) and level.origin == check.run:
+                level.nights = [case.median_ms / effect.factor]  # Format 1 did not know the card's part.
+            others = [each for each in self.series.get(case_id, ()) if each is not found[case_id]]
+            self.series[case_id] = [*others, series]
+
+
+def key_of(check: CheckSummary, case: CaseSummary, experiment: bool) -> SeriesKey:
+    return SeriesKey(lineage(case, experiment), check.kernel, check.target, check.device or "", case.definition)

@@ -1,0 +1,142 @@
+"""What is remembered of one case on one target and GPU model: its accepted levels, its noise and its last status."""
+
+import math
+import statistics
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple
+
+from kernelwatch.results import Status
+
+FIRST_NIGHTS = 5
+LASTING_NIGHTS = 3
+OFFICIAL, STAND_IN = "official", "stand-in"
+
+
+@dataclass
+class Level:
+    """Only the first nights, a lasting improvement or a person moves it."""
+
+    nights: list[float]
+    """The values that it is the median of."""
+    origin: str = ""
+    """The run that a person accepted. For an unaccepted time, the software that set it."""
+    lower: list[float] = field(default_factory=list)
+    """The latest nights, if all were clearly better."""
+
+    @property
+    def value(self) -> float:
+        return statistics.median_high(self.nights)
+
+    def follow_down(self, value: float, margin: float, lasting: int = LASTING_NIGHTS) -> bool:
+        self.lower = [*self.lower, value] if value < self.value * math.exp(-margin) else []
+        if len(self.lower) < lasting:
+            return False
+        self.nights, self.lower = self.lower, []
+        return True
+
+
+class Reading(NamedTuple):
+    """A card's part in one night's time, and its yardstick that night. All are logarithms."""
+
+    offset: float
+    copy: float | None = None
+    matmul: float | None = None
+
+
+@dataclass
+class Card:
+    nights: int = 0
+    readings: list[Reading] = field(default_factory=list)
+    """Those of its first nights, and then only their median."""
+
+    @property
+    def is_settled(self) -> bool:
+        return self.nights >= LASTING_NIGHTS
+
+    @property
+    def usual(self) -> Reading:
+        if len(self.readings) == 1:
+            return self.readings[0]
+        known = [[part for part in parts if part is not None] for parts in zip(*self.readings, strict=True)]
+        offset, copy, matmul = (statistics.median(parts) if parts else None for parts in known)
+        return Reading(offset or 0, copy, matmul)
+
+    def add(self, reading: Reading) -> None:
+        if not self.is_settled:
+            self.nights, self.readings = self.nights + 1, [*self.readings, reading]
+            self.readings = [self.usual] if self.is_settled else self.readings
+
+
+@dataclass
+class Pace:
+    """What judging a series' time takes, besides its level. Times here have the card's part taken out."""
+
+    nights: int = 0
+    method: str | None = None
+    software: str = ""
+    """The software of the last night that was plainly within its limit."""
+    usual_ms: list[float] = field(default_factory=list)
+    """What that software took."""
+    recent_ms: list[float] = field(default_factory=list)
+    moves: list[float] = field(default_factory=list)
+    """The sizes of night-to-night changes, as logarithms."""
+    surprises: list[float] = field(default_factory=list)
+    """Likewise, how far unchanged software on a new card was from what its yardstick foretold."""
+    cards: dict[str, Card] = field(default_factory=dict)
+    limit_ms: float | None = None
+    is_slow: bool = False
+
+
+class Moment(NamedTuple):
+    run: str
+    environment: str
+    """A key of the ledger's environments."""
+
+
+@dataclass
+class Trail:
+    seen: datetime | None = None
+    status: Status | None = None
+    answer: Status | None = None
+    """The last status that was no error: a night that could not tell neither begins nor ends a regression."""
+    last_good: Moment | None = None
+    first_bad: Moment | None = None
+
+    def add(self, status: Status, when: datetime, moment: Moment) -> None:
+        if status is Status.NOT_RUN:
+            return
+        self.seen, self.status = when, status
+        if status is Status.ERROR:
+            return
+        if not status.is_regression:
+            self.last_good, self.first_bad = moment, None
+        elif status is not self.answer:
+            self.first_bad = moment
+        self.answer = status
+
+
+class SeriesKey(NamedTuple):
+    lineage: str
+    """Official, a stand-in's, or one function's experiments."""
+    kernel: str
+    target: str
+    device: str
+    definition: str
+
+
+@dataclass
+class Series:
+    key: SeriesKey
+    data: str | None = None
+    function: str | None = None
+    first_package: str | None = None
+    """A format 1 baseline names no function or data, and is matched by this. None if other data came first."""
+    own: dict[str, Level] = field(default_factory=dict)
+    accepted: dict[str, Level] = field(default_factory=dict)
+    """Kept apart from its own levels, so that a revert brings those back."""
+    pace: Pace = field(default_factory=Pace)
+    trail: Trail = field(default_factory=Trail)
+
+    def level(self, metric: str) -> Level | None:
+        return self.accepted.get(metric) or self.own.get(metric)

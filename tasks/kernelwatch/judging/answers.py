@@ -1,0 +1,46 @@
+"""The rules that need nothing but a case's result, and those that nights and comparisons share."""
+
+import math
+from collections.abc import Iterator, Mapping
+
+from kernelwatch.history.summaries import BITS, error_metric
+from kernelwatch.judging.findings import Context, Finding, Rule
+from kernelwatch.results import Fault, Profile, Skip, Status
+
+_EXCUSED_ON_NIGHTLY = (Skip.HARDWARE, Skip.MISSING_OPTION, Skip.NOT_SUPPLIED, Skip.SETTINGS)
+_CHANCE_SIGMAS = 3
+
+
+def _as_measured(case: Context) -> Iterator[Finding]:
+    result, is_nightly = case.result, case.plan.profile is Profile.NIGHTLY
+    if is_nightly and result.status is Status.NOT_RUN and result.skip not in _EXCUSED_ON_NIGHTLY:
+        yield Finding(None, f"the nightly expects this case: {result.message}")
+    elif is_nightly and result.stood_in:
+        yield Finding(None, "a portable implementation cannot stand in on the nightly")
+    elif result.status is Status.ERROR:
+        yield Finding(None, result.message)
+    elif result.status is Status.FAIL:
+        yield from (Finding(fault, result.message) for fault in result.faults or [Fault.MISMATCH])
+
+
+def drifted(case: Context) -> Iterator[Finding]:
+    if case.drift and case.plan.settings.drift_is_red:
+        yield Finding(Fault.DRIFT, f"the output's bits differ from {case.drift.against}", metric=BITS)
+
+
+def grown_errors(case: Context, levels: Mapping[str, float], against: str) -> Iterator[Finding]:
+    """An error is red inside its tolerance too, once it has grown by more than another rounding could explain."""
+    for output, error in case.result.whole_errors.items() if case.result.status is Status.PASS else ():
+        if (level := levels.get(output)) is None:
+            continue
+        chance = 1 + _CHANCE_SIGMAS / math.sqrt(error.rows) if error.rows else 1
+        limit = max(level * max(case.plan.settings.slowdown.max_error_growth, chance), error.floor * chance)
+        if error.value > limit:
+            message = (
+                f"{output}: whole error grew to {error.value:.3g} from {against} of {level:.3g} (limit {limit:.3g})"
+            )
+            ratio = error.value / max(level, error.floor, 1e-30)
+            yield Finding(Fault.LESS_ACCURATE, message, ratio, error_metric(output), level)
+
+
+ANSWER_RULES: tuple[Rule, ...] = (_as_measured,)

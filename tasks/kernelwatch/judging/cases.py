@@ -1,0 +1,62 @@
+"""From one case's context to its verdict."""
+
+from kernelwatch.history.ledger import Ledger
+from kernelwatch.history.series import Moment, Trail
+from kernelwatch.history.summaries import BITS
+from kernelwatch.judging.answers import ANSWER_RULES
+from kernelwatch.judging.bump import COMPARISON_RULES
+from kernelwatch.judging.findings import Context, status_of
+from kernelwatch.judging.known import excuse_for
+from kernelwatch.judging.model import CaseVerdict, Since, differences
+from kernelwatch.judging.nightly import night_rules
+from kernelwatch.plan import Kind
+from kernelwatch.results import Status
+
+
+def judge_case(case: Context, ledger: Ledger) -> CaseVerdict:
+    result, is_comparison = case.result, case.plan.kind is Kind.COMPARISON
+    rules = (*ANSWER_RULES, *(COMPARISON_RULES if is_comparison else night_rules(case)))
+    findings = [finding for rule in rules for finding in rule(case)]
+    excuse = excuse_for(case, findings)
+    status = status_of(result, findings, excuse.holds)
+    message = "; ".join(dict.fromkeys(filter(None, (finding.message for finding in findings)))) or result.message
+
+    trail, passes = case.series.trail if case.series else Trail(), status is Status.PASS
+    before = trail.answer if status.is_regression else trail.status
+    is_heir = case.is_own_series or not ledger.has_official
+    speed = case.speed
+    if speed and not case.is_own_series and speed.reference_ms and speed.limit_ms:
+        # Its own series starts on this card, so it is told the borrowed level in this card's terms.
+        scaled = {name: getattr(speed, name) * speed.card_factor for name in ("reference_ms", "limit_ms")}
+        speed = speed.model_copy(update=scaled | {"card_factor": 1, "steady_limit_ms": None})
+    return CaseVerdict(
+        id=result.id,
+        status=status,
+        message=f"{excuse.remark}: {message}" if excuse.remark else message,
+        faults=list(dict.fromkeys(finding.fault for finding in findings if finding.fault)),
+        result=result,
+        known=excuse.entry,
+        fixed=passes and (excuse.entry is not None or (case.base is not None and case.base.status is Status.FAIL)),
+        is_new=status.is_red and status is not before,
+        recovered=passes and is_heir and any(each is not None and each.is_red for each in (trail.status, trail.answer)),
+        since=_since(case, status, trail, ledger) if status.is_regression and not is_comparison else None,
+        drift=case.drift,
+        speed=speed.model_copy(update={"note": ""}) if speed and status is Status.SLOWER else speed,
+        race=case.race,
+        worst_ratio=max((finding.ratio for finding in findings if finding.ratio), default=None),
+        exceeded={each.metric: each.level for each in findings if each.metric} | ({BITS: None} if case.drift else {}),
+    )
+
+
+def _since(case: Context, status: Status, trail: Trail, ledger: Ledger) -> Since:
+    def environment(moment: Moment | None) -> dict[str, str]:
+        if moment:
+            return ledger.environments[moment.environment]
+        return case.environment.flattened() if case.environment else {}
+
+    good, bad = trail.last_good, trail.first_bad if trail.answer is status else None
+    return Since(
+        last_good=good.run if good else None,
+        first_bad=bad.run if bad else case.plan.run,
+        changed=differences(environment(good), environment(bad)) if good else {},
+    )

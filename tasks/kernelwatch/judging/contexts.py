@@ -1,0 +1,103 @@
+"""Gathers what the rules need to know of each case of one attempt."""
+
+from collections.abc import Mapping
+
+from kernelwatch.history import CheckSummary
+from kernelwatch.history.cards import Machine
+from kernelwatch.history.series import Series
+from kernelwatch.judging.findings import Context
+from kernelwatch.judging.model import CheckVerdict, Drift, Speed, differences
+from kernelwatch.judging.past import Past
+from kernelwatch.judging.speed import NOT_JUDGED, Timed, is_over, judge_speeds, slowed_between
+from kernelwatch.judging.summary import as_measured, check_summary
+from kernelwatch.plan import Plan
+from kernelwatch.results import Attempt, CaseResult, CheckResult, Environment, Status
+
+
+def environment_of(attempt: Attempt) -> Environment | None:
+    """With what only the launcher could see."""
+    if not (attempt.environment and attempt.ending):
+        return attempt.environment
+    seen = {"node": attempt.ending.node, "image digest": attempt.ending.image}
+    facts = attempt.environment.facts | {name: value for name, value in seen.items() if value}
+    return attempt.environment.model_copy(update={"facts": facts})
+
+
+def comparison_contexts(plan: Plan, attempt: Attempt) -> dict[str, Context]:
+    comparison = attempt.result.comparison if attempt.result else None
+    bases = {base.id: base for base in comparison.cases} if comparison else {}
+    races = {race.id: race for race in comparison.races} if comparison else {}
+
+    def context(head: CaseResult) -> Context:
+        base = bases.get(head.id)
+        both_pass = base is not None and base.status is head.status is Status.PASS
+        drift = Drift(against="the base") if both_pass and base and base.output_hash != head.output_hash else None
+        return Context(
+            plan, head, attempt.environment, drift, base=base, race=races.get(head.id) if both_pass else None
+        )
+
+    return {head.id: context(head) for head in attempt.cases}
+
+
+def night_contexts(plan: Plan, kernel: str, target: str, attempt: Attempt, past: Past) -> dict[str, Context]:
+    results, environment = {result.id: result for result in attempt.cases}, environment_of(attempt)
+    if environment is None:
+        return {case_id: Context(plan, result) for case_id, result in results.items()}
+    yardsticks = (attempt.result.yardstick, attempt.result.second_yardstick) if attempt.result else (None, None)
+    unjudged = CheckVerdict(
+        kernel=kernel, target=target, status=Status.ERROR, environment=environment, yardstick=yardsticks[0]
+    )
+    measured = ((case_id, as_measured(result)) for case_id, result in results.items())
+    tonight = check_summary(plan.run, plan.created, bool(plan.settings.overrides), unjudged, measured)
+    any_target = bool(plan.past and plan.past.any_target)
+    found = {case_id: past.series(tonight, case_id, case, any_target) for case_id, case in tonight.cases.items()}
+    timed = {
+        case_id: Timed(found[case_id][0], result.timing, result.second_timing)
+        for case_id, result in results.items()
+        if result.timing
+    }
+    speeds = _speeds(plan, past, tonight, environment, timed, slowed_between(*yardsticks))
+    torn = past.accepted.is_torn(environment.device)
+    return {
+        case_id: Context(
+            plan,
+            results[case_id],
+            environment,
+            _drift(past, tonight, case_id, series),
+            series,
+            speeds.get(case_id),
+            torn,
+            is_own_series=is_own,
+        )
+        for case_id, (series, is_own) in found.items()
+    }
+
+
+def suspects(plan: Plan, result: CheckResult, past: Past) -> list[str]:
+    """The cases that look slower, and so must be measured again."""
+    contexts = night_contexts(plan, result.kernel, result.target, Attempt.of(result, None), past)
+    return [case_id for case_id, case in contexts.items() if case.speed and is_over(case.speed)]
+
+
+def _speeds(
+    plan: Plan,
+    past: Past,
+    tonight: CheckSummary,
+    environment: Environment,
+    timed: Mapping[str, Timed],
+    card_change: float,
+) -> dict[str, Speed]:
+    settings = plan.settings.slowdown
+    if not (environment.has_gpu or settings.judge_cpu):
+        return {case_id: Speed(median_ms=case.timing.median_ms, note=NOT_JUDGED) for case_id, case in timed.items()}
+    # A filtered run gets the limits of a whole one.
+    usual = (brief.timed_cases for brief in past.runs(tonight.experiment).complete.values())
+    timed_in_run = max([sum(check.timed_cases for check in plan.checks), *usual])
+    return judge_speeds(timed, Machine.of(tonight), card_change, timed_in_run, settings)
+
+
+def _drift(past: Past, tonight: CheckSummary, case_id: str, series: Series) -> Drift | None:
+    case, entry = tonight.cases[case_id], past.accepted.bits(case_id, series)
+    if entry is None or case.measured is not Status.PASS or entry[1].output_hash == case.output_hash:
+        return None
+    return Drift(against=f"baseline {entry[0].run}", changed=differences(entry[0].environment, tonight.environment))

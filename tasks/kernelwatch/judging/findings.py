@@ -1,0 +1,50 @@
+"""What a rule is given and what it returns, and the one table from findings to a status."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kernelwatch.history.series import Series
+from kernelwatch.judging.model import Drift, Speed, worst
+from kernelwatch.plan import Plan
+from kernelwatch.results import CaseResult, Environment, Fault, Race, Status
+
+
+@dataclass(frozen=True)
+class Context:
+    """All that is known of one case. A night has a series, and a comparison has a base."""
+
+    plan: Plan
+    result: CaseResult
+    environment: Environment | None = None
+    drift: Drift | None = None
+    series: Series | None = None
+    speed: Speed | None = None
+    baseline_is_torn: bool = False
+    is_own_series: bool = True
+    """False for an experiment that is held to the series which it would continue."""
+    base: CaseResult | None = None
+    race: Race | None = None
+
+
+class Finding(NamedTuple):
+    fault: Fault | None
+    """None says that we cannot tell."""
+    message: str
+    ratio: float | None = None
+    metric: str | None = None
+    level: float | None = None
+
+
+Rule = Callable[[Context], Iterable[Finding]]
+"""A pure function. No rule sees another's findings, so their order only orders the message."""
+
+_STATUS_OF = dict.fromkeys(Fault, Status.FAIL) | {Fault.SLOWER: Status.SLOWER, Fault.MEMORY: Status.SLOWER}
+
+
+def status_of(result: CaseResult, findings: Sequence[Finding], excused: bool) -> Status:
+    """An excuse covers faults, and never that we cannot tell."""
+    statuses = (
+        Status.ERROR if each.fault is None else Status.KNOWN if excused else _STATUS_OF[each.fault] for each in findings
+    )
+    return worst(statuses) if findings else result.status

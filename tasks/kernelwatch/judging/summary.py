@@ -1,0 +1,95 @@
+"""What the history keeps of a report."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from kernelwatch.history import CaseSummary, CheckSummary, RunSummary
+from kernelwatch.history.summaries import BITS, LACKS_OPTION, MEMORY, TIME
+from kernelwatch.judging.model import CaseVerdict, CheckVerdict, Report
+from kernelwatch.results import CaseResult, Fault, Skip, Status
+
+
+def summarize(report: Report, folder: str) -> RunSummary:
+    return RunSummary(
+        run=report.run,
+        created=report.created,
+        profile=report.profile,
+        complete=report.complete,
+        verdict=report.verdict,
+        headline=report.headline,
+        report=folder,
+        checks=[
+            check_summary(report.run, report.created, bool(report.overrides), check, _judged_cases(check))
+            for check in report.checks
+        ],
+        experiment=bool(report.overrides),
+        misdated=report.misdated,
+    )
+
+
+def check_summary(
+    run: str, created: datetime, experiment: bool, check: CheckVerdict, cases: Iterable[tuple[str, CaseSummary]]
+) -> CheckSummary:
+    summary = CheckSummary(
+        run=run,
+        created=created,
+        kernel=check.kernel,
+        target=check.target,
+        device=check.environment.device if check.environment else None,
+        status=check.status,
+        environment=check.environment.flattened() if check.environment else {},
+        cases={},
+        experiment=experiment,
+        yardstick=check.yardstick,
+    )
+    summary.cases.update(cases)
+    return summary
+
+
+def as_measured(result: CaseResult) -> CaseSummary:
+    timing, first_call = result.timing, result.figures.get("first_call_ms")
+    return CaseSummary(
+        status=result.status,
+        definition=result.definition,
+        output_hash=result.output_hash if result.status is Status.PASS else None,
+        method=timing.method if timing else None,
+        median_ms=timing.median_ms if timing else None,
+        peak_bytes=timing.peak_bytes if timing else None,
+        measured=result.status,
+        function=result.implementation.name if result.implementation else None,
+        stand_in=result.stood_in,
+        data=result.data,
+        errors={output: _short(error.value) for output, error in result.whole_errors.items()},
+        host_ms=_short(timing.host_ms) if timing else None,
+        first_call_ms=first_call if timing and isinstance(first_call, float) else None,
+    )
+
+
+def _judged_cases(check: CheckVerdict) -> Iterable[tuple[str, CaseSummary]]:
+    for case in check.cases:
+        if case.result and (case.result.status is not Status.NOT_RUN or case.result.skip is Skip.MISSING_OPTION):
+            summary = as_measured(case.result)._replace(
+                status=case.status, exceeded=case.exceeded or _in_format_1(case)
+            )
+            if speed := case.speed:
+                summary = summary._replace(
+                    median_ms=_short(speed.median_ms),
+                    card_factor=_short(speed.card_factor),
+                    limit_ms=speed.steady_limit_ms,
+                )
+            yield case.id, summary
+
+
+def _in_format_1(case: CaseVerdict) -> dict[str, float | None]:
+    """Its reports say what was exceeded only by their faults."""
+    levels: dict[Fault, tuple[str, float | None]] = {
+        Fault.SLOWER: (TIME, case.speed.reference_ms if case.speed else None),
+        Fault.MEMORY: (MEMORY, None),
+        Fault.LOST_OPTION: (LACKS_OPTION, 0),
+        Fault.DRIFT: (BITS, None),
+    }
+    return dict(levels[fault] for fault in case.faults if fault in levels)
+
+
+def _short(value: float) -> float:
+    return float(f"{value:.6g}")

@@ -1,0 +1,48 @@
+"""Which stored runs a person may promote or accept."""
+
+from collections.abc import Sequence
+
+from kernelwatch.history import RunSummary, baselines
+from kernelwatch.history.ledger import Brief, Ledger
+from kernelwatch.judging.model import Report
+from kernelwatch.judging.summary import summarize
+from kernelwatch.pipeline.past import past_of_now
+from kernelwatch.pipeline.status import regressions_it_does_not_clear
+from kernelwatch.pipeline.steps import read_report, revision_of
+from kernelwatch.pipeline.summaries import SummaryReader
+from kernelwatch.plan import Kind
+from kernelwatch.settings import Settings
+from kernelwatch.support.errors import UsageError
+
+
+def promote_run(settings: Settings, run: str | None, by: str, why: str) -> list[baselines.Baseline]:
+    report, summary, ledger = _chosen(settings, run)
+    if summary.experiment and ledger.has_official:
+        raise UsageError(
+            f"run {summary.run} is an experiment; name its build in the settings, and promote a run of that"
+        )
+    if any(check.stand_ins for check in report.checks) and not summary.verdict.exit_status:
+        for case in regressions_it_does_not_clear(ledger, Brief.of(summary), settings):
+            raise UsageError(f"run {summary.run} is green on stand-ins, while the real build is red in {case}")
+    return baselines.promote(settings.open_store(), summary, by, why)
+
+
+def accept_run(
+    settings: Settings, run: str | None, cases: Sequence[str], by: str, why: str
+) -> list[baselines.Baseline]:
+    """What is accepted of an experiment holds only for experiments with its function."""
+    return baselines.accept(settings.open_store(), _chosen(settings, run)[1], cases, by, why)
+
+
+def _chosen(settings: Settings, run: str | None) -> tuple[Report, RunSummary, Ledger]:
+    store = settings.open_store()
+    ledger = past_of_now(store, settings).ledger
+    latest = ledger.counting.latest
+    revision = latest.report if latest and run is None else revision_of(store, run)
+    report = read_report(store, revision)
+    if report.kind is not Kind.REGULAR:
+        raise UsageError(f"run {report.run} is a bump; merge it, and use the night that follows")
+    summary = summarize(report, revision)
+    if report.format_version == 1:
+        SummaryReader(store, settings).tell_experiments(summary)
+    return report, summary, ledger

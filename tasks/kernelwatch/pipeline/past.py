@@ -1,0 +1,79 @@
+"""Chooses the past that a run is judged against, and loads it. Nothing that is damaged stops a run."""
+
+from collections.abc import Collection
+from datetime import UTC, datetime
+from itertools import islice
+
+from kernelwatch.history import RunSummary, baselines
+from kernelwatch.history.checkpoints import REMEMBERED_KEYS, ledger_and_rest, store_ledger
+from kernelwatch.history.ledger import Ledger
+from kernelwatch.history.summaries import CLOCK_SLACK, SummaryKey, summary_keys
+from kernelwatch.judging.past import Past
+from kernelwatch.pipeline.summaries import SummaryReader, read_if_sound, read_sound_summaries
+from kernelwatch.plan import Kind, PastKeys, Plan
+from kernelwatch.settings import Settings
+from kernelwatch.store import Store
+
+_RUNS_BETWEEN_LEDGERS = 5
+
+
+def with_past(plan: Plan, store: Store, keep_ledger: bool = False) -> Plan:
+    """Name the runs before this one, and the baselines. Two builds are judged by each other instead.
+
+    With `keep_ledger`, what has piled up is added up and stored, so that later runs need not read it.
+    """
+    if plan.kind is Kind.COMPARISON:
+        return plan
+    keys = _choose(store, plan.created, plan.run)
+    if keep_ledger and len(keys.summaries) >= _RUNS_BETWEEN_LEDGERS:
+        past = _load(store, plan.settings, keys, plan.created, plan.run)
+        keys = PastKeys(ledger=store_ledger(store, past.ledger), baselines=keys.baselines, warnings=past.warnings)
+    return plan.model_copy(update={"past": keys})
+
+
+def load_past(plan: Plan, store: Store) -> Past:
+    if plan.kind is Kind.COMPARISON:
+        return Past()
+    keys = plan.past or PastKeys(summaries=plan.history, baselines=plan.baselines)
+    return _load(store, plan.settings, keys, plan.created, plan.run)
+
+
+def past_of_now(store: Store, settings: Settings) -> Past:
+    now = datetime.now(UTC) + CLOCK_SLACK
+    return _load(store, settings, _choose(store, now, ""), now, "")
+
+
+def _choose(store: Store, until: datetime, run: str, unusable: Collection[str] = ()) -> PastKeys:
+    ledger, summaries = ledger_and_rest(store, until, run, unusable)
+    return PastKeys(ledger=ledger, summaries=summaries, baselines=baselines.current_keys(store))
+
+
+def _load(store: Store, settings: Settings, keys: PastKeys, until: datetime, run: str) -> Past:
+    chosen, unusable = keys, list[str]()
+    while (ledger := read_if_sound(store, chosen.ledger, Ledger) if chosen.ledger else Ledger()) is None:
+        unusable.append(chosen.ledger or "")
+        chosen = _choose(store, until, run, unusable)
+    reader = SummaryReader(store, settings)
+    runs = list(reader.read(chosen.summaries))
+    ledger.seen = [*chosen.summaries, *ledger.seen][:REMEMBERED_KEYS]
+    ledger.last_lost = max(filter(None, [ledger.last_lost, *(key.created for key in reader.lost)]), default=None)
+    entries = {key: read_if_sound(store, key, baselines.Baseline) for key in keys.baselines}
+    torn = [key for key, entry in entries.items() if entry is None]
+    warnings = [
+        *keys.warnings,
+        *sorted(reader.warnings),
+        *(f"The baseline {store.locate(key)} is torn." for key in torn),
+    ]
+
+    def read_nights() -> list[RunSummary]:
+        earlier = (key for key in summary_keys(store, until) if SummaryKey.parse(key).run != run)
+        return read_sound_summaries(store, list(islice(earlier, settings.slowdown.history_nights)))
+
+    return Past(
+        runs,
+        filter(None, entries.values()),
+        ledger=ledger,
+        torn_baselines=torn,
+        warnings=list(dict.fromkeys(warnings)),
+        read_nights=read_nights,
+    )

@@ -1,0 +1,40 @@
+"""Finds what a check was given to test, and then never touched. A green says nothing about that."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from kernelwatch.catalog import Case
+from kernelwatch.results import Cause, CheckResult, Problem, Status
+from kernelwatch.settings import Settings
+
+
+def what_went_unused(settings: Settings, cases: Sequence[Case], check: CheckResult) -> tuple[Problem | None, list[str]]:
+    """What a caller named for this very check is a problem. What the settings name for all runs is a warning."""
+    ran = [case for case, result in zip(cases, check.cases, strict=True) if result.status is not Status.NOT_RUN]
+    if not ran or any(result.status.is_red and not result.output_hash for result in check.cases):
+        return None, list(_unread_files(settings, cases, ran, check))  # A case that died may have used it.
+    asked = {each.of for each in settings.overrides}
+    unused = dict(_unused_code(settings, ran, check))
+    problem = next((Problem(cause=Cause.NOT_TESTED, detail=text) for of, text in unused.items() if of in asked), None)
+    warnings = [f"Not tested: {text}." for of, text in unused.items() if of not in asked and not check.case_filter]
+    return problem, [*warnings, *_unread_files(settings, cases, ran, check)]
+
+
+def _unused_code(settings: Settings, ran: Sequence[Case], check: CheckResult) -> Iterator[tuple[str, str]]:
+    options, builds = settings.options(check.kernel), check.environment.builds if check.environment else {}
+    if options.source and not any(build.source == options.source for build in builds.values()):
+        why = ", since stand-ins ran" * any(result.stood_in for result in check.cases)
+        yield check.kernel, f"the source {options.source} was never loaded{why}"
+    for name, function in options.impl.items():
+        if not any(case.slot == f"{check.kernel}.{name}" for case in ran):
+            yield f"{check.kernel}.{name}", f"no case of {check.kernel}.{name} was run, so {function} was never called"
+
+
+def _unread_files(settings: Settings, cases: Sequence[Case], ran: Sequence[Case], check: CheckResult) -> Iterator[str]:
+    def is_read(path: str, by: Sequence[Case]) -> bool:
+        return any(getattr(case.spec, field.name) == path for case in by for field in dataclasses.fields(case.spec))
+
+    for key, value in settings.options(check.kernel):
+        if isinstance(value, str) and Path(value).is_absolute() and is_read(value, cases) and not is_read(value, ran):
+            yield f"Not tested: kernels.{check.kernel}.{key} was not used by any case of this {check.profile} run."
