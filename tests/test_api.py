@@ -1,5 +1,8 @@
 """`kernelwatch.check` and `kernelwatch.compare`, as scripts, notebooks and tests call them."""
 
+import multiprocessing
+import os
+import py_compile
 import subprocess
 import sys
 from pathlib import Path
@@ -52,6 +55,34 @@ def test_each_call_sees_the_present_code_folder_and_environment(tmp_path, monkey
     assert verdict() == "green"
 
 
+def test_an_edit_within_the_same_second_is_what_gets_tested(tmp_path):
+    module, verdicts = tmp_path / "mine.py", []
+    for name in ("by_division ", "rounds_twice"):
+        module.write_text(f"from impls.prepare_v import {name} as f")
+        if not verdicts:
+            second = module.stat().st_mtime_ns // 10**9 * 10**9
+            cache = py_compile.compile(module)
+            os.utime(cache, ns=(second + 1, second + 1))
+        os.utime(module, ns=(second + 2 * len(verdicts),) * 2)
+        verdicts.append(kernelwatch.check("sage2", cases=[CASE], impl={"sage2.prepare_v": "mine:f"}).verdict)
+    assert verdicts == ["green", "regression"]
+
+
+def test_a_module_that_lacks_a_keyword_is_not_run_like_a_function(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import torch\nfrom impls.attention import exact\nclass M(torch.nn.Module):\n"
+        "    def forward(self, q, k, v, tensor_layout):\n        return exact(q, k, v, tensor_layout)\nf = M()"
+    )
+    report = kernelwatch.check("sage2", cases=["*n/option/causal", "*n/length/1"], impl={"sage2.attention": "mine:f"})
+    assert [case.status for _, case in report.cases()] == ["pass", "not_run"]
+
+
+def test_a_process_that_may_have_no_children_is_told_so(monkeypatch):
+    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
+    with pytest.raises(kernelwatch.UsageError, match="spawn"):
+        kernelwatch.check("sage2", cases=[CASE])
+
+
 def test_settings_name_a_file(tmp_path):
     (tmp_path / "k.toml").write_text("kernels.sage2.impl.prepare_v = 'impls.prepare_v:rounds_twice'")
     assert f"--settings {tmp_path}/k.toml" in str(kernelwatch.check("sage2", cases=[CASE], settings="k.toml"))
@@ -65,9 +96,12 @@ def test_settings_name_a_file(tmp_path):
         ({"cases": "*/length/33"}, "cases: Input should be a valid list"),
         ({"cases": ["nothing"]}, "no case of sage2 matches"),
         ({"case": ["*"]}, "case: Unexpected keyword"),
-        ({"impl": {"sage2.prepare_v": print}}, "impl: Input should be a valid string"),
+        ({"impl": {"sage2.prepare_v": print}}, "impl: write each function as "module:function""),
         ({"impl": {"sage2.prepare_v": "__main__:f"}}, "move the function into a module"),
         ({"impl": {"sage2.prepare_v": "json:nothing"}, "cases": ["*/length/1"]}, "json:nothing does not exist"),
+        ({"impl": {"sage2.prepare_v": "math:pi"}, "cases": [CASE]}, "math:pi cannot be called"),
+        ({"kernel": None}, "kernel: Input should be"),
+        ({"source": ""}, "is not a pip requirement"),
         ({"source": "./nowhere"}, "does not exist"),
         ({"settings": "nowhere.toml"}, "No such file"),
         ({"store": "gs://bucket"}, "name a folder or s3://"),

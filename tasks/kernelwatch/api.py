@@ -47,8 +47,9 @@ def _with_one_usage_error(function: Callable[Arguments, Report]) -> Callable[Arg
             if error.title != function.__name__:
                 raise
             first = error.errors()[0]
-            name = first["loc"][0] if isinstance(first["loc"][0], str) else "arguments"
-            raise UsageError(f"{name}: {first['msg']}") from None
+            name = first["loc"][0] if isinstance(first["loc"][0], str) else "kernel"
+            advice = 'write each function as "module:function", under its slot' if name == "impl" else first["msg"]
+            raise UsageError(f"{name}: {advice}") from None
         except KernelwatchError as error:
             if error.exit_status is Exit.USAGE and not isinstance(error, UsageError):
                 raise UsageError(str(error)) from error

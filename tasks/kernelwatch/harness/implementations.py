@@ -3,10 +3,14 @@
 import importlib
 import inspect
 from collections.abc import Callable
-from importlib.machinery import PathFinder
-from importlib.util import find_spec
+from contextlib import suppress
+from importlib.machinery import PathFinder, SourceFileLoader
+from importlib.util import cache_from_source, find_spec
 from operator import attrgetter
+from pathlib import Path
+from types import CodeType
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
@@ -48,6 +52,19 @@ def too_old_for(job: Job, trial: Trial, function: str) -> str | None:
     return f"{function} needs sm_{slot.least_architecture}, and this card is sm_{major}{minor}"
 
 
+def distrust_stale_bytecode() -> None:
+    """Python misses an edit that keeps a file's size and its second, and would run the old function."""
+    from_cache = SourceFileLoader.get_code
+
+    def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
+        with suppress(OSError):
+            if Path(loader.path).stat().st_mtime_ns > Path(cache_from_source(loader.path)).stat().st_mtime_ns:
+                return loader.source_to_code(loader.get_data(loader.path), loader.path)
+        return from_cache(loader, name)
+
+    patch.object(SourceFileLoader, "get_code", get_code).start()
+
+
 def load(trial: Trial, implementation: Implementation) -> Callable[..., Any]:
     module_name, _, attribute = implementation.name.partition(":")
     with trial.in_kernel(Fault.IMPORT):
@@ -66,12 +83,16 @@ def load(trial: Trial, implementation: Implementation) -> Callable[..., Any]:
         if implementation.portable:
             raise NotRunError(Skip.NOT_INSTALLED, message) from None
         raise KernelFaultError(Fault.IMPORT, message) from None
+    if not callable(function) and implementation.name in trial.options.impl.values():
+        raise UsageError(f"{trial.case.slot}: {implementation.name} cannot be called")
     return function
 
 
 def require_keywords(trial: Trial, implementation: Implementation, function: Callable[..., Any]) -> None:
     try:
-        parameters = inspect.signature(function).parameters
+        parameters = inspect.signature(
+            function.forward if isinstance(function, torch.nn.Module) else function
+        ).parameters
     except ValueError:  # A function of a C extension has no signature to ask.
         return
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
@@ -86,7 +107,7 @@ def prove_origin(job: Job, trial: Trial, implementation: Implementation) -> None
     if source is None or implementation.portable:
         return
     own = set(get_kernel(job.kernel).packages)
-    wanted = own | {package_of(function) for function in trial.options.impl.values()}
+    wanted = own | {package_of(function) for function in trial.options.impl.values()} or {implementation.package}
     supplied = {package for package in wanted if _supplied(job, package)}
     if not supplied:
         raise KernelwatchError(f"the source {source.source} provides none of {', '.join(sorted(wanted))}")

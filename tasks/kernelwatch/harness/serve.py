@@ -14,6 +14,7 @@ from pathlib import Path
 
 import torch
 
+from kernelwatch.harness.implementations import distrust_stale_bytecode
 from kernelwatch.harness.session import CaptureError, Session
 from kernelwatch.plan.messages import CaptureBroke, CaseRequest, Job, Refused, SampleRequest, YardstickRequest
 from kernelwatch.support.errors import UsageError
@@ -31,6 +32,7 @@ def serve(job: Job, connection: Connection, log: Path) -> None:
     first = sorted(job.sources.items(), key=lambda item: item[0] != job.kernel)
     sys.path[:0] = [str(source.folder) for _, source in first]
     sys.path.append(str(job.folder))
+    distrust_stale_bytecode()
     warnings.filterwarnings("ignore", message=".*deterministic.*")
     torch.set_grad_enabled(False)
 

@@ -55,7 +55,9 @@ class Choices:
         settings = self._settings()
         pin = settings.options(self.kernel).source
         return self._plan(
-            settings, _THIS_MACHINE, Bump(base=absolute_source(base) if base else pin, head=absolute_source(head))
+            settings,
+            _THIS_MACHINE,
+            Bump(base=pin if base is None else absolute_source(base), head=absolute_source(head)),
         )
 
     def _settings(self, store: str | None = None, source: str | None = None) -> Settings:

@@ -111,8 +111,13 @@ class Worker:
         context.set_forkserver_preload([_HARNESS])
         ours, theirs = context.Pipe()
         process = context.Process(target=_serve, args=(self.job, theirs, Path(self._log.name), dict(os.environ)))
-        with _main_hidden():
-            process.start()
+        try:
+            with _main_hidden():
+                process.start()
+        except (AssertionError, ChildProcessError) as error:  # A daemon, or a fork of a process that has checked.
+            raise UsageError(
+                "a worker cannot be started from this child process; use threads, or a ProcessPoolExecutor with spawn"
+            ) from error
         theirs.close()
         self._running, self._ready, self._in_kernel = (process, ours), False, False
 

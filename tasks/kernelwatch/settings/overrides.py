@@ -34,7 +34,7 @@ def load_with(
         settings = settings.with_impl(slot, function).noting(override)
         if kernel and slot.partition(".")[0] != kernel:
             raise UsageError(f"{slot} is not a slot of {kernel}, so nothing would test it")
-    if kernel and source:
+    if kernel and source is not None:
         override = Override(
             flag="--source", of=kernel, value=absolute_source(source), named=settings.options(kernel).source
         )
