@@ -18,10 +18,19 @@ _BUILT_IN = (
 )
 
 
+def _load(name: str) -> Kernel[Any]:
+    """One that does not load stops everything, since leaving it out would make a night green without it."""
+    try:
+        kernel: Kernel[Any] = resolve_name(name)
+    except Exception as error:
+        raise UsageError(f"the installed kernel {name} does not load: {type(error).__name__}: {error}") from error
+    return kernel
+
+
 @cache
 def all_kernels() -> dict[str, Kernel[Any]]:
     added = sorted(point.value for point in entry_points(group=ENTRY_POINT_GROUP))
-    return {kernel.name: kernel for kernel in map(resolve_name, [*_BUILT_IN, *added])}
+    return {kernel.name: kernel for kernel in map(_load, [*_BUILT_IN, *added])}
 
 
 def all_slots() -> dict[str, Slot]:

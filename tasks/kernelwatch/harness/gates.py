@@ -105,6 +105,11 @@ def gate_close(
     """
     if not expected.isfinite().all():
         raise ArithmeticError(f"the oracle's {name} is not finite")
+    compared = (len(actual), actual.shape[1] if rows is None else len(rows), *actual.shape[2:])
+    if actual.dim() != 4 or expected.shape != compared:
+        raise ValueError(
+            f"the oracle's {name} is {list(expected.shape)}; gate_close needs 4 dimensions, here {list(compared)}"
+        )
     gate_finite(trial, name, actual)
     if rows is None:
         rows = torch.arange(actual.shape[1], device=actual.device)

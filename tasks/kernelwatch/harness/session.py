@@ -9,6 +9,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 import torch
+from pydantic_core import to_jsonable_python
 
 from kernelwatch.catalog import Mode
 from kernelwatch.catalog.registry import get_kernel
@@ -65,7 +66,11 @@ class Session:
         started = time.perf_counter()
         stopped = self._attempt(request, trial, result)
         result.seconds = round(time.perf_counter() - started, 3)
-        result.gates, result.figures, result.error_map = trial.gates, trial.figures, trial.error_map
+        result.gates, result.figures, result.error_map = (
+            trial.gates,
+            to_jsonable_python(trial.figures, fallback=str),
+            trial.error_map,
+        )
         result.errors = trial.errors
         if failed := [gate for gate in trial.gates if not gate.passed]:
             result.status, result.skip = Status.FAIL, None
@@ -118,6 +123,10 @@ class Session:
         draw = Draw(case, self.device)
         stage = Stage(subject, subject.inputs(draw), case.layout)
         result.data = draw.data
+        if draw.unwritten:
+            raise LookupError(
+                f"the case has hard values for {min(draw.unwritten)!r}, but no input of that name is drawn"
+            )
         trial.tensor_bytes = sum(tensor.nbytes for tensor in (stage.inputs | stage.buffers).values())
         started = time.perf_counter()
         outputs = MODES[case.mode](stage)

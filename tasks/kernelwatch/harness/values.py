@@ -23,6 +23,8 @@ class Draw:
         self.device = device
         self.generator = torch.Generator(device).manual_seed(case.seed)
         self._values = case.values
+        self.unwritten = {name for name, _ in case.values}
+        """The inputs that the case has hard values for, and that have not been drawn."""
         self.data: str | None = None
         """A hash of all that was read from files. Other data starts another history."""
 
@@ -37,6 +39,7 @@ class Draw:
         return torch.randperm(length, device=self.device, generator=self.generator)
 
     def harden(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
+        self.unwritten.discard(name)
         for pattern in (pattern for target, pattern in self._values if target == name):
             self._write(pattern, tensor.movedim(row_dimension(tensor), 0))
         return tensor

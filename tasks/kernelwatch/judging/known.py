@@ -9,6 +9,7 @@ from kernelwatch.judging.findings import Context, Finding
 from kernelwatch.plan import matches
 from kernelwatch.results import CaseResult, Environment, Status
 from kernelwatch.settings.known import KnownFailure
+from kernelwatch.support.errors import UsageError
 
 _ANOTHER_BUG = 10
 """An entry with no bound of its own stops covering an error that has grown this many times."""
@@ -48,7 +49,11 @@ def excuse_for(case: Context, findings: Sequence[Finding]) -> Excuse:
 
 def _covering(case: Context) -> list[KnownFailure]:
     environment = case.environment
-    listed = [entry for entry in case.plan.settings.all_known_failures if matches(case.result.id, entry.cases)]
+    try:
+        entries = case.plan.settings.known_failures_of(case.result.id.partition(".")[0])
+    except UsageError:  # The kernel's check has said that its file is broken.
+        entries = case.plan.settings.known_failures
+    listed = [entry for entry in entries if matches(case.result.id, entry.cases)]
     if not (listed and environment):
         return []
     labels = build_labels(case.result, environment)

@@ -55,7 +55,10 @@ def measure_check(
     except WorkerLostError as error:
         result.problem = Problem(cause=Cause.KILLED, detail=str(error))
     if totals := get_kernel(planned.kernel).totals:
-        result.figures = totals(result.cases)
+        try:
+            result.figures = {name: float(value) for name, value in totals(result.cases).items()}
+        except Exception as error:  # A figure is not worth the verdict.
+            result.warnings.append(f"The totals of {planned.kernel} raised {type(error).__name__}.")
     result.seconds, result.log = round(time.monotonic() - started, 2), recorder.log
     return result
 

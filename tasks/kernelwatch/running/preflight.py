@@ -43,6 +43,7 @@ def require_inputs(settings: Settings, kernels: Iterable[str]) -> None:
     for kernel in kernels:
         options = settings.options(kernel)
         options.check_files()
+        settings.known_failures_of(kernel)
         if options.source:
             Source.parse(options.source, Path.cwd()).require_present()
             continue  # The source may be what provides a plugged-in function.

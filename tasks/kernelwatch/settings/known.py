@@ -3,12 +3,14 @@
 import tomllib
 from datetime import date
 from functools import cache
+from pathlib import Path
 from typing import Self
 
 from pydantic import Field, model_validator
 
 from kernelwatch.catalog.registry import all_kernels
 from kernelwatch.results import Fault
+from kernelwatch.support.errors import UsageError
 from kernelwatch.support.records import Section
 
 
@@ -30,8 +32,19 @@ class KnownFailure(Section):
         return self
 
 
+class _ShippedFile(Section):
+    known_failures: list[KnownFailure] = []
+
+
 @cache
-def shipped_known_failures() -> list[KnownFailure]:
-    files = [kernel.known_failures for kernel in all_kernels().values() if kernel.known_failures]
-    documents = (tomllib.loads(file.read_text(encoding="utf-8-sig")) for file in files)
-    return [KnownFailure.model_validate(entry) for each in documents for entry in each.get("known_failures", ())]
+def _read_shipped(file: Path) -> list[KnownFailure]:
+    try:
+        return _ShippedFile.model_validate(tomllib.loads(file.read_text(encoding="utf-8-sig"))).known_failures
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot use the shipped known failures in {file}: {error}") from error
+
+
+def shipped_known_failures(kernel: str | None = None) -> list[KnownFailure]:
+    """Those of one kernel, or of all."""
+    files = (each.known_failures for each in all_kernels().values() if kernel in (None, each.name))
+    return [entry for file in files if file for entry in _read_shipped(Path(file))]

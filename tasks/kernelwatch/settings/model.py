@@ -118,9 +118,13 @@ class Settings(Section):
     def enabled_kernels(self) -> list[str]:
         return [name for name in all_kernels() if self.options(name).enabled]
 
+    def known_failures_of(self, kernel: str | None = None) -> list[KnownFailure]:
+        """What a kernel ships excuses no other kernel."""
+        return self.known_failures + (shipped_known_failures(kernel) if self.use_shipped_known_failures else [])
+
     @property
     def all_known_failures(self) -> list[KnownFailure]:
-        return self.known_failures + (shipped_known_failures() if self.use_shipped_known_failures else [])
+        return self.known_failures_of()
 
     def options(self, kernel: str) -> KernelOptions:
         options: KernelOptions = get_kernel(kernel).options.model_validate(self.kernels.get(kernel, {}))
