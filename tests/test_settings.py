@@ -50,6 +50,7 @@ def load(tmp_path, text, encoding="utf-8"):
         ("schedule = '61 2 * * *'", "not a cron expression"),
         ("schedule = 'a b c d e'", "not a cron expression"),
         ("schedule = '0 2 31 2 *'", "not a cron expression"),
+        ("schedule = '0 0 2 * * *'", "not a cron expression"),
         ("store = 'gs://bucket'", "store: name a folder or s3://"),
         ("\nstore =\xa0'x'", "(at line 2, column 8): \"store =\\xa0'x'\""),
         ("#" * 2**21, "1 MiB at most"),

@@ -1,6 +1,7 @@
 """`report` and `status`."""
 
 import sys
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated
@@ -66,10 +67,7 @@ def status(
     settings_file: common.SettingsFile = None,
 ) -> None:
     """Exit non-zero if the latest complete official run is red, missing or stale. For an outside monitor."""
-    try:
-        oldest = durationpy.from_str(max_age.replace(" ", "").lower())
-    except durationpy.DurationError as error:
-        raise UsageError(f"write --max-age {max_age} as a number and a unit, such as 26h") from error
+    oldest = _duration(max_age)
     settings = common.settings_from(settings_file, store)
     if profile is None and settings.default_profile is Profile.NIGHTLY:
         profile = Profile.NIGHTLY
@@ -96,3 +94,10 @@ def status(
     if still_red:
         raise typer.Exit(Exit.REGRESSION)
     raise typer.Exit(latest.verdict.exit_status or (Exit.COULD_NOT_TELL if stale or lost else Exit.GREEN))
+
+
+def _duration(text: str) -> timedelta:
+    with suppress(durationpy.DurationError):
+        if (duration := durationpy.from_str(text.replace(" ", "").lower())) >= timedelta(0):
+            return duration
+    raise UsageError(f"write --max-age {text} as a number and a unit, such as 26h")

@@ -27,8 +27,11 @@ def _absolute_store(uri: str, folder: Path) -> str:
 
 
 def _valid_schedule(text: str, info: ValidationInfo) -> str:
-    """By the library that Airflow schedules with. `strict` refuses a date that never comes."""
-    if text and not is_stored(info) and not croniter.is_valid(text, strict=True):
+    """By the library that Airflow schedules with. `strict` refuses a date that never comes.
+
+    A sixth field is refused too: people write seconds first, and croniter reads them last.
+    """
+    if text and not is_stored(info) and not (len(text.split()) <= 5 and croniter.is_valid(text, strict=True)):
         raise ValueError(f'{text!r} is not a cron expression such as "0 2 * * *"; "" runs it by hand only')
     return text
 
