@@ -53,6 +53,9 @@ def make_plan(
                 f"and `kernelwatch cases` lists them"
             )
     selected = {kernel: [case for case in listed if matches(case.id, patterns)] for kernel, listed in cases.items()}
+    for override in settings.overrides:
+        if override.of and not selected.get(kernel := override.of.partition(".")[0]):
+            raise UsageError(f"no case of {kernel} is planned, so nothing would test {override}")
     now = datetime.now(UTC)
     return Plan(
         run=run_name(now, uuid.uuid4().hex),

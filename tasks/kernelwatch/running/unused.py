@@ -10,14 +10,19 @@ from kernelwatch.settings import Settings
 
 
 def what_went_unused(settings: Settings, cases: Sequence[Case], check: CheckResult) -> tuple[Problem | None, list[str]]:
-    """What a caller named for this very check is a problem. What the settings name for all runs is a warning."""
+    """A problem if nothing that a caller named for this very check was used, and otherwise warnings."""
     ran = [case for case, result in zip(cases, check.cases, strict=True) if result.status is not Status.NOT_RUN]
     if not ran or any(result.status.is_red and not result.output_hash for result in check.cases):
         return None, list(_unread_files(settings, cases, ran, check))  # A case that died may have used it.
-    asked = {each.of for each in settings.overrides}
+    asked = {each.of for each in settings.overrides if each.of.partition(".")[0] == check.kernel}
     unused = dict(_unused_code(settings, ran, check))
-    problem = next((Problem(cause=Cause.NOT_TESTED, detail=text) for of, text in unused.items() if of in asked), None)
-    warnings = [f"Not tested: {text}." for of, text in unused.items() if of not in asked and not check.case_filter]
+    is_in_vain = bool(asked) and asked <= unused.keys()
+    problem = Problem(cause=Cause.NOT_TESTED, detail=unused[min(asked)]) if is_in_vain else None
+    warnings = [
+        f"Not tested: {text}."
+        for of, text in unused.items()
+        if not is_in_vain and (of in asked or not check.case_filter)
+    ]
     return problem, [*warnings, *_unread_files(settings, cases, ran, check)]
 
 
