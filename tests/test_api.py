@@ -96,7 +96,7 @@ def test_settings_name_a_file(tmp_path):
         ({"cases": "*/length/33"}, "cases: Input should be a valid list"),
         ({"cases": ["nothing"]}, "no case of sage2 matches"),
         ({"case": ["*"]}, "case: Unexpected keyword"),
-        ({"impl": {"sage2.prepare_v": print}}, "impl: write each function as "module:function""),
+        ({"impl": {"sage2.prepare_v": print}}, 'impl: write each function as "module:function"'),
         ({"impl": {"sage2.prepare_v": "__main__:f"}}, "move the function into a module"),
         ({"impl": {"sage2.prepare_v": "json:nothing"}, "cases": ["*/length/1"]}, "json:nothing does not exist"),
         ({"impl": {"sage2.prepare_v": "math:pi"}, "cases": [CASE]}, "math:pi cannot be called"),
