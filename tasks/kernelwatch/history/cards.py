@@ -143,7 +143,9 @@ def _by_yardstick(case: _Shift, moved: tuple[float, float], beyond_yardstick: fl
     return Effect(case.expected + excused, doubt=max(max(moved) - YARDSTICK_NOISE - excused, 0))
 
 
-def lag(pace: Pace, effect: Effect) -> float:
-    """How many times as long a case takes on tonight's card as on a usual one."""
-    offsets = [card.usual.offset for card in pace.cards.values()]
-    return math.exp(effect.offset - statistics.median_low(offsets)) if offsets else 1
+def lag(pace: Pace, card: str, effect: Effect) -> float:
+    """How many times as long a case takes tonight as on a usual other card, or on this one when it is well."""
+    others = [each.usual.offset for name, each in pace.cards.items() if name != card]
+    usual = [statistics.median_low(others)] if others else []
+    usual += [pace.cards[card].usual.offset] if card in pace.cards else []
+    return math.exp(effect.offset - min(usual, default=effect.offset))

@@ -72,7 +72,7 @@ def judge_speeds(
         judged.against = (
             f"the level accepted from run {level.origin}" if TIME in case.series.accepted else "its usual level"
         )
-        judged.card_lag = lag(pace, effect) if level.value >= SHORTEST_TELLING_MS else 1
+        judged.card_lag = lag(pace, machine.card, effect) if level.value >= SHORTEST_TELLING_MS else 1
         if pace.nights >= FIRST_NIGHTS:
             judged.note = TOO_NOISY if limit > level.value * (1 + settings.too_noisy) else ""
         return judged
