@@ -43,7 +43,9 @@ def _learn_time(series: Series, case: CaseSummary, ms: float, is_slow: bool, mac
     elif effect.surprise is not None:
         pace.moves = [*pace.moves, round(effect.surprise, 5)][-_MOVES:]
     elif is_sound or (unchanged and is_slow):  # What new software does while it is red is no noise.
-        pace.moves = [*pace.moves, *(round(abs(math.log(ms / last)), 5) for last in pace.recent_ms[-1:])][-_MOVES:]
+        moves = [round(abs(math.log(ms / last)), 5) for last in pace.recent_ms[-1:]]
+        # Nor is a clear step that came with it.
+        pace.moves = [*pace.moves, *(move for move in moves if unchanged or move < _clear_step(pace))][-_MOVES:]
         pace.recent_ms = [*pace.recent_ms, ms][-_RECENT:]
     if is_sound:
         if effect.surprise is None:
@@ -59,8 +61,12 @@ def _learn_time(series: Series, case: CaseSummary, ms: float, is_slow: bool, mac
     pace.limit_ms = case.limit_ms or pace.limit_ms
 
 
+def _clear_step(pace: Pace) -> float:
+    return max(_MARGINS[TIME], _CLEAR_SIGMAS * spread(pace.moves))
+
+
 def _move_levels(series: Series, ms: float, software: str) -> None:
-    own, margin = series.own[TIME], max(_MARGINS[TIME], _CLEAR_SIGMAS * spread(series.pace.moves))
+    own, margin = series.own[TIME], _clear_step(series.pace)
     if accepted := series.accepted.get(TIME):
         accepted.follow_down(ms, margin)
     if own.follow_down(ms, margin):
