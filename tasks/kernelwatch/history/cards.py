@@ -6,8 +6,9 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from kernelwatch.history.series import Pace, Reading, Series
-from kernelwatch.history.summaries import TIME, CheckSummary
+from kernelwatch.history.foretelling import Foretold, foretell
+from kernelwatch.history.series import Card, Pace, Reading, Series
+from kernelwatch.history.summaries import TIME, CaseSummary, CheckSummary
 
 GROSS = 0.15
 """A slowdown that no noise explains, and no card explains in one case alone."""
@@ -17,6 +18,9 @@ SHORTEST_TELLING_MS = 0.02
 FOUNDING_CARDS = 8
 """A new card is foretold from one of these first ones, so that errors do not pile up from card to card."""
 _FEWEST_TO_SHARE = 3
+_DOUBT_SIGMAS = 4
+_USUAL_BUMP = 0.007
+_NO_CARD = Card(readings=[Reading(0)])
 _MOST_UNEXPLAINED = math.log(1.25)
 _NOT_SOFTWARE = {
     *("card", "node", "platform", "image digest", "kernelwatch"),
@@ -53,9 +57,9 @@ class Effect(NamedTuple):
     offset: float = 0
     """The card's part in the time."""
     doubt: float = 0
-    """How much more could be the card's, since one half of the yardstick moved further than the cases share."""
-    surprise: float | None = None
-    """Set if the whole shift was put down to a new card: how much of it had not been foretold."""
+    """How much more could be the card's."""
+    rest_of_card: float | None = None
+    """On a card that is still being learned, the share of what remains that is taken to be its own."""
 
     @property
     def factor(self) -> float:
@@ -63,32 +67,38 @@ class Effect(NamedTuple):
 
 
 class _Shift(NamedTuple):
-    pace: Pace
     expected: float
-    """The offset of this card, or of the one that is most like it."""
+    """This card's offset, as known or foretold."""
     shift: float
-    yardstick: tuple[float, float] | None
+    moved: tuple[float, float] | None
+    """Each half of the yardstick, against this card's own record."""
+    foretold: Foretold | None
     unchanged: bool
     is_other_card: bool
     is_telling: bool
 
 
-def card_effects(timed: Mapping[str, tuple[Series, float]], machine: Machine) -> dict[str, Effect]:
-    """For one check's timed cases, each with its series and tonight's milliseconds."""
+def card_effects(timed: Mapping[str, tuple[Series, CaseSummary]], machine: Machine) -> dict[str, Effect]:
+    """For one check's cases, each with its series."""
     shifts = {
-        name: _shift(series.pace, level.value, milliseconds, machine)
-        for name, (series, milliseconds) in timed.items()
-        if (level := series.level(TIME))
+        name: _shift(series.pace, level.value, case.median_ms, case.throttled, machine)
+        for name, (series, case) in timed.items()
+        if case.median_ms and (level := series.level(TIME))
     }
     telling = [each for each in shifts.values() if each.is_telling] or list(shifts.values())
-    beyond = [each.shift - statistics.fmean(each.yardstick) for each in telling if each.yardstick]
+    beyond = [each.shift - statistics.fmean(each.moved or [0]) for each in telling if each.moved or each.foretold]
     beyond_yardstick = statistics.median(beyond) if beyond else 0
     unchanged = [each.shift for each in telling if each.unchanged]
     shared, typical = _shared(unchanged), _shared([each.shift for each in telling])
 
     def effect(case: _Shift) -> Effect:
-        if case.yardstick:
-            return _by_yardstick(case, case.yardstick, beyond_yardstick, shared)
+        has_yardstick = case.moved or case.foretold
+        if has_yardstick and case.unchanged and case.is_other_card and abs(case.shift - shared) <= math.log1p(GROSS):
+            return Effect(case.expected + case.shift, rest_of_card=0)
+        if case.foretold:
+            return _on_a_new_card(case.foretold, beyond_yardstick)
+        if case.moved:
+            return _on_a_known_card(case, case.moved, beyond_yardstick)
         is_plain = len(unchanged) >= _FEWEST_TO_SHARE and abs(shared) <= _MOST_UNEXPLAINED
         if unchanged and (case.is_other_card or is_plain):
             return Effect(case.expected + shared)
@@ -98,30 +108,32 @@ def card_effects(timed: Mapping[str, tuple[Series, float]], machine: Machine) ->
     return {name: effect(shifts[name]) if name in shifts else Effect() for name in timed}
 
 
-def _shift(pace: Pace, level: float, milliseconds: float, machine: Machine) -> _Shift:
+def _shift(pace: Pace, level: float, milliseconds: float, throttled: bool, machine: Machine) -> _Shift:
     card = pace.cards.get(machine.card)
-    reading = card.usual if card else _most_alike(pace, machine)
+    foretold = None if card else _foretold(pace, machine, throttled)
+    reading = (card or pace.cards.get(machine.node) or next(iter(pace.cards.values()), _NO_CARD)).usual
+    expected = foretold.offset if foretold else reading.offset
     # A series that is red has something to explain, whatever is recorded of its software.
     unchanged = pace.software == machine.software and not pace.is_slow
     usual = statistics.median(pace.usual_ms) if unchanged and pace.usual_ms else level
     is_first = next(iter(pace.cards), machine.card) == machine.card
     return _Shift(
-        pace=pace,
-        expected=reading.offset,
-        shift=math.log(milliseconds / usual) - reading.offset,
-        yardstick=machine.against(reading),
+        expected=expected,
+        shift=math.log(milliseconds / usual) - expected,
+        moved=machine.against(reading) if card else None,
+        foretold=foretold,
         unchanged=unchanged,
         is_other_card=not is_first and not (card and card.is_settled),
         is_telling=level >= SHORTEST_TELLING_MS,
     )
 
 
-def _most_alike(pace: Pace, machine: Machine) -> Reading:
-    readings = [card.usual for card in list(pace.cards.values())[:FOUNDING_CARDS]]
-    apart = [(math.hypot(*moved), reading) for reading in readings if (moved := machine.against(reading))]
-    if apart:
-        return min(apart)[1]
-    return pace.cards[machine.node].usual if machine.node in pace.cards else next(iter(readings), Reading(0))
+def _foretold(pace: Pace, machine: Machine, throttled: bool) -> Foretold | None:
+    readings = (card.usual for card in pace.cards.values())
+    measured = [(offset, copy, matmul) for offset, copy, matmul in readings if copy is not None and matmul is not None]
+    if not measured or machine.copy is None or machine.matmul is None:
+        return None
+    return foretell(measured[:FOUNDING_CARDS], machine.copy, machine.matmul, throttled)
 
 
 def _shared(shifts: Sequence[float]) -> float:
@@ -134,13 +146,18 @@ def _shared(shifts: Sequence[float]) -> float:
     return sign * min(abs(typical), max(2 * laggard + YARDSTICK_NOISE, 0))
 
 
-def _by_yardstick(case: _Shift, moved: tuple[float, float], beyond_yardstick: float, shared: float) -> Effect:
+def _on_a_known_card(case: _Shift, moved: tuple[float, float], beyond_yardstick: float) -> Effect:
     """The cases measure the card more finely than the yardstick does, but only what it shares is excused."""
     least, most = min(min(moved) - YARDSTICK_NOISE, 0), max(moved) + YARDSTICK_NOISE
     excused = min(max(statistics.fmean(moved) + beyond_yardstick, least), max(most, 0) if case.unchanged else most)
-    if case.unchanged and case.is_other_card and abs(case.shift - shared) <= math.log1p(GROSS):
-        return Effect(case.expected + case.shift, surprise=abs(case.shift - excused))
-    return Effect(case.expected + excused, doubt=max(max(moved) - YARDSTICK_NOISE - excused, 0))
+    return Effect(case.expected + excused, doubt=most - excused)
+
+
+def _on_a_new_card(foretold: Foretold, beyond_yardstick: float) -> Effect:
+    """Both the card and the software are new, so what is left over is shared out by how likely each is to cause it."""
+    rest_of_card = foretold.sigma**2 / (foretold.sigma**2 + _USUAL_BUMP**2)
+    offset = foretold.offset + min(beyond_yardstick, YARDSTICK_NOISE)
+    return Effect(offset, min(_DOUBT_SIGMAS * foretold.sigma, math.log1p(GROSS)), rest_of_card)
 
 
 def lag(pace: Pace, card: str, effect: Effect) -> float:

@@ -1,6 +1,7 @@
 """What a series takes from one night."""
 
 import math
+import statistics
 
 from kernelwatch.history.cards import FOUNDING_CARDS, GROSS, Effect, Machine
 from kernelwatch.history.series import FIRST_NIGHTS, LASTING_NIGHTS, Card, Level, Pace, Reading, Series
@@ -11,7 +12,7 @@ from kernelwatch.stats.noise import spread
 # How much better a night must be to count towards a lasting improvement. Any other metric is an error.
 _MARGINS = {TIME: 0.02, MEMORY: 0.05, LACKS_OPTION: 0.5, KNOWN_ERROR: math.inf}
 _ERROR_MARGIN = 0.2
-_CLEAR_SIGMAS = 4
+_CHANCE_SIGMAS, _CLEAR_SIGMAS = 2.5, 4
 _RECENT, _MOVES, _CARDS = 7, 20, 2 * FOUNDING_CARDS
 
 
@@ -34,30 +35,32 @@ def learn(series: Series, case: CaseSummary, machine: Machine, effect: Effect) -
 
 
 def _learn_time(series: Series, case: CaseSummary, ms: float, is_slow: bool, machine: Machine, effect: Effect) -> None:
-    pace, ms = series.pace, float(f"{ms:.6g}")
-    unchanged = pace.software == machine.software
-    only_by_doubt = effect.doubt > 0 and case.limit_ms is not None and ms > case.limit_ms
-    is_sound = not is_slow and not only_by_doubt
-    if effect.surprise is not None and machine.card not in pace.cards:
-        pace.surprises = [*pace.surprises, round(effect.surprise, 5)][-_MOVES:]
-    elif effect.surprise is not None:
-        pace.moves = [*pace.moves, round(effect.surprise, 5)][-_MOVES:]
-    elif is_sound or (unchanged and is_slow):  # What new software does while it is red is no noise.
+    pace, unchanged = series.pace, series.pace.software == machine.software
+    is_on_known_card, usual = effect.rest_of_card is None, statistics.median(pace.usual_ms or [ms])
+    if effect.rest_of_card and not is_slow:
+        rest = effect.rest_of_card * math.log(ms / usual)
+        ms, effect = ms * math.exp(-rest), effect._replace(offset=effect.offset + rest)
+    ms = float(f"{ms:.6g}")
+    # A night that passed only on a doubt shows nothing about its software.
+    is_sound = not is_slow and not (effect.doubt and case.limit_ms and ms > case.limit_ms)
+    if is_on_known_card and (is_sound or (unchanged and is_slow)):  # What new software does while red is no noise.
         moves = [round(abs(math.log(ms / last)), 5) for last in pace.recent_ms[-1:]]
         # Nor is a clear step that came with it.
         pace.moves = [*pace.moves, *(move for move in moves if unchanged or move < _clear_step(pace))][-_MOVES:]
         pace.recent_ms = [*pace.recent_ms, ms][-_RECENT:]
     if is_sound:
-        if effect.surprise is None:
-            _move_levels(series, ms, machine.software)
-        pace.usual_ms = [*(pace.usual_ms if unchanged else ()), ms][-FIRST_NIGHTS:]
+        _move_levels(series, ms, machine.software, is_on_known_card)
+        # Most new software changes nothing, and several nights are a better measure for new cards than one.
+        is_as_usual = unchanged or abs(math.log(ms / usual)) < _CHANCE_SIGMAS * spread(pace.moves)
+        if is_on_known_card or not is_as_usual or not pace.usual_ms:
+            pace.usual_ms = [*(pace.usual_ms if is_as_usual else ()), ms][-FIRST_NIGHTS:]
         pace.software = machine.software
         _add_card(pace, machine, effect)
     else:
         for level in filter(None, (series.own.get(TIME), series.accepted.get(TIME))):
             level.lower = []
     pace.nights += 1
-    pace.method, pace.is_slow = pace.method or case.method, is_slow or (pace.is_slow and only_by_doubt)
+    pace.method, pace.is_slow = pace.method or case.method, is_slow
     pace.limit_ms = case.limit_ms or pace.limit_ms
 
 
@@ -65,13 +68,13 @@ def _clear_step(pace: Pace) -> float:
     return max(_MARGINS[TIME], _CLEAR_SIGMAS * spread(pace.moves))
 
 
-def _move_levels(series: Series, ms: float, software: str) -> None:
+def _move_levels(series: Series, ms: float, software: str, is_on_known_card: bool) -> None:
     own, margin = series.own[TIME], _clear_step(series.pace)
     if accepted := series.accepted.get(TIME):
         accepted.follow_down(ms, margin)
     if own.follow_down(ms, margin):
         own.origin = software
-    elif series.pace.nights and len(own.nights) < FIRST_NIGHTS:
+    elif is_on_known_card and series.pace.nights and len(own.nights) < FIRST_NIGHTS:
         # New software does not join the first nights if it is slower, though it is too early to call that red.
         allowed = GROSS if software == own.origin and not accepted else _MARGINS[TIME]
         own.nights += [ms] * (ms <= own.value * (1 + allowed))

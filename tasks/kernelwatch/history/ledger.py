@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from kernelwatch.catalog.kernel import package_of
 from kernelwatch.history.accepted import Accepted, lineage
-from kernelwatch.history.cards import Effect, Machine, card_effects, digest
+from kernelwatch.history.cards import Machine, card_effects, digest
 from kernelwatch.history.learning import learn
 from kernelwatch.history.series import Moment, Series, SeriesKey
 from kernelwatch.history.summaries import TIME, CaseSummary, CheckSummary, RunSummary, Verdict
@@ -104,12 +104,9 @@ class Ledger(LedgerHead):
         found = {case_id: self.own_series(check, case_id, case) for case_id, case in check.cases.items()}
         before = check.created - _JUST_BEFORE
         standing = {case_id: accepted.over(case_id, series, before) for case_id, series in found.items()}
-        timed = {
-            case_id: (standing[case_id], case.median_ms) for case_id, case in check.cases.items() if case.median_ms
-        }
-        effects = card_effects(timed, machine)
+        effects = card_effects({name: (standing[name], case) for name, case in check.cases.items()}, machine)
         for case_id, case in check.cases.items():
-            series, effect = standing[case_id], effects.get(case_id, Effect())
+            series, effect = standing[case_id], effects[case_id]
             series.data, series.function = case.data or series.data, case.function or series.function
             learn(series, case, machine, effect)
             series.trail.add(case.status, check.created, moment)

@@ -81,8 +81,6 @@ class Pace:
     recent_ms: list[float] = field(default_factory=list)
     moves: list[float] = field(default_factory=list)
     """The sizes of night-to-night changes, as logarithms."""
-    surprises: list[float] = field(default_factory=list)
-    """Likewise, how far unchanged software on a new card was from what its yardstick foretold."""
     cards: dict[str, Card] = field(default_factory=dict)
     limit_ms: float | None = None
     is_slow: bool = False

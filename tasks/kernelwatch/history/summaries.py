@@ -57,6 +57,7 @@ class CaseSummary(NamedTuple):
     """The metrics that were over their limits, with the levels that they were held to."""
     card_factor: float = 1
     limit_ms: float | None = None
+    throttled: bool = False
     host_ms: float | None = None
     first_call_ms: float | None = None
 

@@ -52,7 +52,7 @@ def night_contexts(plan: Plan, kernel: str, target: str, attempt: Attempt, past:
     any_target = bool(plan.past and plan.past.any_target)
     found = {case_id: past.series(tonight, case_id, case, any_target) for case_id, case in tonight.cases.items()}
     timed = {
-        case_id: Timed(found[case_id][0], result.timing, result.second_timing)
+        case_id: Timed(found[case_id][0], tonight.cases[case_id], result.timing, result.second_timing)
         for case_id, result in results.items()
         if result.timing
     }

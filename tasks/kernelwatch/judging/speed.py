@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kernelwatch.history.cards import GROSS, SHORTEST_TELLING_MS, YARDSTICK_NOISE, Effect, Machine, card_effects, lag
 from kernelwatch.history.series import FIRST_NIGHTS, LASTING_NIGHTS, Level, Pace, Series
-from kernelwatch.history.summaries import TIME
+from kernelwatch.history.summaries import TIME, CaseSummary
 from kernelwatch.judging.model import Speed
 from kernelwatch.results import Timing, Yardstick
 from kernelwatch.settings.model import SlowdownSettings
@@ -15,7 +15,6 @@ from kernelwatch.stats.noise import Noise, Pool
 
 TOO_LITTLE_HISTORY, TOO_NOISY, NOT_JUDGED = "too little history", "too noisy to tell", "CPU timings are not judged"
 _MEDIAN_VARIANCE = math.pi / 2
-_WAYS_TO_ALARM = 2
 _TIMER_SLACK_MS = 0.001  # A kernel of a few microseconds moves by this much between processes.
 _METHOD_SLACK_MS = 0.01  # What launching adds to a graph's replay.
 _SHORT_MS = 0.1  # Shorter cases are noisier, and have a pool of their own.
@@ -26,6 +25,7 @@ _WIDEST = math.log(1.4)
 
 class Timed(NamedTuple):
     series: Series
+    first: CaseSummary
     timing: Timing
     second: Timing | None
 
@@ -42,14 +42,11 @@ def judge_speeds(
     cases: Mapping[str, Timed], machine: Machine, card_change: float, timed_in_run: int, settings: SlowdownSettings
 ) -> dict[str, Speed]:
     # From the first timings alone, so that measuring a suspect again makes no new suspect.
-    effects = card_effects({name: (case.series, case.timing.median_ms) for name, case in cases.items()}, machine)
-    tail = settings.false_alarm_rate / (_WAYS_TO_ALARM * max(timed_in_run, 1))
+    effects = card_effects({name: (case.series, case.first) for name, case in cases.items()}, machine)
+    tail = settings.false_alarm_rate / max(timed_in_run, 1)
     pools = {
-        (short, new_card): Pool(
-            _moves(case.series.pace, new_card) for case in cases.values() if _is_short(case.series) == short
-        )
+        short: Pool(case.series.pace.moves for case in cases.values() if _is_short(case.series) == short)
         for short in (False, True)
-        for new_card in (False, True)
     }
 
     def speed(case: Timed, effect: Effect) -> Speed:
@@ -59,12 +56,10 @@ def judge_speeds(
         if level is None:
             return judged
         tonight, short = measured / effect.factor, _is_short(case.series)
-        noise = pools[short, False].noise(_moves(pace, False))
+        noise = pools[short].noise(pace.moves)
         steady = limit = _steady_limit(level, pace, noise, tonight, tail, settings)
         if not pace.is_slow:  # Nothing that is red may slip through on a doubt.
-            limit *= math.exp(effect.doubt)
-            if machine.card not in pace.cards and (foretold := pools[short, True].noise(_moves(pace, True))):
-                limit = max(limit, level.value * math.exp(_width(foretold, 2, tail)))
+            limit = max(limit, level.value * math.exp(effect.doubt))
         limit = max(
             limit, level.value + (_TIMER_SLACK_MS if pace.method in (None, case.timing.method) else _METHOD_SLACK_MS)
         )
@@ -89,10 +84,6 @@ def _is_short(series: Series) -> bool:
     return level is not None and level.value < _SHORT_MS
 
 
-def _moves(pace: Pace, new_card: bool) -> list[float]:
-    return pace.surprises if new_card else pace.moves
-
-
 def _least(pace: Pace, settings: SlowdownSettings) -> float:
     """A few nights can agree by chance, so the limit closes in over the first ones."""
     early = GROSS / max(pace.nights, 1) if pace.nights < FIRST_NIGHTS else 0
@@ -113,7 +104,11 @@ def _steady_limit(
     limit = level.value * math.exp(max(least, _width(noise, 1 + of_level, tail)))
     # A step too small for one night to prove becomes clear over several.
     if len(lately := [*pace.recent_ms, tonight]) >= LASTING_NIGHTS:
-        width, middle = _width(noise, _MEDIAN_VARIANCE / len(lately) + of_level, tail), statistics.median(lately)
+        of_card = _MEDIAN_VARIANCE / LASTING_NIGHTS * (len(pace.cards) > 1)  # Its offset rests on a few nights too.
+        width, middle = (
+            _width(noise, _MEDIAN_VARIANCE / len(lately) + of_level + of_card, tail),
+            statistics.median(lately),
+        )
         if middle > level.value * math.exp(max(least, width)):
             limit = min(limit, math.sqrt(level.value * middle))
     if pace.limit_ms and (pace.is_slow or limit <= pace.limit_ms * _STEADY):

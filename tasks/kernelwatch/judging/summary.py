@@ -60,6 +60,7 @@ def as_measured(result: CaseResult) -> CaseSummary:
         stand_in=result.stood_in,
         data=result.data,
         errors={output: _short(error.value) for output, error in result.whole_errors.items()},
+        throttled=bool(timing and timing.throttle_reasons),
         host_ms=_short(timing.host_ms) if timing else None,
         first_call_ms=first_call if timing and isinstance(first_call, float) else None,
     )
