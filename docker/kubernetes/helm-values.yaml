@@ -3,7 +3,7 @@ airflowVersion: "3.3.2"
 images:
   airflow:
     repository: registry.example.com/kernelwatch-airflow
-    tag: "0.1.0"
+    tag: "0.2.0"
 
 # A deferred check takes no worker, so the scheduler can run the tasks itself.
 executor: LocalExecutor
