@@ -57,7 +57,14 @@ class Accepted:
         if levels.get(TIME) is not series.accepted.get(TIME):
             software, method = (Machine.of(timed[0]).software, timed[1].method) if timed else ("", pace.method)
             pace = replace(
-                pace, software=software, method=method, usual_ms=[], recent_ms=[], limit_ms=None, is_slow=False
+                pace,
+                software=software,
+                method=method,
+                usual_ms=[],
+                early_ms=[],
+                recent_ms=[],
+                limit_ms=None,
+                is_slow=False,
             )
         return replace(series, accepted=levels, pace=pace)
 

@@ -150,7 +150,8 @@ def _on_a_known_card(case: _Shift, moved: tuple[float, float], beyond_yardstick:
     """The cases measure the card more finely than the yardstick does, but only what it shares is excused."""
     least, most = min(min(moved) - YARDSTICK_NOISE, 0), max(moved) + YARDSTICK_NOISE
     excused = min(max(statistics.fmean(moved) + beyond_yardstick, least), max(most, 0) if case.unchanged else most)
-    return Effect(case.expected + excused, doubt=most - excused)
+    # If one half moved alone, some cases may follow it further than the rest do.
+    return Effect(case.expected + excused, doubt=min(most - excused, max(moved) - min(moved) + YARDSTICK_NOISE))
 
 
 def _on_a_new_card(foretold: Foretold, beyond_yardstick: float) -> Effect:

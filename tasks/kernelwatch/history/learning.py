@@ -13,7 +13,7 @@ from kernelwatch.stats.noise import spread
 _MARGINS = {TIME: 0.02, MEMORY: 0.05, LACKS_OPTION: 0.5, KNOWN_ERROR: math.inf}
 _ERROR_MARGIN = 0.2
 _CHANCE_SIGMAS, _CLEAR_SIGMAS = 2.5, 4
-_RECENT, _MOVES, _CARDS = 7, 20, 2 * FOUNDING_CARDS
+_EARLY, _RECENT, _MOVES, _CARDS = 25, 7, 20, 2 * FOUNDING_CARDS
 
 
 def learn(series: Series, case: CaseSummary, machine: Machine, effect: Effect) -> None:
@@ -47,6 +47,8 @@ def _learn_time(series: Series, case: CaseSummary, ms: float, is_slow: bool, mac
         moves = [round(abs(math.log(ms / last)), 5) for last in pace.recent_ms[-1:]]
         # Nor is a clear step that came with it.
         pace.moves = [*pace.moves, *(move for move in moves if unchanged or move < _clear_step(pace))][-_MOVES:]
+        dropped = pace.recent_ms[: 1 - _RECENT]
+        pace.early_ms = [*pace.early_ms, *(() if is_slow else dropped)][:_EARLY]
         pace.recent_ms = [*pace.recent_ms, ms][-_RECENT:]
     if is_sound:
         _move_levels(series, ms, machine.software, is_on_known_card)
@@ -70,9 +72,10 @@ def _clear_step(pace: Pace) -> float:
 
 def _move_levels(series: Series, ms: float, software: str, is_on_known_card: bool) -> None:
     own, margin = series.own[TIME], _clear_step(series.pace)
-    if accepted := series.accepted.get(TIME):
-        accepted.follow_down(ms, margin)
-    if own.follow_down(ms, margin):
+    accepted, own_fell = series.accepted.get(TIME), own.follow_down(ms, margin)
+    if accepted.follow_down(ms, margin) if accepted else own_fell:
+        series.pace.early_ms, series.pace.recent_ms = [], [ms]
+    if own_fell:
         own.origin = software
     elif is_on_known_card and series.pace.nights and len(own.nights) < FIRST_NIGHTS:
         # New software does not join the first nights if it is slower, though it is too early to call that red.

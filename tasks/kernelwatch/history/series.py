@@ -79,6 +79,8 @@ class Pace:
     usual_ms: list[float] = field(default_factory=list)
     """What that software took."""
     recent_ms: list[float] = field(default_factory=list)
+    early_ms: list[float] = field(default_factory=list)
+    """The first weeks at this level, up to the recent nights. They show a small step that five nights cannot."""
     moves: list[float] = field(default_factory=list)
     """The sizes of night-to-night changes, as logarithms."""
     cards: dict[str, Card] = field(default_factory=dict)

@@ -15,6 +15,7 @@ from kernelwatch.stats.noise import Noise, Pool
 
 TOO_LITTLE_HISTORY, TOO_NOISY, NOT_JUDGED = "too little history", "too noisy to tell", "CPU timings are not judged"
 _MEDIAN_VARIANCE = math.pi / 2
+_ONE_NIGHT_SHARE, _STEP_SHARE = 0.4, 0.05  # Of the false alarms. One about a step lasts for many nights.
 _TIMER_SLACK_MS = 0.001  # A kernel of a few microseconds moves by this much between processes.
 _METHOD_SLACK_MS = 0.01  # What launching adds to a graph's replay.
 _SHORT_MS = 0.1  # Shorter cases are noisier, and have a pool of their own.
@@ -101,16 +102,15 @@ def _steady_limit(
     level: Level, pace: Pace, noise: Noise | None, tonight: float, tail: float, settings: SlowdownSettings
 ) -> float:
     least, of_level = _least(pace, settings), _MEDIAN_VARIANCE / max(len(level.nights), _MEDIAN_VARIANCE)
-    limit = level.value * math.exp(max(least, _width(noise, 1 + of_level, tail)))
+    limit = level.value * math.exp(max(least, _width(noise, 1 + of_level, _ONE_NIGHT_SHARE * tail)))
     # A step too small for one night to prove becomes clear over several.
     if len(lately := [*pace.recent_ms, tonight]) >= LASTING_NIGHTS:
-        of_card = _MEDIAN_VARIANCE / LASTING_NIGHTS * (len(pace.cards) > 1)  # Its offset rests on a few nights too.
-        width, middle = (
-            _width(noise, _MEDIAN_VARIANCE / len(lately) + of_level + of_card, tail),
-            statistics.median(lately),
-        )
-        if middle > level.value * math.exp(max(least, width)):
-            limit = min(limit, math.sqrt(level.value * middle))
+        early = max(pace.early_ms, level.nights, key=len)
+        before, now = statistics.median(early), statistics.median(lately)
+        of_card = 1 / LASTING_NIGHTS if len(pace.cards) > 1 else 0  # Its offset rests on a few nights too.
+        width = _width(noise, _MEDIAN_VARIANCE * (1 / len(lately) + 1 / len(early) + of_card), _STEP_SHARE * tail)
+        if now > before * math.exp(max(least, width)):
+            limit = min(limit, math.sqrt(before * now))
     if pace.limit_ms and (pace.is_slow or limit <= pace.limit_ms * _STEADY):
         limit = min(limit, pace.limit_ms)
     return max(limit, level.value * (1 + settings.min_slowdown))
