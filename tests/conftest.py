@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from kernelwatch.store import open_store
+from made_up import Nights
 from services import Minio
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -61,6 +63,11 @@ def in_scratch_folder(tmp_path, monkeypatch):
 def private_airflow_home(tmp_path_factory):
     """Importing Airflow writes to its home."""
     os.environ["AIRFLOW_HOME"] = str(tmp_path_factory.mktemp("airflow-home"))
+
+
+@pytest.fixture
+def nights(tmp_path):
+    return Nights(open_store(str(tmp_path / "store")))
 
 
 def program(name):

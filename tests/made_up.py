@@ -3,7 +3,10 @@
 from datetime import UTC, datetime, timedelta
 
 from kernelwatch import pipeline
-from kernelwatch.results import Build, CaseResult, CheckResult, Environment, Implementation, Profile, Timing
+from kernelwatch.history import add_to_history, baselines
+from kernelwatch.judging.summary import summarize
+from kernelwatch.pipeline.run_folder import RunFolder
+from kernelwatch.results import Build, CaseResult, CheckResult, Environment, Implementation, Profile, Timing, WholeError
 from kernelwatch.settings import Settings
 
 START = datetime(2026, 12, 1, 2, tzinfo=UTC)
@@ -28,7 +31,7 @@ def case(id="sage2.attention/a", status="pass", ms=None, again=None, **fields):
     return CaseResult(id=id, status=status, **(defaults | fields))
 
 
-def result(*cases, night=0, version="2.2.0", device="NVIDIA H100", kernel="sage2", **fields):
+def result(*cases, night=0, version="2.2.0", device="NVIDIA H100", kernel="sage2", facts=(), **fields):
     builds = {"sageattention": Build(version=version, code_sha256="c" * 64, path="/site/sageattention")}
     defaults = {
         "target": "h100",
@@ -36,31 +39,50 @@ def result(*cases, night=0, version="2.2.0", device="NVIDIA H100", kernel="sage2
         "started": START + timedelta(days=night),
         "planned": [each.id for each in cases],
         "reproduce": ["kernelwatch", "check", kernel],
-        "environment": Environment(device=device, facts={"torch": "2.11.0"}, builds=builds),
+        "environment": Environment(device=device, facts={"torch": "2.11.0"} | dict(facts), builds=builds),
     }
     return CheckResult(kernel=kernel, cases=list(cases), **(defaults | fields))
 
 
 class Nights:
-    """Judges one night after another, as the pipeline does, without drawing each night's page."""
+    """Judges and stores one night after another, as the pipeline does, without drawing each night's page."""
 
-    def __init__(self, store, **settings):
+    def __init__(self, store, start=START, **settings):
         only_sage2 = {name: {"enabled": False} for name in ("flashkda", "sol", "nvfp4")}
-        self.store, self.settings, self.count = store, Settings(kernels=only_sage2, **settings), 0
+        self.store, self.start, self.count = store, start, 0
+        self.settings = Settings(**({"kernels": only_sage2, "store": store.locate()} | settings))
 
     def judge(self, *cases, **fields):
-        from kernelwatch.history import add_to_history
-        from kernelwatch.judging.summary import summarize
-        from kernelwatch.pipeline.run_folder import RunFolder
-
-        results = [result(*cases, **({"night": self.count} | fields))]
+        """Returns the first case's verdict."""
+        made = result(*cases, **({"started": self.start + timedelta(days=self.count)} | fields))
         self.count += 1
-        plan = pipeline.with_past(pipeline.plan_for_results(results, self.settings), self.store)
+        plan = pipeline.with_past(pipeline.plan_for_results([made], self.settings), self.store, keep_ledger=True)
         self.past = pipeline.load_past(plan, self.store)
-        self.report = pipeline.judge_results(plan, results, self.past)
+        self.report = pipeline.judge_results(plan, [made], self.past)
         self.summary = summarize(self.report, RunFolder(self.store, plan.run).add_report(self.report.to_bytes()))
         add_to_history(self.store, self.summary)
         return self.report.checks[0].cases[0]
 
     def steady(self, nights, ms=1.0):
         return [self.judge(case(ms=ms * (1 + 0.001 * (index * 7 % 5 - 2)))) for index in range(nights)]
+
+    def accept(self, pattern="*"):
+        baselines.accept(self.store, self.summary, [pattern], "me", "it is meant")
+
+
+def days_ago(days):
+    """So that the last of that many nights is recent, and none is in the future."""
+    return datetime.now(UTC) - timedelta(days=days - 1, hours=2)
+
+
+def twice(ms, id="sage2.attention/a", **fields):
+    """A timed case that is as slow when it is measured again."""
+    return case(id, ms=ms, again=ms, **fields)
+
+
+def erring(value, rows=10_000, **fields):
+    return case(errors={"output": WholeError(value=value, rows=rows, floor=0.002)}, **fields)
+
+
+def by(function, stand_in=False):
+    return {"implementation": Implementation(name=function, package=function.partition(":")[0], portable=stand_in)}

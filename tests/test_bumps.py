@@ -11,6 +11,7 @@ from services import kernelwatch
 SMALL_ROWS = "nvfp4.quantize/values/x-small-rows"
 KDA_CASE = ("--case", "flashkda.fwd/launch-bound")
 RIGHT, WRONG = "from impls.kda import stepwise as fwd", "from impls.kda import decay_after_prediction as fwd"
+RAISES = "def fwd(*a, **k):\n    raise ValueError"
 # So much slower that no noise could hide it.
 SLOW = "import time\nfrom impls.kda import stepwise\ndef fwd(*a, **k):\n    time.sleep(0.06)\n    stepwise(*a, **k)"
 
@@ -55,11 +56,14 @@ def test_bisect_names_the_release_that_fixed_it():
         (RIGHT, "raise ImportError('undefined symbol: at::foo')", 1, "| ImportError: undefined symbol: at::foo"),
         (RIGHT, "import os; os.abort()", 1, "died of Aborted"),
         ("raise ImportError", RIGHT, 3, "the base gave nothing to compare with"),
+        (RAISES, RAISES, 3, "no case of flashkda.fwd was answered by both builds"),
+        (None, RIGHT, 3, "a stand-in ran as the base"),
+        (WRONG, WRONG, 0, "Failing on the base too"),
     ],
-    ids=["slower", "faster", "fixed", "import", "abort", "broken base"],
+    ids=["slower", "faster", "fixed", "import", "abort", "broken base", "both raise", "no base", "both wrong"],
 )
 def test_compare_on_two_folders(tmp_path, base, head, status, words):
-    sides = ("--base", build(tmp_path / "base", base), "--head", build(tmp_path / "head", head))
+    sides = ("--head", build(tmp_path / "head", head), *(("--base", build(tmp_path / "base", base)) if base else ()))
     done = kernelwatch("compare", "flashkda", *sides, *KDA_CASE)
     assert done.returncode == status, done.output
     assert words in done.stdout
@@ -102,6 +106,12 @@ def test_bisect_steps_round_a_commit_that_does_not_import(tmp_path):
     assert f"commit {commits[2][:12]}: skipped" in done.stdout
     assert f"The change is commit {commits[4][:12]} " in done.stdout
     assert (done.returncode, git("rev-parse", "HEAD")) == (0, commits[-1])
+
+
+def test_bisect_does_not_blame_a_build_that_fails_in_another_way(tmp_path):
+    builds = [build(tmp_path / str(index), code) for index, code in enumerate([RIGHT, RIGHT, RAISES, RIGHT, WRONG])]
+    done = kernelwatch("bisect", "flashkda", *builds, *KDA_CASE)
+    assert (done.returncode, f"The change is {builds[4]} " in done.stdout) == (0, True), done.output
 
 
 def test_bisect_by_speed_says_when_a_wheel_that_does_not_install_hides_the_answer(tmp_path):

@@ -30,7 +30,9 @@ print(json.dumps({
 @pytest.fixture(scope="module")
 def parsed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dags")
-    settings = (REPOSITORY / "docker/kubernetes/kernelwatch.toml").read_text() + "\n[targets.desk]\n"
+    settings = (
+        REPOSITORY / "docker/kubernetes/kernelwatch.toml"
+    ).read_text() + "\n[targets.desk]\nkernels = ['sol', 'sage2']\n"
     (folder / "kernelwatch.toml").write_text(settings)
     command = [sys.executable, "-c", PARSE, *sorted((REPOSITORY / "dags").glob("*.py"))]
     done = subprocess.run(
@@ -51,6 +53,6 @@ def test_each_kernel_and_target_has_a_task_and_the_gate_is_last(parsed):
     assert bump["params"] == ["kernel", "head", "base", "image", "profile", "case_filter"]
     assert nightly["assets"] == ["kernelwatch_nightly_report"]
     for dag in (nightly, bump):
-        assert (dag["leaves"], dag["undocumented"], len(dag["tasks"])) == (["gate"], [], 12)
+        assert (dag["leaves"], dag["undocumented"], len(dag["tasks"])) == (["gate"], [], 10)
         assert dag["tasks"]["check.sol.h100"] == ["GpuKernelPodOperator", "kernelwatch_gpu", True]
         assert dag["tasks"]["check.sol.desk"] == ["LocalKernelOperator", "default_pool", None]

@@ -39,6 +39,16 @@ def test_captured_qkv_gives_one_result_however_it_was_saved(case_id):
     assert len(hashes) == 1
 
 
+@pytest.mark.parametrize("case_id", ["sage2.prepare_v/captured", "sol.attention/full/int8-off/all-exact"])
+def test_a_result_names_the_contents_of_its_file_and_not_the_file(case_id):
+    def data(tokens, dtype):
+        save_qkv((tokens, 1, 128), dtype)
+        options = {"conditioning_tokens": 9} if case_id.startswith("sol") else {}
+        return run(case_id, qkv_file="qkv.safetensors", **options).data
+
+    assert data(70, torch.bfloat16) == data(70, torch.float32) != data(71, torch.bfloat16)
+
+
 def test_sol_holds_captured_inputs_to_the_budget():
     save_qkv((1, 600, 1, 128))
     result = run("sol.attention/full/int8-off/sink-off/tau-1", qkv_file="qkv.safetensors", conditioning_tokens=70)

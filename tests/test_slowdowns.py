@@ -12,11 +12,6 @@ from made_up import Nights, case, timing
 from services import kernelwatch
 
 
-@pytest.fixture
-def nights(tmp_path):
-    return Nights(open_store(str(tmp_path / "store")))
-
-
 def noisy(levels, seed=0, noise=0.002):
     return np.array(levels) * np.exp(np.random.default_rng(seed).normal(0, noise, len(levels)))
 

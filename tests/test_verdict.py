@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from kernelwatch import pipeline
 from kernelwatch.history import baselines
+from kernelwatch.judging import nightly
 from kernelwatch.judging.past import Past
 from kernelwatch.judging.verdict import judge_check
 from kernelwatch.results import Attempt, BaseSide, Ending, Gate, Implementation, Problem
@@ -13,16 +14,11 @@ from kernelwatch.settings import Settings
 from kernelwatch.settings.known import KnownFailure
 from kernelwatch.store import open_store
 from kernelwatch.support.errors import UsageError
-from made_up import Nights, case, result
+from made_up import Nights, case, erring, result, timing
 
 
 def judged(*results, **settings):
     return pipeline.judge_results(pipeline.plan_for_results(results, Settings(**settings)), results, Past())
-
-
-@pytest.fixture
-def nights(tmp_path):
-    return Nights(open_store(str(tmp_path / "store")))
 
 
 @given(st.lists(st.sampled_from(["pass", "fail", "error", "excused", "unexcused", "missing"]), min_size=1, max_size=6))
@@ -167,3 +163,34 @@ def wrong(value, name="error", **fields):
 def test_a_head_is_judged_against_its_base(base, head, status):
     report = judged(result(head, comparison=BaseSide(base="a", head="b", cases=[base])))
     assert report.checks[0].cases[0].status == status
+
+
+@pytest.mark.parametrize(
+    ("base", "head", "status"),
+    [
+        (case(), erring(1, status="fail"), "fail"),
+        (erring(1, status="fail"), erring(3, status="fail", gates=wrong(3).gates), "known"),
+        (erring(1, status="fail"), erring(1000, status="fail", gates=wrong(1000).gates), "fail"),
+    ],
+)
+def test_a_known_failure_excuses_no_head_that_is_clearly_worse_than_its_base(base, head, status):
+    report = judged(result(head, comparison=BaseSide(base="a", head="b", cases=[base])), known_failures=known())
+    assert report.checks[0].cases[0].status == status
+
+
+def test_a_head_that_loses_accuracy_inside_its_tolerance_is_red():
+    report = judged(result(erring(0.03), comparison=BaseSide(base="a", head="b", cases=[erring(0.01)])))
+    assert report.checks[0].cases[0].faults == ["less_accurate"]
+
+
+def test_the_order_of_the_rules_changes_no_status(nights, monkeypatch):
+    def verdict():
+        nights.count = 1
+        found = nights.judge(erring(0.03, timing=timing(2, 2**26)))
+        return found.status, set(found.faults), found.exceeded
+
+    nights.judge(erring(0.01, ms=1))
+    expected = verdict()
+    monkeypatch.setattr(nightly, "_LEVEL_RULES", nightly._LEVEL_RULES[::-1])
+    assert verdict() == expected
+    assert expected[:2] == ("fail", {"less_accurate", "memory"})
