@@ -1,9 +1,11 @@
 """What a release stored opens, whole, in every later one.
 
 `data/store-v1` holds made-up results, as release 0601d3b stored them: ten nights of FlashKDA, of which one was retried
-and one slower, three bumps, and a night of Sage2. Never rewrite it.
+and one slower, three bumps, and a night of Sage2. `data/store-v2` holds ten later nights, as release 0.2 stored
+them, with an acceptance and an experiment. Never rewrite either.
 """
 
+import itertools
 import json
 import shutil
 from datetime import timedelta
@@ -12,6 +14,7 @@ import pytest
 
 from kernelwatch.history import RunSummary
 from kernelwatch.history.baselines import Baseline
+from kernelwatch.history.ledger import Ledger
 from kernelwatch.judging.model import Report
 from kernelwatch.pipeline.alerts import Told
 from kernelwatch.plan import Plan
@@ -20,7 +23,7 @@ from made_up import timing
 from services import REPOSITORY, kernelwatch
 from surface import missing
 
-STORE = REPOSITORY / "tests/data/store-v1"
+STORE, STORE_2 = (REPOSITORY / f"tests/data/store-v{version}" for version in (1, 2))
 KINDS = {
     "**/plan.json": Plan,
     "**/result.json": CheckResult,
@@ -30,13 +33,14 @@ KINDS = {
     "history/*.json": RunSummary,
     "baselines/*/*.json": Baseline,
     "alerts/*/*.json": Told,
+    "ledger/*.json": Ledger,
 }
 
 
 @pytest.mark.parametrize("pattern", KINDS)
 def test_a_stored_object_opens_with_nothing_lost(pattern):
-    paths = list(STORE.glob(pattern))
-    assert paths
+    paths = [*STORE.glob(pattern), *STORE_2.glob(pattern)]
+    assert any(path.is_relative_to(STORE_2) for path in paths)
     for path in paths:
         reopened = KINDS[pattern].from_bytes(path.read_bytes(), path.name)
         assert missing(json.loads(path.read_bytes()), json.loads(reopened.to_bytes())) == []
@@ -70,3 +74,72 @@ def test_the_commands_read_it():
     for run in (STORE / "runs").glob("2*"):
         stored = json.loads(max(run.glob("reports/*/report.json")).read_bytes())
         assert kernelwatch("report", "--store", STORE, "--run", run.name).stdout.startswith(stored["headline"])
+
+
+@pytest.fixture
+def upgraded(tmp_path):
+    """`upgraded(change)` stores the sample's last night again, a day later each time, after changing it."""
+    shutil.copytree(STORE, tmp_path / "store")
+    (last,) = STORE.glob("runs/20261128T02*/checks/h200/flashkda/001/result.json")
+    days = itertools.count(4)
+
+    def night(change=lambda cases: None):
+        tonight = CheckResult.from_bytes(last.read_bytes(), "")
+        tonight.started += timedelta(days=next(days))
+        tonight.cases, tonight.planned = tonight.cases[:4], tonight.planned[:4]
+        change(tonight.cases)
+        (tmp_path / "r.json").write_bytes(tonight.to_bytes())
+        return kernelwatch("report", "r.json", "--store", "store")
+
+    yield night
+    for path in (path for path in STORE.rglob("*") if path.is_file() and "runs" not in path.parts):
+        assert (tmp_path / "store" / path.relative_to(STORE)).read_bytes() == path.read_bytes()
+
+
+def less_accurate(cases):
+    cases[0].gates[1].value = 0.01
+
+
+def other_bits(cases):
+    cases[3].output_hash = "other"
+
+
+def test_format_1_gives_its_errors_and_its_baseline(upgraded):
+    assert "whole error grew to 0.01 from a level of 0.005" in upgraded(less_accurate).stdout
+    assert "Changed bits (drift): flashkda.fwd/length/1" in upgraded(other_bits).stdout
+
+
+def test_format_1_judges_speed_even_after_its_runs_have_expired(upgraded, tmp_path):
+    def slower(cases):
+        cases[2].timing = cases[2].second_timing = timing(1.45)
+
+    shutil.rmtree(tmp_path / "store/runs")
+    assert [upgraded(change).returncode for change in (less_accurate, slower)] == [0, 1]
+
+
+@pytest.mark.parametrize("runs_remain", [True, False])
+def test_format_1_runs_of_another_function_than_the_settings_name_go_on_as_experiments(upgraded, tmp_path, runs_remain):
+    """So a job that always gave --impl is not shut out of its own store."""
+    settings = "kernels.flashkda.impl.fwd = 'mine:f'\nkernels.sage2.impl.attention = 'mine:f'"
+    (tmp_path / "kernelwatch.toml").write_text(settings)
+    if not runs_remain:
+        for run in sorted((tmp_path / "store/runs").glob("2*"))[:7]:
+            shutil.rmtree(run)
+    done = upgraded(other_bits)
+    assert "This is an experiment" in done.stdout
+    for words in ("does not count", "too little history"):
+        assert words not in done.stdout
+    assert "Changed bits" in done.stdout
+
+
+def test_format_2_goes_on_judging_from_its_ledger(tmp_path):
+    shutil.copytree(STORE_2, tmp_path / "store")
+    (last,) = STORE_2.glob("runs/20261210T02*/checks/h200/flashkda/001/result.json")
+    tonight, statuses = CheckResult.from_bytes(last.read_bytes(), ""), []
+    tonight.cases, tonight.planned = tonight.cases[:4], tonight.planned[:4]
+    for milliseconds in (2.1, 2.2):
+        tonight.started += timedelta(days=2)
+        tonight.cases[2].timing = tonight.cases[2].second_timing = timing(milliseconds)
+        (tmp_path / "r.json").write_bytes(tonight.to_bytes())
+        statuses.append(kernelwatch("report", "r.json", "--store", "store").returncode)
+    assert statuses == [0, 1]
