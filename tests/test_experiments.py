@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from kernelwatch.history import baselines
 from kernelwatch.pipeline.alerts import news_for
 from kernelwatch.results import Override
 from kernelwatch.store import open_store
@@ -110,6 +111,26 @@ def test_a_job_that_only_makes_experiments_keeps_history_status_alerts_and_basel
     assert (status(), nights.report.counts, len(news.new)) == (1, True, 1)
     assert nights.judge(twice(1, **MINE)).recovered
     assert (status(), len(news_for(nights.report, news.told).recovered)) == (0, 1)
+
+
+def test_a_function_that_moves_into_the_settings_brings_its_levels_and_its_baseline(recent):
+    nights = recent(6)
+    nights.judge(twice(1, **MINE), twice(1, "sage2.attention/b", **MINE))
+    baselines.promote(nights.store, nights.summary, "me", "first")
+    nights.judge(twice(2, **MINE))
+    nights.settings = nights.settings.with_impl("sage2.attention", "mine:f")
+    moved = nights.judge(twice(2, output_hash="other", **MINE))
+    assert (moved.status, moved.is_new, bool(moved.drift), nights.report.overrides) == ("slower", False, True, [])
+    source = [Override(flag="--source", of="sage2", value="/x.whl")]
+    nights.judge(twice(2, "sage2.attention/b", **MINE), overrides=source)
+    nights.accept()
+    assert nights.judge(twice(2, "sage2.attention/b", **MINE)).status == "slower"
+
+
+def test_experiments_with_another_build_or_function_bequeath_nothing(nights):
+    nights.judge(twice(0.5), overrides=[Override(flag="--source", of="sage2", value="/x.whl")])
+    nights.judge(twice(0.5, **MINE))
+    assert nights.judge(twice(1)).status == "pass"
 
 
 def test_a_regression_that_a_partial_run_or_another_target_found_stands(recent):

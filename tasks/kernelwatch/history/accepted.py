@@ -79,7 +79,11 @@ class Accepted:
 def _is_of(check: CheckSummary, case: CaseSummary, series: Series) -> bool:
     if case.measured is not None:
         same_data = case.data == series.data or (case.data is None and series.first_package is not None)
-        return same_data and lineage(case, check.experiment) == series.key.lineage
+        is_inherited = series.counted_until is not None and check.created <= series.counted_until
+        return same_data and lineage(case, check.experiment) in (
+            series.key.lineage,
+            is_inherited and series.inherited_from,
+        )
     # Format 1 names no function, but it does name the packages that were loaded.
     return series.first_package is not None and (
         not series.first_package or f"{series.first_package} code" in check.environment

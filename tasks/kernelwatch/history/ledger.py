@@ -1,5 +1,7 @@
 """All that the summaries add up to, so that judging a night costs the same however many came before it."""
 
+from copy import deepcopy
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Literal, Self
 
@@ -12,6 +14,7 @@ from kernelwatch.history.summaries import TIME, CaseSummary, CheckSummary, RunSu
 from kernelwatch.results import Profile, Status
 from kernelwatch.support.records import Document, Record
 
+_BEQUEST = "bequest of "
 _JUST_BEFORE = timedelta(microseconds=1)
 
 
@@ -75,6 +78,8 @@ class Ledger(LedgerHead):
         key = key_of(check, case, check.experiment)
         if found := self.find(key, case_id, case.data):
             return found
+        if not check.experiment and (inherited := self._inheritance(key, case_id, case)):
+            return inherited
         is_first = not any(series.key == key for series in self.series.get(case_id, ()))
         package = package_of(case.function or "")
         return Series(key, case.data, case.function, package if is_first else None)
@@ -82,7 +87,8 @@ class Ledger(LedgerHead):
     def add(self, summary: RunSummary, accepted: Accepted) -> None:
         """Summaries must come oldest first."""
         runs = self.experiments if summary.experiment else self.official
-        self.has_official |= not summary.experiment and bool(summary.checks)
+        if summary.checks and not (summary.experiment or self.has_official):
+            self._end_experiments_rule()
         for check in summary.checks:
             runs.checks[f"{check.kernel} {check.target}"] = check.status
             if check.device:
@@ -98,6 +104,23 @@ class Ledger(LedgerHead):
         used = {moment.environment for trail in trails for moment in (trail.last_good, trail.first_bad) if moment}
         self.environments = {name: self.environments[name] for name in sorted(used)}
 
+    def _inheritance(self, key: SeriesKey, case_id: str, case: CaseSummary) -> Series | None:
+        """A function that moves from --impl into the settings brings along the nights on which it counted."""
+        as_experiment = lineage(case, experiment=True)
+        found = self.find(key._replace(lineage=_BEQUEST * self.has_official + as_experiment), case_id, case.data)
+        if found and found.counted_until:
+            return replace(deepcopy(found), key=key, inherited_from=as_experiment)
+        return None
+
+    def _end_experiments_rule(self) -> None:
+        """What they knew is set aside now, so that no later experiment changes what is inherited."""
+        self.has_official = True
+        for listed in self.series.values():
+            counted = [series for series in listed if series.counted_until]
+            listed += [
+                replace(deepcopy(each), key=each.key._replace(lineage=_BEQUEST + each.key.lineage)) for each in counted
+            ]
+
     def _add_check(self, check: CheckSummary, accepted: Accepted) -> None:
         machine, moment = Machine.of(check), Moment(check.run, digest(check.environment))
         self.environments[moment.environment] = check.environment
@@ -108,6 +131,8 @@ class Ledger(LedgerHead):
         for case_id, case in check.cases.items():
             series, effect = standing[case_id], effects[case_id]
             series.data, series.function = case.data or series.data, case.function or series.function
+            if not self.has_official:
+                series.counted_until = None if check.other_build else check.created
             learn(series, case, machine, effect)
             series.trail.add(case.status, check.created, moment)
             series = accepted.over(case_id, series, check.created)

@@ -132,6 +132,9 @@ class Series:
     function: str | None = None
     first_package: str | None = None
     """A format 1 baseline names no function or data, and is matched by this. None if other data came first."""
+    counted_until: datetime | None = None
+    """The last night on which experiments with its function stood in for official runs."""
+    inherited_from: str | None = None
     own: dict[str, Level] = field(default_factory=dict)
     accepted: dict[str, Level] = field(default_factory=dict)
     """Kept apart from its own levels, so that a revert brings those back."""

@@ -92,6 +92,8 @@ class CheckSummary(Record):
     environment: dict[str, str]
     cases: dict[str, CaseSummary]
     experiment: bool = False
+    other_build: bool = False
+    """It is an experiment with a build that the settings do not name."""
     yardstick: Yardstick | None = None
 
 

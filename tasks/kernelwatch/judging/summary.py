@@ -1,12 +1,12 @@
 """What the history keeps of a report."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from kernelwatch.history import CaseSummary, CheckSummary, RunSummary
 from kernelwatch.history.summaries import BITS, LACKS_OPTION, MEMORY, TIME
 from kernelwatch.judging.model import CaseVerdict, CheckVerdict, Report
-from kernelwatch.results import CaseResult, Fault, Skip, Status
+from kernelwatch.results import CaseResult, Fault, Override, Skip, Status
 
 
 def summarize(report: Report, folder: str) -> RunSummary:
@@ -19,7 +19,7 @@ def summarize(report: Report, folder: str) -> RunSummary:
         headline=report.headline,
         report=folder,
         checks=[
-            check_summary(report.run, report.created, bool(report.overrides), check, _judged_cases(check))
+            check_summary(report.run, report.created, report.overrides, check, _judged_cases(check))
             for check in report.checks
         ],
         experiment=bool(report.overrides),
@@ -28,7 +28,11 @@ def summarize(report: Report, folder: str) -> RunSummary:
 
 
 def check_summary(
-    run: str, created: datetime, experiment: bool, check: CheckVerdict, cases: Iterable[tuple[str, CaseSummary]]
+    run: str,
+    created: datetime,
+    overrides: Sequence[Override],
+    check: CheckVerdict,
+    cases: Iterable[tuple[str, CaseSummary]],
 ) -> CheckSummary:
     summary = CheckSummary(
         run=run,
@@ -39,7 +43,8 @@ def check_summary(
         status=check.status,
         environment=check.environment.flattened() if check.environment else {},
         cases={},
-        experiment=experiment,
+        experiment=bool(overrides),
+        other_build=any(each.flag == "--source" for each in overrides),
         yardstick=check.yardstick,
     )
     summary.cases.update(cases)
