@@ -59,6 +59,27 @@ def test_what_hides_in_the_doubt_about_a_new_card_is_red_on_a_known_one(settled)
     assert night(settled, "c", memory=1.08, slowed={0: 1.08}, version="2.3.0") == [0]
 
 
+def all_by(factor):
+    return dict.fromkeys(range(8), factor)
+
+
+def test_a_slow_card_that_recovers_lowers_no_other_cards_level(settled):
+    for card, factor in [("b", 1.06)] * 3 + [("b", 1)] * 4 + [("a", 1)] * 2:
+        assert night(settled, card, slowed=all_by(factor)) == []
+    assert night(settled, "b", slowed={2: 1.03}, version="2.3.0") == [2]
+
+
+def test_one_busy_night_on_a_new_card_excuses_no_later_build(settled):
+    assert night(settled, "b", slowed=all_by(1.15)) == []
+    assert night(settled, "b", slowed=all_by(1.12), version="2.3.0") == list(range(8))
+
+
+@pytest.mark.parametrize("card", ["b", "c"])
+def test_one_slow_yardstick_on_a_new_card_excuses_a_build_for_one_night_only(settled, card):
+    assert night(settled, "b", 1.25, 1.25, version="2.3.0") == []
+    assert night(settled, card, slowed=all_by(1.25), version="2.3.0") == list(range(8))
+
+
 def test_a_yardstick_that_alone_was_slow_excuses_nothing(settled):
     cases = [twice(1.03 if id == CASES[0] else 1, id) for id in CASES]
     verdict = settled.judge(

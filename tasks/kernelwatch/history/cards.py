@@ -110,26 +110,28 @@ def card_effects(timed: Mapping[str, tuple[Series, CaseSummary]], machine: Machi
 
 def _shift(pace: Pace, level: float, milliseconds: float, throttled: bool, machine: Machine) -> _Shift:
     card = pace.cards.get(machine.card)
-    foretold = None if card else _foretold(pace, machine, throttled)
+    # A series that is red has something to explain, whatever is recorded of its software.
+    unchanged = pace.software == machine.software and pace.is_proven and not pace.is_slow
+    foretold = None if card and (card.is_settled or unchanged) else _foretold(pace, machine, throttled)
+    if card and foretold and card.usual.offset - foretold.offset <= _DOUBT_SIGMAS * foretold.sigma:
+        foretold = None  # Otherwise a night or two that its yardstick does not bear out would excuse new software.
     reading = (card or pace.cards.get(machine.node) or next(iter(pace.cards.values()), _NO_CARD)).usual
     expected = foretold.offset if foretold else reading.offset
-    # A series that is red has something to explain, whatever is recorded of its software.
-    unchanged = pace.software == machine.software and not pace.is_slow
     usual = statistics.median(pace.usual_ms) if unchanged and pace.usual_ms else level
-    is_first = next(iter(pace.cards), machine.card) == machine.card
+    is_only_card = pace.cards.keys() <= {machine.card}
     return _Shift(
         expected=expected,
         shift=math.log(milliseconds / usual) - expected,
-        moved=machine.against(reading) if card else None,
+        moved=machine.against(reading) if card and not foretold else None,
         foretold=foretold,
         unchanged=unchanged,
-        is_other_card=not is_first and not (card and card.is_settled),
+        is_other_card=not is_only_card and not (card and card.is_settled),
         is_telling=level >= SHORTEST_TELLING_MS,
     )
 
 
 def _foretold(pace: Pace, machine: Machine, throttled: bool) -> Foretold | None:
-    readings = (card.usual for card in pace.cards.values())
+    readings = (card.usual for name, card in pace.cards.items() if name != machine.card)
     measured = [(offset, copy, matmul) for offset, copy, matmul in readings if copy is not None and matmul is not None]
     if not measured or machine.copy is None or machine.matmul is None:
         return None

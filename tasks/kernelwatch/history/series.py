@@ -76,6 +76,8 @@ class Pace:
     method: str | None = None
     software: str = ""
     """The software of the last night that was plainly within its limit."""
+    is_proven: bool = True
+    """False while that has passed only once, on a new card, where one bad yardstick could have excused it."""
     usual_ms: list[float] = field(default_factory=list)
     """What that software took."""
     recent_ms: list[float] = field(default_factory=list)

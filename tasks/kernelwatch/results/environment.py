@@ -1,5 +1,7 @@
 """What was really loaded, and on which device."""
 
+from pydantic import PositiveFloat
+
 from kernelwatch.support.records import Record
 
 
@@ -18,8 +20,8 @@ class Build(Record):
 class Yardstick(Record):
     """Fixed work, timed to tell how fast the card itself is."""
 
-    copy_ms: float
-    matmul_ms: float
+    copy_ms: PositiveFloat
+    matmul_ms: PositiveFloat
 
 
 class Environment(Record):
