@@ -144,6 +144,23 @@ def test_a_regression_that_a_partial_run_or_another_target_found_stands(recent):
     assert status() == 0
 
 
+def test_a_red_case_that_stops_running_stands_until_the_settings_skip_it(recent, tmp_path):
+    nights, real = recent(2), "sage2.attention/large/200704"
+    nights.judge(case(real, "fail"), case())
+    nights.judge(case(real, "not_run", skip="hardware"), case())
+    assert (nights.report.verdict, status()) == ("green", 1)
+    with (tmp_path / "kernelwatch.toml").open("a") as settings:
+        settings.write("skip = [{cases = ['*/large/*'], reason = 'our cards are too small'}]")
+    assert status() == 0
+
+
+def test_another_gpu_model_clears_a_red_only_once_the_old_one_is_retired(recent):
+    nights = recent(10)
+    nights.judge(case(status="fail"))
+    statuses = [(nights.judge(case(), device="NVIDIA B200"), status())[1] for _ in range(9)]
+    assert statuses == [1] * 7 + [0] * 2
+
+
 def test_a_run_dated_next_year_hides_no_real_night(recent, tmp_path):
     nights = recent(2)
     (tmp_path / "r.json").write_bytes(result(twice(9), started=datetime.now(UTC) + timedelta(days=365)).to_bytes())

@@ -1,14 +1,16 @@
 """Whether all is well, for an outside monitor."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import timedelta
+from functools import partial
 
 from kernelwatch.history.ledger import Brief, Ledger
 from kernelwatch.history.series import OFFICIAL, STAND_IN, Series
+from kernelwatch.plan import all_cases, matches
 from kernelwatch.results import Profile
 from kernelwatch.settings import Settings
 
-_TARGET_IS_RETIRED_AFTER = timedelta(days=7)
+_RETIRED_AFTER = timedelta(days=7)
 
 
 def weight(device: str, stand_in: bool) -> int:
@@ -23,26 +25,39 @@ def latest_complete(ledger: Ledger, profile: Profile | None) -> Brief | None:
 
 
 def regressions_it_does_not_clear(ledger: Ledger, run: Brief, settings: Settings) -> Iterator[str]:
-    """Official regressions that came after a run, or that it ran only on less, or not on their target."""
+    """Official regressions that came after a run, or that it did not run again with as good evidence."""
     for case_id, listed in ledger.series.items():
         official = [each for each in listed if each.key.lineage in (OFFICIAL, STAND_IN)]
         for red in (each for each in official if each.trail.answer and each.trail.answer.is_regression):
-            if _stands(red, [each for each in official if each.key.target == red.key.target], run, settings):
+            alike = [each for each in official if each.key.target == red.key.target]
+            if _stands(red, alike, run, settings, partial(_is_expected, settings, red, case_id)):
                 yield f"{case_id} on {red.key.target}"
 
 
-def _stands(red: Series, alike: list[Series], run: Brief, settings: Settings) -> bool:
+def _stands(red: Series, alike: list[Series], run: Brief, settings: Settings, is_expected: Callable[[], bool]) -> bool:
     def weight_of(series: Series) -> int:
         return weight(series.key.device, series.key.lineage == STAND_IN)
 
     seen = red.trail.seen
     assert seen
     later = [each for each in alike if each.trail.seen and each.trail.seen > seen]
-    if any(weight_of(each) >= weight_of(red) for each in later):
+    as_good = [each for each in later if weight_of(each) >= weight_of(red)]
+    if any(each.key.device == red.key.device or weight_of(each) > weight_of(red) for each in as_good):
         return False
     if run.profile is Profile.NIGHTLY and weight_of(red) < weight("a GPU", False):
         return False
-    if seen > run.created or later:
-        return True
-    is_retired = red.key.target not in settings.targets and run.created - seen > _TARGET_IS_RETIRED_AFTER
-    return red.key.target not in run.targets and not is_retired
+    is_recent = run.created - seen <= _RETIRED_AFTER
+    if as_good:  # Its target has another GPU model now.
+        return is_recent
+    if red.key.target not in run.targets:
+        return is_recent or red.key.target in settings.targets
+    return seen > run.created or bool(later) or is_expected()
+
+
+def _is_expected(settings: Settings, series: Series, case_id: str) -> bool:
+    """A case that the settings still ask for is not mended by failing to run."""
+    kernel, target = series.key.kernel, settings.targets.get(series.key.target)
+    if kernel not in settings.enabled_kernels or (target and not target.runs(kernel)):
+        return False
+    is_skipped = any(matches(case_id, rule.cases) for rule in settings.skip)
+    return not is_skipped and any(case.id == case_id for case in all_cases(settings, kernel))
