@@ -65,6 +65,14 @@ def test_a_change_of_timing_method_is_judged_like_any_night(nights):
     assert "now timed by queued-1" in verdict.message
 
 
+def test_a_change_of_timing_method_clears_no_red(nights):
+    nights.steady(6, ms=0.02)
+    queued = timing(0.0225, method="queued-1")
+    assert [nights.judge(each).status for each in (twice(0.0225), case(timing=queued, second_timing=queued))] == [
+        "slower"
+    ] * 2
+
+
 @pytest.mark.parametrize(
     ("before", "after", "rows", "status"),
     [

@@ -17,7 +17,7 @@ TOO_LITTLE_HISTORY, TOO_NOISY, NOT_JUDGED = "too little history", "too noisy to 
 _MEDIAN_VARIANCE = math.pi / 2
 _ONE_NIGHT_SHARE, _STEP_SHARE = 0.4, 0.05  # Of the false alarms. One about a step lasts for many nights.
 _TIMER_SLACK_MS = 0.001  # A kernel of a few microseconds moves by this much between processes.
-_METHOD_SLACK_MS = 0.01  # What launching adds to a graph's replay.
+_METHOD_SLACK_MS = 0.003  # What launching adds to a graph's replay.
 _SHORT_MS = 0.1  # Shorter cases are noisier, and have a pool of their own.
 _STEADY = 1.01  # A limit that would loosen by less than this stays where it was.
 _PLAIN_SIGMAS = 4.5
@@ -61,9 +61,8 @@ def judge_speeds(
         steady = limit = _steady_limit(level, pace, noise, tonight, tail, settings)
         if not pace.is_slow:  # Nothing that is red may slip through on a doubt.
             limit = max(limit, level.value * math.exp(effect.doubt))
-        limit = max(
-            limit, level.value + (_TIMER_SLACK_MS if pace.method in (None, case.timing.method) else _METHOD_SLACK_MS)
-        )
+        has_other_method = pace.method not in (None, case.timing.method) and not pace.is_slow
+        limit = max(limit, level.value + (_METHOD_SLACK_MS if has_other_method else _TIMER_SLACK_MS))
         judged.reference_ms, judged.limit_ms, judged.steady_limit_ms = level.value, limit, steady
         judged.against = (
             f"the level accepted from run {level.origin}" if TIME in case.series.accepted else "its usual level"
