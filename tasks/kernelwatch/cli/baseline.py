@@ -35,6 +35,15 @@ def _describe(entry: baselines.Baseline) -> str:
     return f"{entry.device}: {standing}; {entry.action} by {entry.by} on {entry.at:%Y-%m-%d %H:%M} UTC: {entry.why}"
 
 
+def _say_with_new_levels(entry: baselines.Baseline) -> None:
+    """A green run can have some too, where a known failure excused them."""
+    common.say(_describe(entry))
+    for check in (check for check in entry.checks if check.run == entry.run):
+        for case_id, case in check.cases.items():
+            if case.exceeded:
+                common.say(f"  {case_id} on {check.target}: {', '.join(case.exceeded)} accepted")
+
+
 @app.command()
 def promote(
     why: Why,
@@ -45,7 +54,7 @@ def promote(
 ) -> None:
     """Make a green run the baseline of its GPU models."""
     for entry in promote_run(common.settings_from(settings_file, store), run, *_signed(by, why)):
-        common.say(_describe(entry))
+        _say_with_new_levels(entry)
 
 
 @app.command()
@@ -60,10 +69,7 @@ def accept(
     """Take a run's slowdown, growth of memory or error, drift or lost option as the new level."""
     patterns = [pattern.strip() for pattern in ",".join(case).split(",")]
     for entry in accept_run(common.settings_from(settings_file, store), run, patterns, *_signed(by, why)):
-        common.say(_describe(entry))
-        for check in (check for check in entry.checks if check.run == entry.run and check.only_exceeded):
-            for case_id, accepted in check.cases.items():
-                common.say(f"  {case_id} on {check.target}: {', '.join(accepted.exceeded)}")
+        _say_with_new_levels(entry)
     common.say("The next run is judged by this. `kernelwatch baseline revert` undoes it.")
 
 

@@ -64,7 +64,7 @@ def promote(store: Store, summary: RunSummary, by: str, why: str) -> list[Baseli
     if summary.verdict is not Verdict.GREEN:
         raise UsageError(
             f"run {summary.run} is red ({summary.verdict}); only a green run can be a baseline, "
-            "but `kernelwatch baseline accept` takes a regression as it is"
+            "but `kernelwatch baseline accept` takes one that is no wrong answer"
         )
     return _add(store, [AcceptedCheck(**dict(check)) for check in summary.checks], "promote", by, why)
 
@@ -77,11 +77,13 @@ def is_acceptable(case: CaseSummary) -> bool:
 def accept(store: Store, summary: RunSummary, patterns: Sequence[str], by: str, why: str) -> list[Baseline]:
     """Make what some cases exceeded in a run their new levels. Their other metrics stay as they were."""
     for pattern in patterns:
-        matching = [case for check in summary.checks for id, case in check.cases.items() if fnmatchcase(id, pattern)]
-        if any(map(is_acceptable, matching)):
+        matching = [
+            (id, case) for check in summary.checks for id, case in check.cases.items() if fnmatchcase(id, pattern)
+        ]
+        if any(is_acceptable(case) for _, case in matching):
             continue
-        if any(case.measured is Status.FAIL for case in matching):
-            raise UsageError(f"{pattern!r} is wrong in run {summary.run}; fix it, or list it under known_failures")
+        for wrong in (id for id, case in matching if case.measured is Status.FAIL):
+            raise UsageError(f"{wrong} is wrong in run {summary.run}; fix it, or list it under known_failures")
         raise UsageError(f"run {summary.run} has no {'regression in a ' * bool(matching)}case that matches {pattern!r}")
     checks = []
     for check in summary.checks:

@@ -114,7 +114,7 @@ class CheckVerdict(Record):
         return bool(self.environment and self.environment.has_gpu) and any(
             case.result and case.result.implementation and not case.result.implementation.portable
             for case in self.cases
-            if case.status not in (Status.NOT_RUN, Status.ERROR)
+            if case.result and case.result.status not in (Status.NOT_RUN, Status.ERROR)
         )
 
     @property
