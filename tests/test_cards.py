@@ -2,9 +2,16 @@
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from kernelwatch import pipeline
+from kernelwatch.history.ledger import Ledger
+from kernelwatch.judging.past import Past
+from kernelwatch.judging.summary import summarize
 from kernelwatch.results import Yardstick
-from made_up import case, timing, twice
+from kernelwatch.settings import Settings
+from made_up import case, result, timing, twice
 
 CASES = [f"sage2.attention/{index}" for index in range(8)]
 
@@ -106,6 +113,28 @@ def test_without_a_yardstick_a_pool_of_unequal_nodes_cries_no_wolf_and_misses_no
         assert night(nights, str(node), speeds[node], speeds[node], noise, yardstick=False) == []
     assert night(nights, "1", 1.03, 1.03, {2: 1.03}, yardstick=False) == [2]
     assert night(nights, "0", 1.05, 1.05, yardstick=False, version="2.3.0") == list(range(8))
+
+
+wild = st.sampled_from([0.5, 0.97, 1, 1, 1.015, 1.03, 1.1, 3])
+
+
+@settings(max_examples=150)
+@given(
+    st.lists(
+        st.tuples(st.sampled_from("abc"), wild, wild, st.none() | wild, st.sampled_from("112")), min_size=8, max_size=25
+    )
+)
+def test_no_run_of_timings_loses_a_night_or_a_ledger(history):
+    past = Past()
+    for day, (card, shared, own, copy_ms, version) in enumerate(history):
+        cases = [twice(shared * (own if id == CASES[0] else 1), id) for id in CASES[:3]]
+        yardstick = copy_ms and Yardstick(copy_ms=copy_ms, matmul_ms=1)
+        made = [result(*cases, night=day, facts={"card": card}, yardstick=yardstick, version=version)]
+        report = pipeline.judge_results(pipeline.plan_for_results(made, Settings()), made, past)
+        assert report.verdict != "could not tell"
+        past = Past([summarize(report, "reports/1")], ledger=past.ledger)
+    assert Ledger.from_bytes(past.ledger.to_bytes(), "").series == past.ledger.series
+    assert all(card.readings for (series,) in past.ledger.series.values() for card in series.pace.cards.values())
 
 
 def test_two_targets_with_one_gpu_model_share_no_series(settled):

@@ -37,15 +37,10 @@ def learn(series: Series, case: CaseSummary, machine: Machine, effect: Effect) -
 def _learn_time(series: Series, case: CaseSummary, ms: float, is_slow: bool, machine: Machine, effect: Effect) -> None:
     pace, unchanged = series.pace, series.pace.software == machine.software
     is_on_known_card, usual = effect.rest_of_card is None, statistics.median(pace.usual_ms or [ms])
-    if (
-        is_on_known_card
-        and unchanged
-        and len(pace.cards) > 1
-        and not is_slow
-        and ms < usual * math.exp(-_clear_step(pace))
-    ):
-        # The card has got faster, not the software, so the other cards must not be held to this.
-        pace.cards[machine.card], is_on_known_card, effect = Card(), False, effect._replace(rest_of_card=1)
+    # If the card has got faster and not the software, the other cards must not be held to this.
+    is_faster = unchanged and not is_slow and ms < usual * math.exp(-_clear_step(pace))
+    if is_mended := is_on_known_card and is_faster and len(pace.cards) > 1:
+        is_on_known_card, effect = False, effect._replace(rest_of_card=1)
     if effect.rest_of_card and not is_slow:
         rest = effect.rest_of_card * math.log(ms / usual)
         ms, effect = ms * math.exp(-rest), effect._replace(offset=effect.offset + rest)
@@ -66,6 +61,8 @@ def _learn_time(series: Series, case: CaseSummary, ms: float, is_slow: bool, mac
         if is_on_known_card or not is_as_usual or not pace.usual_ms:
             pace.usual_ms = [*(pace.usual_ms if is_as_usual else ()), ms][-FIRST_NIGHTS:]
         pace.software, pace.is_proven = machine.software, unchanged or is_on_known_card
+        if is_mended:
+            pace.cards[machine.card] = Card()
         _add_card(pace, machine, effect)
     else:
         for level in filter(None, (series.own.get(TIME), series.accepted.get(TIME))):
