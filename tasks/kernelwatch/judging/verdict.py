@@ -13,6 +13,7 @@ from kernelwatch.judging.model import AttemptNote, CaseVerdict, CheckVerdict, Re
 from kernelwatch.judging.past import Past
 from kernelwatch.plan import Kind, Plan, PlannedCheck, only
 from kernelwatch.results import Attempt, Cause, Problem, Status
+from kernelwatch.support.collector import collector_paused
 
 EXPERIMENT = "This is an experiment."
 NO_GPU_KERNEL = "No GPU kernel was tested."
@@ -32,6 +33,7 @@ def problem_of(attempt: Attempt) -> Problem:
     return attempt.result.problem or attempt.ending.problem
 
 
+@collector_paused()
 def judge_check(plan: Plan, planned: PlannedCheck, attempts: Sequence[Attempt], past: Past) -> CheckVerdict:
     check = CheckVerdict(kernel=planned.kernel, target=planned.target, status=Status.ERROR)
     check.attempts = [

@@ -13,6 +13,7 @@ from kernelwatch.pipeline.summaries import SummaryReader, read_if_sound, read_so
 from kernelwatch.plan import Kind, PastKeys, Plan
 from kernelwatch.settings import Settings
 from kernelwatch.store import Store
+from kernelwatch.support.collector import collector_paused
 
 _RUNS_BETWEEN_LEDGERS = 5
 
@@ -48,6 +49,7 @@ def _choose(store: Store, until: datetime, run: str, unusable: Collection[str] =
     return PastKeys(ledger=ledger, summaries=summaries, baselines=baselines.current_keys(store))
 
 
+@collector_paused()
 def _load(store: Store, settings: Settings, keys: PastKeys, until: datetime, run: str) -> Past:
     chosen, unusable = keys, list[str]()
     while (ledger := read_if_sound(store, chosen.ledger, Ledger) if chosen.ledger else Ledger()) is None:

@@ -12,6 +12,7 @@ from kernelwatch.judging.model import Report
 from kernelwatch.judging.summary import summarize
 from kernelwatch.settings import Settings
 from kernelwatch.store import Store
+from kernelwatch.support.collector import collector_paused
 from kernelwatch.support.errors import CorruptError
 from kernelwatch.support.records import Document
 
@@ -26,6 +27,7 @@ def read_if_sound(store: Store, key: str, kind: type[DocumentT]) -> DocumentT | 
         return None
 
 
+@collector_paused()
 def read_sound_summaries(store: Store, keys: Sequence[str]) -> list[RunSummary]:
     """For pages, which can do without one."""
     with ThreadPoolExecutor(_AT_ONCE) as pool:
