@@ -106,7 +106,7 @@ def _steady_limit(
     if len(lately := [*pace.recent_ms, tonight]) >= LASTING_NIGHTS:
         early = max(pace.early_ms, level.nights, key=len)
         before, now = statistics.median(early), statistics.median(lately)
-        of_card = 1 / LASTING_NIGHTS if len(pace.cards) > 1 else 0  # Its offset rests on a few nights too.
+        of_card = len(pace.cards) > 1  # A card's offset is about as unsure as one night, and stays so.
         width = _width(noise, _MEDIAN_VARIANCE * (1 / len(lately) + 1 / len(early) + of_card), _STEP_SHARE * tail)
         if now > before * math.exp(max(least, width)):
             limit = min(limit, math.sqrt(before * now))
