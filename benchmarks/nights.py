@@ -1,6 +1,6 @@
 """Simulates years of whole nights on a pool of unequal cards, and counts false and missed regressions.
 
-    python benchmarks/nights.py [--seeds 10] [--nights 100] [--release FOLDER]
+    python benchmarks/nights.py [--seeds 20] [--nights 100] [--release FOLDER]
 
 Each case's time and noise come from h200-nights.csv: six real nights of FlashKDA and NVFP4 on one H200. The noise is
 drawn with heavy tails (Student's t, 4 degrees), and a second timing shares half of the first one's variance. Each
@@ -167,8 +167,8 @@ def simulate(size, stays, seed, nights):
 
 def main():
     parser = argparse.ArgumentParser()
-    parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--first-seed", type=int, default=100, help="the rules were tuned on seeds under 40")
+    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--first-seed", type=int, default=200, help="the rules were tuned on seeds under 200")
     parser.add_argument("--nights", type=int, default=100)
     parser.add_argument("--release", type=Path)
     arguments = parser.parse_args()

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-_QUIRK, _THROTTLED_QUIRK, _QUIRK_WEIGHT = 0.004, 0.02, 3
+_QUIRK, _THROTTLED_QUIRK, _QUIRK_WEIGHT = 0.003, 0.02, 3
 """How far cards with one yardstick differ. At its power cap, a card shows a quality that the yardstick does not."""
 _LEAN = 0.3
 """The spread, among cases, of the copy's weight against the matmul's. It lies within a half of zero."""

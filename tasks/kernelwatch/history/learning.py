@@ -41,6 +41,7 @@ def _learn_time(series: Series, case: CaseSummary, ms: float, is_slow: bool, mac
     is_faster = unchanged and not is_slow and ms < usual * math.exp(-_clear_step(pace))
     if is_mended := is_on_known_card and is_faster and len(pace.cards) > 1:
         is_on_known_card, effect = False, effect._replace(rest_of_card=1)
+    is_all_the_cards = effect.rest_of_card in (0, 1)  # Then the night says nothing new of the software.
     if effect.rest_of_card and not is_slow:
         rest = effect.rest_of_card * math.log(ms / usual)
         ms, effect = ms * math.exp(-rest), effect._replace(offset=effect.offset + rest)
@@ -55,7 +56,10 @@ def _learn_time(series: Series, case: CaseSummary, ms: float, is_slow: bool, mac
         pace.early_ms = [*pace.early_ms, *(() if is_slow else dropped)][:_EARLY]
         pace.recent_ms = [*pace.recent_ms, ms][-_RECENT:]
     if is_sound:
-        _move_levels(series, ms, machine.software, is_on_known_card)
+        if not is_all_the_cards:
+            _move_levels(series, ms, machine.software, is_on_known_card)
+        elif not is_mended and (card := pace.cards.get(machine.card)):
+            pace.moves = [*pace.moves, round(abs(effect.offset - card.usual.offset), 5)][-_MOVES:]
         # Most new software changes nothing, and several nights are a better measure for new cards than one.
         is_as_usual = unchanged or abs(math.log(ms / usual)) < _CHANCE_SIGMAS * spread(pace.moves)
         if is_on_known_card or not is_as_usual or not pace.usual_ms:

@@ -18,7 +18,7 @@ _MEDIAN_VARIANCE = math.pi / 2
 _ONE_NIGHT_SHARE, _STEP_SHARE = 0.4, 0.05  # Of the false alarms. One about a step lasts for many nights.
 _TIMER_SLACK_MS = 0.001  # A kernel of a few microseconds moves by this much between processes.
 _METHOD_SLACK_MS = 0.003  # What launching adds to a graph's replay.
-_SHORT_MS = 0.1  # Shorter cases are noisier, and have a pool of their own.
+_SHORT_MS = 0.05
 _STEADY = 1.01  # A limit that would loosen by less than this stays where it was.
 _PLAIN_SIGMAS = 4.5
 _WIDEST = math.log(1.4)
@@ -45,9 +45,9 @@ def judge_speeds(
     # From the first timings alone, so that measuring a suspect again makes no new suspect.
     effects = card_effects({name: (case.series, case.first) for name, case in cases.items()}, machine)
     tail = settings.false_alarm_rate / max(timed_in_run, 1)
+    kinds = {_kind_of_noise(case) for case in cases.values()}
     pools = {
-        short: Pool(case.series.pace.moves for case in cases.values() if _is_short(case.series) == short)
-        for short in (False, True)
+        kind: Pool(case.series.pace.moves for case in cases.values() if _kind_of_noise(case) == kind) for kind in kinds
     }
 
     def speed(case: Timed, effect: Effect) -> Speed:
@@ -56,8 +56,7 @@ def judge_speeds(
         judged = Speed(median_ms=measured, card_factor=effect.factor, note=TOO_LITTLE_HISTORY)
         if level is None:
             return judged
-        tonight, short = measured / effect.factor, _is_short(case.series)
-        noise = pools[short].noise(pace.moves)
+        tonight, noise = measured / effect.factor, pools[_kind_of_noise(case)].noise(pace.moves)
         steady = limit = _steady_limit(level, pace, noise, tonight, tail, settings)
         if not pace.is_slow:  # Nothing that is red may slip through on a doubt.
             limit = max(limit, level.value * math.exp(effect.doubt))
@@ -79,9 +78,9 @@ def is_over(speed: Speed) -> bool:
     return speed.limit_ms is not None and speed.median_ms / speed.card_factor > speed.limit_ms
 
 
-def _is_short(series: Series) -> bool:
-    level = series.level(TIME)
-    return level is not None and level.value < _SHORT_MS
+def _kind_of_noise(case: Timed) -> tuple[bool, bool]:
+    """Very short cases are noisier, and so are those at the power cap. Each kind has a pool of its own."""
+    return case.timing.median_ms < _SHORT_MS, case.first.throttled
 
 
 def _least(pace: Pace, settings: SlowdownSettings) -> float:
