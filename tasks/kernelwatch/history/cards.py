@@ -62,6 +62,10 @@ class Effect(NamedTuple):
     """On a card that is still being learned, the share of what remains that is taken to be its own."""
 
     @property
+    def is_of_known_card(self) -> bool:
+        return self.rest_of_card is None
+
+    @property
     def factor(self) -> float:
         return math.exp(self.offset)
 

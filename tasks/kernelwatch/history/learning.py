@@ -36,44 +36,57 @@ def learn(series: Series, case: CaseSummary, machine: Machine, effect: Effect) -
 
 def _learn_time(series: Series, case: CaseSummary, ms: float, is_slow: bool, machine: Machine, effect: Effect) -> None:
     pace, unchanged = series.pace, series.pace.software == machine.software
-    is_on_known_card, usual = effect.rest_of_card is None, statistics.median(pace.usual_ms or [ms])
+    usual = statistics.median(pace.usual_ms or [ms])
     # If the card has got faster and not the software, the other cards must not be held to this.
     is_faster = unchanged and not is_slow and ms < usual * math.exp(-_clear_step(pace))
-    if is_mended := is_on_known_card and is_faster and len(pace.cards) > 1:
-        is_on_known_card, effect = False, effect._replace(rest_of_card=1)
-    is_all_the_cards = effect.rest_of_card in (0, 1)  # Then the night says nothing new of the software.
+    if is_mended := effect.is_of_known_card and is_faster and len(pace.cards) > 1:
+        effect = effect._replace(rest_of_card=1)
     if effect.rest_of_card and not is_slow:
         rest = effect.rest_of_card * math.log(ms / usual)
         ms, effect = ms * math.exp(-rest), effect._replace(offset=effect.offset + rest)
     ms = float(f"{ms:.6g}")
+
     # A night that passed only on a doubt shows nothing about its software.
     is_sound = not is_slow and not (effect.doubt and case.limit_ms and ms > case.limit_ms)
-    if is_on_known_card and (is_sound or (unchanged and is_slow)):  # What new software does while red is no noise.
-        moves = [round(abs(math.log(ms / last)), 5) for last in pace.recent_ms[-1:]]
-        # Nor is a clear step that came with it.
-        pace.moves = [*pace.moves, *(move for move in moves if unchanged or move < _clear_step(pace))][-_MOVES:]
-        dropped = pace.recent_ms[: 1 - _RECENT]
-        pace.early_ms = [*pace.early_ms, *(() if is_slow else dropped)][:_EARLY]
-        pace.recent_ms = [*pace.recent_ms, ms][-_RECENT:]
+    if effect.is_of_known_card and (is_sound or (unchanged and is_slow)):  # New software that is red is no noise.
+        _add_to_recent(pace, ms, unchanged, is_slow)
     if is_sound:
-        if not is_all_the_cards:
-            _move_levels(series, ms, machine.software, is_on_known_card)
-        elif not is_mended and (card := pace.cards.get(machine.card)):
-            pace.moves = [*pace.moves, round(abs(effect.offset - card.usual.offset), 5)][-_MOVES:]
-        # Most new software changes nothing, and several nights are a better measure for new cards than one.
-        is_as_usual = unchanged or abs(math.log(ms / usual)) < _CHANCE_SIGMAS * spread(pace.moves)
-        if is_on_known_card or not is_as_usual or not pace.usual_ms:
-            pace.usual_ms = [*(pace.usual_ms if is_as_usual else ()), ms][-FIRST_NIGHTS:]
-        pace.software, pace.is_proven = machine.software, unchanged or is_on_known_card
         if is_mended:
             pace.cards[machine.card] = Card()
-        _add_card(pace, machine, effect)
+        _take_sound_night(series, ms, usual, machine, effect)
     else:
         for level in filter(None, (series.own.get(TIME), series.accepted.get(TIME))):
             level.lower = []
     pace.nights += 1
     pace.method, pace.is_slow = pace.method or case.method, is_slow
     pace.limit_ms = case.limit_ms or pace.limit_ms
+
+
+def _add_to_recent(pace: Pace, ms: float, unchanged: bool, is_slow: bool) -> None:
+    for move in (math.log(ms / last) for last in pace.recent_ms[-1:]):
+        if unchanged or abs(move) < _clear_step(pace):  # A clear step that came with new software is no noise.
+            _add_move(pace, move)
+    dropped = [] if is_slow else pace.recent_ms[: 1 - _RECENT]
+    pace.early_ms, pace.recent_ms = [*pace.early_ms, *dropped][:_EARLY], [*pace.recent_ms, ms][-_RECENT:]
+
+
+def _add_move(pace: Pace, move: float) -> None:
+    pace.moves = [*pace.moves, round(abs(move), 5)][-_MOVES:]
+
+
+def _take_sound_night(series: Series, ms: float, usual: float, machine: Machine, effect: Effect) -> None:
+    pace, unchanged = series.pace, series.pace.software == machine.software
+    if effect.rest_of_card not in (0, 1):
+        _move_levels(series, ms, machine.software, effect.is_of_known_card)
+    elif (card := pace.cards.get(machine.card)) and card.readings:
+        # All was put down to the card, so the night says nothing of the level, but it does show the noise.
+        _add_move(pace, effect.offset - card.usual.offset)
+    # Most new software changes nothing, and several nights are a better measure for new cards than one.
+    is_as_usual = unchanged or abs(math.log(ms / usual)) < _CHANCE_SIGMAS * spread(pace.moves)
+    if effect.is_of_known_card or not is_as_usual or not pace.usual_ms:
+        pace.usual_ms = [*(pace.usual_ms if is_as_usual else ()), ms][-FIRST_NIGHTS:]
+    pace.software, pace.is_proven = machine.software, unchanged or effect.is_of_known_card
+    _add_card(pace, machine, effect)
 
 
 def _clear_step(pace: Pace) -> float:
