@@ -22,7 +22,7 @@ _DOUBT_SIGMAS = 4
 _USUAL_BUMP = 0.007
 _NO_CARD = Card(readings=[Reading(0)])
 _MOST_UNEXPLAINED = math.log(1.25)
-_NOT_SOFTWARE = {
+NOT_SOFTWARE = {
     *("card", "node", "platform", "image digest", "kernelwatch"),
     *("gpu memory MiB", "power limit W", "max SM clock MHz", "max memory clock MHz"),
 }
@@ -43,7 +43,7 @@ class Machine(NamedTuple):
     @classmethod
     def of(cls, check: CheckSummary) -> "Machine":
         facts, yardstick = check.environment, check.yardstick
-        software = digest({name: value for name, value in facts.items() if name not in _NOT_SOFTWARE})
+        software = digest({name: value for name, value in facts.items() if name not in NOT_SOFTWARE})
         copy, matmul = (math.log(yardstick.copy_ms), math.log(yardstick.matmul_ms)) if yardstick else (None, None)
         return cls(facts.get("card", facts.get("node", "")), facts.get("node", ""), software, copy, matmul)
 

@@ -17,6 +17,7 @@ from matplotlib.ticker import FuncFormatter
 
 from kernelwatch.catalog import Chart
 from kernelwatch.history import CheckSummary
+from kernelwatch.history.cards import NOT_SOFTWARE
 from kernelwatch.judging.model import differences
 from kernelwatch.report.view import plain
 from kernelwatch.results import Race, Status
@@ -39,7 +40,7 @@ _STYLE: Any = {
     **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.labelcolor", "ytick.labelcolor"), _INK),
     **dict.fromkeys(("axes.edgecolor", "xtick.color", "ytick.color"), _MUTED),
 }
-_VARIES_NIGHTLY = ("node", "kernelwatch", "kernelwatch code", "kernelwatch commit")
+_VARIES_NIGHTLY = (*NOT_SOFTWARE, "kernelwatch code", "kernelwatch commit")
 _DRAWING = threading.Lock()  # Matplotlib's style is global, and the history page is served from threads.
 
 
