@@ -1,5 +1,7 @@
 """`quick` must catch every broken implementation, and pass every right one."""
 
+from difflib import SequenceMatcher
+
 import pytest
 
 from impls import attention, kda, nvfp4, prepare_v, sol
@@ -34,6 +36,9 @@ def first_red(slot, function):
     kernel = slot.partition(".")[0]
     settings = Settings().with_impl(slot, f"impls.{function}")
     cases = [case for case in all_cases(settings, kernel) if case.slot == slot]
+    # The likeliest first, which only saves time: a mutant that they miss still meets all the others.
+    bug = function.partition(":")[2].replace("_", "-")
+    cases.sort(key=lambda case: -SequenceMatcher(None, bug, case.name).find_longest_match().size)
     passed = 0
     with Worker(Job(kernel, Profile.QUICK, settings)) as worker:
         for _, result in run_cases(worker, cases, timed=False):
