@@ -41,7 +41,7 @@ def test_compare_finds_comfy_kitchens_regression(tmp_path):
 
 def test_bisect_names_the_release_that_fixed_it():
     done = kernelwatch(
-        "bisect", "nvfp4", "--package", "comfy-kitchen", "--from", "0.1.2", "--to", "0.2.8", "--case", SMALL_ROWS
+        "bisect", "nvfp4", "--package", "comfy-kitchen", "--from", "0.1.2", "--to", "0.2.0", "--case", SMALL_ROWS
     )
     assert done.returncode == 0, done.output
     assert "The change is comfy-kitchen==0.1.5 (after comfy-kitchen==0.1.4)" in done.stdout
