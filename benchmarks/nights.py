@@ -168,7 +168,7 @@ def simulate(size, stays, seed, nights):
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--first-seed", type=int, default=200, help="the rules were tuned on seeds under 200")
+    parser.add_argument("--first-seed", type=int, default=300, help="the rules were tuned on seeds under 300")
     parser.add_argument("--nights", type=int, default=100)
     parser.add_argument("--release", type=Path)
     arguments = parser.parse_args()

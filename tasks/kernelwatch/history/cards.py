@@ -114,8 +114,8 @@ def card_effects(timed: Mapping[str, tuple[Series, CaseSummary]], machine: Machi
 
 def _shift(pace: Pace, level: float, milliseconds: float, throttled: bool, machine: Machine) -> _Shift:
     card = pace.cards.get(machine.card)
-    # A series that is red has something to explain, whatever is recorded of its software.
-    unchanged = pace.software == machine.software and pace.is_proven and not pace.is_slow
+    # With no yardstick, what red cases share is no evidence about the machine.
+    unchanged = pace.software == machine.software and pace.is_proven and not (pace.is_slow and machine.copy is None)
     foretold = None if card and (card.is_settled or unchanged) else _foretold(pace, machine, throttled)
     if card and foretold and card.usual.offset - foretold.offset <= _DOUBT_SIGMAS * foretold.sigma:
         foretold = None  # Otherwise a night or two that its yardstick does not bear out would excuse new software.
@@ -157,7 +157,8 @@ def _on_a_known_card(case: _Shift, moved: tuple[float, float], beyond_yardstick:
     least, most = min(min(moved) - YARDSTICK_NOISE, 0), max(moved) + YARDSTICK_NOISE
     excused = min(max(statistics.fmean(moved) + beyond_yardstick, least), max(most, 0) if case.unchanged else most)
     # If one half moved alone, some cases may follow it further than the rest do.
-    return Effect(case.expected + excused, doubt=min(most - excused, max(moved) - min(moved) + YARDSTICK_NOISE))
+    doubt = min(most - excused, max(moved) - min(moved) + YARDSTICK_NOISE)
+    return Effect(case.expected + excused, doubt)
 
 
 def _on_a_new_card(foretold: Foretold, beyond_yardstick: float) -> Effect:

@@ -11,7 +11,7 @@ from kernelwatch.history.summaries import TIME, CaseSummary
 from kernelwatch.judging.model import Speed
 from kernelwatch.results import Timing, Yardstick
 from kernelwatch.settings.model import SlowdownSettings
-from kernelwatch.stats.noise import Noise, Pool
+from kernelwatch.stats.noise import Noise, Pool, spread
 
 TOO_LITTLE_HISTORY, TOO_NOISY, NOT_JUDGED = "too little history", "too noisy to tell", "CPU timings are not judged"
 _MEDIAN_VARIANCE = math.pi / 2
@@ -19,7 +19,8 @@ _ONE_NIGHT_SHARE, _STEP_SHARE = 0.4, 0.05  # Of the false alarms. One about a st
 _TIMER_SLACK_MS = 0.001  # A kernel of a few microseconds moves by this much between processes.
 _METHOD_SLACK_MS = 0.003  # What launching adds to a graph's replay.
 _SHORT_MS = 0.05
-_STEADY = 1.01  # A limit that would loosen by less than this stays where it was.
+_LEAST_LOOSENING = 1.01  # A steady series' limit that would loosen by less than this stays where it was.
+_STEADY_SIGMA, _MOVES_TO_KNOW = 0.006, 8
 _PLAIN_SIGMAS = 4.5
 _WIDEST = math.log(1.4)
 
@@ -109,6 +110,7 @@ def _steady_limit(
         width = _width(noise, _MEDIAN_VARIANCE * (1 / len(lately) + 1 / len(early) + of_card), _STEP_SHARE * tail)
         if now > before * math.exp(max(least, width)):
             limit = min(limit, math.sqrt(before * now))
-    if pace.limit_ms and (pace.is_slow or limit <= pace.limit_ms * _STEADY):
+    is_steady = len(pace.moves) < _MOVES_TO_KNOW or spread(pace.moves) <= _STEADY_SIGMA
+    if pace.limit_ms and (pace.is_slow or (is_steady and limit <= pace.limit_ms * _LEAST_LOOSENING)):
         limit = min(limit, pace.limit_ms)
     return max(limit, level.value * (1 + settings.min_slowdown))
