@@ -121,7 +121,7 @@ def _shift(pace: Pace, level: float, milliseconds: float, throttled: bool, machi
         foretold = None  # Otherwise a night or two that its yardstick does not bear out would excuse new software.
     reading = (card or pace.cards.get(machine.node) or next(iter(pace.cards.values()), _NO_CARD)).usual
     expected = foretold.offset if foretold else reading.offset
-    usual = statistics.median(pace.usual_ms) if unchanged and pace.usual_ms else level
+    usual = pace.usual(level) if unchanged else level
     is_only_card = pace.cards.keys() <= {machine.card}
     return _Shift(
         expected=expected,

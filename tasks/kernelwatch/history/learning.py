@@ -1,10 +1,9 @@
 """What a series takes from one night."""
 
 import math
-import statistics
 
 from kernelwatch.history.cards import FOUNDING_CARDS, GROSS, Effect, Machine
-from kernelwatch.history.series import FIRST_NIGHTS, LASTING_NIGHTS, Card, Level, Pace, Reading, Series
+from kernelwatch.history.series import CHANCE_SIGMAS, FIRST_NIGHTS, LASTING_NIGHTS, Card, Level, Pace, Reading, Series
 from kernelwatch.history.summaries import KNOWN_ERROR, LACKS_OPTION, MEMORY, TIME, CaseSummary
 from kernelwatch.results import Status
 from kernelwatch.stats.noise import spread
@@ -12,7 +11,7 @@ from kernelwatch.stats.noise import spread
 # How much better a night must be to count towards a lasting improvement. Any other metric is an error.
 _MARGINS = {TIME: 0.02, MEMORY: 0.05, LACKS_OPTION: 0.5, KNOWN_ERROR: math.inf}
 _ERROR_MARGIN = 0.2
-_CHANCE_SIGMAS, _CLEAR_SIGMAS = 2.5, 4
+_CLEAR_SIGMAS = 4
 _EARLY, _RECENT, _MOVES, _CARDS = 25, 7, 20, 2 * FOUNDING_CARDS
 
 
@@ -36,7 +35,7 @@ def learn(series: Series, case: CaseSummary, machine: Machine, effect: Effect) -
 
 def _learn_time(series: Series, case: CaseSummary, ms: float, is_slow: bool, machine: Machine, effect: Effect) -> None:
     pace, unchanged = series.pace, series.pace.software == machine.software
-    usual = statistics.median(pace.usual_ms or [ms])
+    usual = pace.usual((series.accepted.get(TIME) or series.own[TIME]).value)
     # If the card has got faster and not the software, the other cards must not be held to this.
     is_faster = unchanged and not is_slow and ms < usual * math.exp(-_clear_step(pace))
     if is_mended := effect.is_of_known_card and is_faster and len(pace.cards) > 1:
@@ -82,7 +81,7 @@ def _take_sound_night(series: Series, ms: float, usual: float, machine: Machine,
         # All was put down to the card, so the night says nothing of the level, but it does show the noise.
         _add_move(pace, effect.offset - card.usual.offset)
     # Most new software changes nothing, and several nights are a better measure for new cards than one.
-    is_as_usual = unchanged or abs(math.log(ms / usual)) < _CHANCE_SIGMAS * spread(pace.moves)
+    is_as_usual = unchanged or abs(math.log(ms / usual)) < CHANCE_SIGMAS * spread(pace.moves)
     if effect.is_of_known_card or not is_as_usual or not pace.usual_ms:
         pace.usual_ms = [*(pace.usual_ms if is_as_usual else ()), ms][-FIRST_NIGHTS:]
     pace.software, pace.is_proven = machine.software, unchanged or effect.is_of_known_card

@@ -7,9 +7,11 @@ from datetime import datetime
 from typing import NamedTuple
 
 from kernelwatch.results import Status
+from kernelwatch.stats.noise import spread
 
 FIRST_NIGHTS = 5
 LASTING_NIGHTS = 3
+CHANCE_SIGMAS = 2.5
 OFFICIAL, STAND_IN = "official", "stand-in"
 
 
@@ -88,6 +90,11 @@ class Pace:
     cards: dict[str, Card] = field(default_factory=dict)
     limit_ms: float | None = None
     is_slow: bool = False
+
+    def usual(self, level: float) -> float:
+        """What its software takes. Within chance of the level, that is the level, so that cards share one zero."""
+        taken = statistics.median(self.usual_ms) if self.usual_ms else level
+        return level if abs(math.log(taken / level)) < CHANCE_SIGMAS * spread(self.moves) else taken
 
 
 class Moment(NamedTuple):
