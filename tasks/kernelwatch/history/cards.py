@@ -114,8 +114,8 @@ def card_effects(timed: Mapping[str, tuple[Series, CaseSummary]], machine: Machi
 
 def _shift(pace: Pace, level: float, milliseconds: float, throttled: bool, machine: Machine) -> _Shift:
     card = pace.cards.get(machine.card)
-    # With no yardstick, what red cases share is no evidence about the machine.
-    unchanged = pace.software == machine.software and pace.is_proven and not (pace.is_slow and machine.copy is None)
+    # A series that is red has something to explain, whatever is recorded of its software.
+    unchanged = pace.software == machine.software and pace.is_proven and not pace.is_slow
     foretold = None if card and (card.is_settled or unchanged) else _foretold(pace, machine, throttled)
     if card and foretold and card.usual.offset - foretold.offset <= _DOUBT_SIGMAS * foretold.sigma:
         foretold = None  # Otherwise a night or two that its yardstick does not bear out would excuse new software.
