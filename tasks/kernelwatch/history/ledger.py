@@ -45,6 +45,9 @@ class Runs(Record):
     checks: dict[str, Status] = {}
     """By kernel and target."""
 
+    def last_status(self, kernel: str, target: str) -> Status | None:
+        return self.checks.get(_check_key(kernel, target))
+
 
 class LedgerHead(Document):
     format_version: Literal[1] = 1
@@ -90,7 +93,7 @@ class Ledger(LedgerHead):
         if summary.checks and not (summary.experiment or self.has_official):
             self._end_experiments_rule()
         for check in summary.checks:
-            runs.checks[f"{check.kernel} {check.target}"] = check.status
+            runs.checks[_check_key(check.kernel, check.target)] = check.status
             if check.device:
                 self._add_check(check, accepted)
         if summary.misdated:
@@ -140,6 +143,10 @@ class Ledger(LedgerHead):
                 level.nights = [case.median_ms / effect.factor]  # Format 1 did not know the card's part.
             others = [each for each in self.series.get(case_id, ()) if each is not found[case_id]]
             self.series[case_id] = [*others, series]
+
+
+def _check_key(kernel: str, target: str) -> str:
+    return f"{kernel} {target}"
 
 
 def key_of(check: CheckSummary, case: CaseSummary, experiment: bool) -> SeriesKey:

@@ -47,7 +47,7 @@ class Past:
         continue if the settings named it, and so is another build of the official function.
         """
         # A target with a history of its own is never held to another's.
-        any_target = any_target and f"{check.kernel} {check.target}" not in self.ledger.counting.checks
+        any_target = any_target and self.ledger.counting.last_status(check.kernel, check.target) is None
         own = self.accepted.over(case_id, self.ledger.own_series(check, case_id, case))
         if not (check.experiment or any_target) or own.accepted:
             return own, True

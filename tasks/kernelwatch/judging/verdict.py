@@ -57,7 +57,7 @@ def judge_check(plan: Plan, planned: PlannedCheck, attempts: Sequence[Attempt], 
 
     check.problem = _problem(plan, last, check)
     check.status = worst([*(case.status for case in check.cases), *([Status.ERROR] if check.problem else [])])
-    before = past.runs(bool(plan.settings.overrides)).checks.get(f"{planned.kernel} {planned.target}")
+    before = past.runs(bool(plan.settings.overrides)).last_status(planned.kernel, planned.target)
     check.is_new = bool(check.problem) and before is not Status.ERROR
     return check
 

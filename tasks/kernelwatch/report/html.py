@@ -48,7 +48,8 @@ def render_html(report: Report, past: Past) -> str:
         view=view,
         problems=found,
         has_past=any(
-            f"{check.kernel} {check.target}" in past.runs(bool(report.overrides)).checks for check in report.checks
+            past.runs(bool(report.overrides)).last_status(check.kernel, check.target) is not None
+            for check in report.checks
         ),
         most_opened=_MOST_OPENED,
         most_maps=_MOST_MAPS,
