@@ -64,6 +64,8 @@ class Case:
     full_size: bool = False
     needs_gpu: bool = False
     memory_gib: int = 0
+    promised: bool = True
+    """False outside the slot's contract, where the function may refuse by raising. It may never be wrong."""
 
     @property
     def id(self) -> str:

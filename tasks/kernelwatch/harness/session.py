@@ -129,7 +129,8 @@ class Session:
             )
         trial.tensor_bytes = sum(tensor.nbytes for tensor in (stage.inputs | stage.buffers).values())
         started = time.perf_counter()
-        outputs = MODES[case.mode](stage)
+        with stage.allowing_refusal():
+            outputs = MODES[case.mode](stage)
         trial.figures["first_call_ms"] = round(1000 * (time.perf_counter() - started), 3)
         stage.audit()
         result.output_hash = fingerprint(outputs) if outputs else None

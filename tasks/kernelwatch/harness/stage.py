@@ -9,8 +9,8 @@ import torch
 from kernelwatch.catalog import Layout
 from kernelwatch.harness.memory import Guarded, as_integers, place, poison, poisoned_allocator
 from kernelwatch.harness.subject import Subject
-from kernelwatch.harness.trial import KernelFaultError, Tensors
-from kernelwatch.results import Fault
+from kernelwatch.harness.trial import KernelFaultError, NotRunError, Tensors
+from kernelwatch.results import Fault, Skip
 
 
 class Stage:
@@ -37,6 +37,17 @@ class Stage:
             if not isinstance(output, torch.Tensor):
                 raise KernelFaultError(Fault.WRONG_FORM, f"{name} is {type(output).__name__}, not a tensor")
         return outputs
+
+    @contextmanager
+    def allowing_refusal(self) -> Iterator[None]:
+        """Outside the contract an exception is a refusal, if the process and the caller's memory are left sound."""
+        try:
+            yield
+        except KernelFaultError as error:
+            if self.trial.case.promised or not error.could_be_refusal:
+                raise
+            self.audit()
+            raise NotRunError(Skip.REFUSED, f"refused with {error}") from error
 
     def poison_buffers(self) -> None:
         for buffer in self.buffers.values():

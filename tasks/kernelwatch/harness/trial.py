@@ -32,6 +32,10 @@ class KernelFaultError(Exception):
         super().__init__(message)
         self.fault = fault
 
+    @property
+    def could_be_refusal(self) -> bool:
+        return self.fault is Fault.EXCEPTION and not isinstance(self.__cause__, SystemExit)
+
 
 class NotTheKernelError(Exception):
     """The card or a peer went wrong while the function under test was running."""

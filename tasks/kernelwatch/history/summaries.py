@@ -65,7 +65,9 @@ class CaseSummary(NamedTuple):
         measured = self.measured or self._measured_in_format_1()
         if measured is Status.ERROR:
             return {}
-        found: dict[str, float] = {LACKS_OPTION: measured is Status.NOT_RUN}
+        found: dict[str, float] = {}
+        if measured is not Status.FAIL:  # To refuse what was only ever answered wrongly is a fix.
+            found[LACKS_OPTION] = measured is Status.NOT_RUN
         if measured is Status.PASS:
             found |= {error_metric(output): value for output, value in self.errors.items()}
         elif self.status is Status.KNOWN and self.errors:

@@ -7,7 +7,7 @@ from kernelwatch.history.summaries import BITS, error_metric
 from kernelwatch.judging.findings import Context, Finding, Rule
 from kernelwatch.results import Fault, Profile, Skip, Status
 
-_EXCUSED_ON_NIGHTLY = (Skip.HARDWARE, Skip.MISSING_OPTION, Skip.NOT_SUPPLIED, Skip.SETTINGS)
+_EXCUSED_ON_NIGHTLY = (Skip.HARDWARE, Skip.MISSING_OPTION, Skip.NOT_SUPPLIED, Skip.SETTINGS, Skip.REFUSED)
 _CHANCE_SIGMAS = 3
 
 
@@ -21,6 +21,13 @@ def _as_measured(case: Context) -> Iterator[Finding]:
         yield Finding(None, result.message)
     elif result.status is Status.FAIL:
         yield from (Finding(fault, result.message) for fault in result.faults or [Fault.MISMATCH])
+
+
+def lost_answer(case: Context) -> Finding:
+    what = (
+        "it now refuses a call that was answered rightly" if case.result.skip is Skip.REFUSED else "an option was lost"
+    )
+    return Finding(Fault.LOST_OPTION, f"{what}: {case.result.message}")
 
 
 def drifted(case: Context) -> Iterator[Finding]:

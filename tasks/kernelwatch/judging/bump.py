@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from kernelwatch.judging.answers import drifted, grown_errors
+from kernelwatch.judging.answers import drifted, grown_errors, lost_answer
 from kernelwatch.judging.findings import Context, Finding, Rule
 from kernelwatch.plan import Plan
 from kernelwatch.results import CaseResult, Cause, Fault, Problem, Skip, Status
@@ -26,9 +26,12 @@ def _no_base(case: Context) -> Iterator[Finding]:
 
 
 def _lost_option(case: Context) -> Iterator[Finding]:
-    had_it = case.base and not _is_silent(case.base) and case.base.status is not Status.NOT_RUN
-    if had_it and case.result.skip in (Skip.MISSING_OPTION, Skip.NOT_INSTALLED):
-        yield Finding(Fault.LOST_OPTION, f"an option was lost: {case.result.message}")
+    """To refuse what the base got wrong is a fix."""
+    if case.base is None or _is_silent(case.base):
+        return
+    is_gone = case.result.skip is Skip.NOT_INSTALLED and case.base.status is not Status.NOT_RUN
+    if is_gone or (case.result.is_declined and case.base.status is Status.PASS):
+        yield lost_answer(case)
 
 
 def _less_accurate(case: Context) -> Iterator[Finding]:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from kernelwatch.history.summaries import LACKS_OPTION, MEMORY, TIME, error_metric
-from kernelwatch.judging.answers import drifted, grown_errors
+from kernelwatch.judging.answers import drifted, grown_errors, lost_answer
 from kernelwatch.judging.findings import Context, Finding, Rule
 from kernelwatch.judging.speed import is_over
-from kernelwatch.results import Fault, Skip
+from kernelwatch.results import Fault
 
 
 def _level(case: Context, metric: str) -> float | None:
@@ -15,8 +15,8 @@ def _level(case: Context, metric: str) -> float | None:
 
 
 def _lost_option(case: Context) -> Iterator[Finding]:
-    if case.result.skip is Skip.MISSING_OPTION and _level(case, LACKS_OPTION) == 0:
-        yield Finding(Fault.LOST_OPTION, f"an option was lost: {case.result.message}", None, LACKS_OPTION, 0)
+    if case.result.is_declined and _level(case, LACKS_OPTION) == 0:
+        yield lost_answer(case)._replace(metric=LACKS_OPTION, level=0)
 
 
 def _less_accurate(case: Context) -> Iterator[Finding]:

@@ -6,7 +6,7 @@ from datetime import datetime
 from kernelwatch.history import CaseSummary, CheckSummary, RunSummary
 from kernelwatch.history.summaries import BITS, LACKS_OPTION, MEMORY, TIME
 from kernelwatch.judging.model import CaseVerdict, CheckVerdict, Report
-from kernelwatch.results import CaseResult, Fault, Override, Skip, Status
+from kernelwatch.results import CaseResult, Fault, Override, Status
 
 
 def summarize(report: Report, folder: str) -> RunSummary:
@@ -73,7 +73,7 @@ def as_measured(result: CaseResult) -> CaseSummary:
 
 def _judged_cases(check: CheckVerdict) -> Iterable[tuple[str, CaseSummary]]:
     for case in check.cases:
-        if case.result and (case.result.status is not Status.NOT_RUN or case.result.skip is Skip.MISSING_OPTION):
+        if case.result and (case.result.status is not Status.NOT_RUN or case.result.is_declined):
             summary = as_measured(case.result)._replace(
                 status=case.status, exceeded=case.exceeded or _in_format_1(case)
             )

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from kernelwatch.judging.model import CaseVerdict, CheckVerdict, Report
 from kernelwatch.judging.speed import TOO_LITTLE_HISTORY, TOO_NOISY
 from kernelwatch.plan import only
-from kernelwatch.results import Fault, Status
+from kernelwatch.results import Fault, Skip, Status
 from kernelwatch.stats.ratios import Change
 
 LABELS = {
@@ -118,6 +118,11 @@ def notes(report: Report) -> list[Note]:
             "Failing on the base too",
             "No worse than before.",
             lambda case: case.status is Status.KNOWN and not case.known,
+        ),
+        (
+            "Refused",
+            "These calls are outside the slot's contract, and the build raised instead of answering.",
+            lambda case: case.status is Status.NOT_RUN and case.result and case.result.skip is Skip.REFUSED,
         ),
         ("Changed bits (drift)", "Within tolerance, but not the same output as before.", drifted),
         ("Faster", "The head beats the base.", speed_is(Change.FASTER)),

@@ -98,6 +98,11 @@ class CaseResult(Record):
         return bool(self.implementation and self.implementation.portable)
 
     @property
+    def is_declined(self) -> bool:
+        """By the build itself, which is red once an earlier build has answered this case rightly."""
+        return self.skip in (Skip.MISSING_OPTION, Skip.REFUSED)
+
+    @property
     def whole_errors(self) -> dict[str, WholeError]:
         """Format 1 kept these only as gates, with no count of rows and no type."""
         return self.errors or {

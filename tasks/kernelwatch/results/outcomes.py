@@ -59,6 +59,8 @@ class Skip(StrEnum):
     MISSING_OPTION = "missing_option"
     NOT_SUPPLIED = "not_supplied"
     SETTINGS = "settings"
+    REFUSED = "refused"
+    """The function raised, on a call that its slot's contract does not promise."""
 
 
 class Cause(StrEnum):
