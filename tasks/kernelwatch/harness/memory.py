@@ -9,6 +9,7 @@ from unittest.mock import patch
 import torch
 
 from kernelwatch.catalog import Layout
+from kernelwatch.harness.replay.closeness import as_integers
 from kernelwatch.harness.trial import Tensors
 
 POISON = 0xFF  # NaN in every float type, fp8 included.
@@ -22,11 +23,6 @@ def row_dimension(tensor: torch.Tensor) -> int:
 
 def as_bytes(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.contiguous().view(-1).view(torch.uint8)
-
-
-def as_integers(tensor: torch.Tensor) -> torch.Tensor:
-    """The same bits and strides, in a type whose NaN equals itself."""
-    return tensor.view({1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[tensor.element_size()])
 
 
 def poison(tensor: torch.Tensor) -> None:

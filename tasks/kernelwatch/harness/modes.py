@@ -5,13 +5,12 @@ from collections.abc import Callable
 import torch
 
 from kernelwatch.catalog import Mode
-from kernelwatch.harness.gates import gate_none, gate_same_bits, require_form
+from kernelwatch.harness.gates import gate_same_bits, gate_same_values
 from kernelwatch.harness.stage import Stage
-from kernelwatch.harness.trial import Tensors, Trial
+from kernelwatch.harness.trial import Tensors
 from kernelwatch.results import Fault
 
 _PENDING_CYCLES = 200_000_000  # About 0.1 s: far longer than the host needs to launch everything.
-_VIEW_ROW_TOLERANCE = 0.02
 
 
 def _copied(outputs: Tensors) -> Tensors:
@@ -57,19 +56,8 @@ def _equals_contiguous(stage: Stage) -> Tensors:
     outputs = stage.run()
     expected = Stage(stage.subject, stage.originals).run()
     for name, output in outputs.items():
-        _gate_same_values(stage.trial, f"{name} against contiguous inputs", output, expected[name])
+        gate_same_values(stage.trial, f"{name} against contiguous inputs", output, expected[name])
     return outputs
-
-
-def _gate_same_values(trial: Trial, name: str, actual: torch.Tensor, expected: torch.Tensor) -> None:
-    if actual.element_size() == 1:
-        gate_same_bits(trial, name, actual, expected)
-        return
-    # Strides may change the order of a sum, and so the last bit.
-    require_form(name, actual, expected.shape, expected.dtype)
-    distance = torch.linalg.vector_norm(actual - expected, dim=-1, dtype=torch.float32)
-    size = torch.linalg.vector_norm(expected, dim=-1, dtype=torch.float32)
-    gate_none(trial, f"{name}: differing rows", ~(distance <= _VIEW_ROW_TOLERANCE * size))
 
 
 MODES: dict[Mode, Callable[[Stage], Tensors]] = {

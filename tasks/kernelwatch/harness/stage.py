@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from kernelwatch.catalog import Layout
-from kernelwatch.harness.memory import Guarded, as_integers, place, poison, poisoned_allocator
+from kernelwatch.harness.memory import Guarded, place, poison, poisoned_allocator
+from kernelwatch.harness.replay.closeness import as_integers
 from kernelwatch.harness.subject import Subject
 from kernelwatch.harness.trial import KernelFaultError, NotRunError, Tensors
 from kernelwatch.results import Fault, Skip

@@ -10,7 +10,7 @@ from comfy_kitchen.tensor import QuantizedTensor, TensorCoreNVFP4Layout
 from pydantic import JsonValue
 
 from kernelwatch.harness.gates import Tolerance, difference, gate_close, gate_none, gate_same_bits, sampled_rows
-from kernelwatch.harness.memory import as_integers
+from kernelwatch.harness.replay.closeness import as_integers
 from kernelwatch.harness.subject import Launch, Subject
 from kernelwatch.harness.trial import Tensors
 from kernelwatch.harness.values import Draw

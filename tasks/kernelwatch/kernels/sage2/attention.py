@@ -5,15 +5,8 @@ from typing import Any
 import torch
 
 from kernelwatch.catalog import Values
-from kernelwatch.harness.gates import (
-    Tolerance,
-    difference,
-    gate_close,
-    gate_finite,
-    largest,
-    require_form,
-    sampled_rows,
-)
+from kernelwatch.harness.gates import Tolerance, difference, gate_close, gate_finite, require_form, sampled_rows
+from kernelwatch.harness.replay.closeness import largest
 from kernelwatch.harness.subject import Subject, unpack
 from kernelwatch.harness.trial import Tensors, Trial
 from kernelwatch.harness.values import Draw, dtype_named

@@ -7,7 +7,8 @@ from pkgutil import resolve_name
 import torch
 from pydantic import JsonValue
 
-from kernelwatch.harness.gates import Tolerance, difference, gate_close, largest, require_form
+from kernelwatch.harness.gates import Tolerance, difference, gate_close, require_form
+from kernelwatch.harness.replay.closeness import largest
 from kernelwatch.harness.subject import Launch, Subject
 from kernelwatch.harness.trial import Tensors
 from kernelwatch.harness.values import Draw
