@@ -11,18 +11,25 @@ from kernelwatch.catalog.cases import (
     view_cases,
 )
 from kernelwatch.catalog.charts import Chart, Point
-from kernelwatch.catalog.kernel import Kernel, KernelOptions, OptionsT, Slot
+from kernelwatch.catalog.contract import Argument, Contract, Count, Option, Strides
+from kernelwatch.catalog.kernel import DispatchPath, Kernel, KernelOptions, OptionsT, Slot
 
 __all__ = [
+    "Argument",
     "Case",
     "Chart",
+    "Contract",
+    "Count",
+    "DispatchPath",
     "Kernel",
     "KernelOptions",
     "Layout",
     "Mode",
+    "Option",
     "OptionsT",
     "Point",
     "Slot",
+    "Strides",
     "Values",
     "execution_cases",
     "large_offset_cases",

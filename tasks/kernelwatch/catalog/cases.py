@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 
 class Mode(StrEnum):
@@ -19,6 +19,20 @@ class Mode(StrEnum):
     SIDE_STREAM = "side-stream"
     GRAPH = "graph"
     EQUALS_CONTIGUOUS = "equals-contiguous"
+    OTHER_NEIGHBOURS = "other-neighbours"
+    NAN_NEIGHBOURS = "nan-neighbours"
+    AFTER_NAN = "after-nan"
+    REWRITTEN = "rewritten"
+    KEPT = "kept"
+    MANY_CALLS = "many-calls"
+    MANY_LENGTHS = "many-lengths"
+    TORCH_STATE = "torch-state"
+    TAKES_EFFECT = "takes-effect"
+    THREAD = "thread"
+    INFERENCE = "inference"
+    COMPILE = "compile"
+    COMPILE_FULLGRAPH = "compile-fullgraph"
+    SANITIZER = "sanitizer"
 
 
 class Layout(StrEnum):
@@ -41,6 +55,35 @@ class Values(StrEnum):
     SMALL_ROWS = "small-rows"
     CHANNEL_RANGE = "channel-range"
     HUGE = "huge"
+
+
+class Form(StrEnum):
+    """What a whole input looks like."""
+
+    DRAWN = "drawn"
+    ONE_SIGN = "one-sign"
+    REPEATED = "repeated"
+    """Every row is the first."""
+    CONSTANT = "constant"
+    ZERO = "zero"
+
+
+class Fill(NamedTuple):
+    """Applied to an input after its hard values."""
+
+    name: str
+    form: Form = Form.DRAWN
+    peak: float | None = None
+    """About the largest magnitude, as far as the type allows. A negative one flips every sign."""
+
+
+class Placement(NamedTuple):
+    """Where an input or buffer lies in its storage."""
+
+    name: str
+    order: tuple[int, ...] = ()
+    """Its dimensions, from the largest stride to the smallest."""
+    offset: int = 0
 
 
 @dataclass(frozen=True)
@@ -66,26 +109,44 @@ class Case:
     memory_gib: int = 0
     promised: bool = True
     """False outside the slot's contract, where the function may refuse by raising. It may never be wrong."""
+    path: str | None = None
+    """One of the slot's dispatch paths, to call in place of its function."""
+    fills: tuple[Fill, ...] = ()
+    placements: tuple[Placement, ...] = ()
+    aliases: tuple[str, ...] = ()
+    """Inputs and buffers that are one tensor, with the values of the first."""
+    axis: str | None = None
+    """The independent axis along which neighbours are changed."""
+    others: tuple[Any, ...] = ()
+    """The specs of the other calls that the mode makes."""
+    limits_from_input: bool = False
+    """No tolerance was set on such inputs, so limits widen to what the subject's emulation needs on them."""
+
+    @property
+    def callee(self) -> str:
+        """The slot, or `SLOT@PATH`."""
+        return f"{self.slot}@{self.path}" if self.path else self.slot
 
     @property
     def id(self) -> str:
-        return f"{self.slot}/{self.name}"
+        return f"{self.callee}/{self.name}"
 
     @cached_property
     def definition(self) -> str:
         """Changes when the experiment does. Defaults are left out, so that a new field keeps old history."""
-        spec = {
-            field.name: getattr(self.spec, field.name)
-            for field in dataclasses.fields(self.spec)
-            if getattr(self.spec, field.name) != field.default
-        }
-        text = json.dumps([self.id, spec, self.seed, self.mode, self.layout, self.values], sort_keys=True)
-        return hashlib.sha256(text.encode()).hexdigest()[:12]
+        parts = [self.id, _without_defaults(self.spec), self.seed, self.mode, self.layout, self.values]
+        rare = [self.fills, self.placements, self.aliases, self.axis, list(map(_without_defaults, self.others))]
+        return hashlib.sha256(json.dumps(parts + rare * any(rare), sort_keys=True).encode()).hexdigest()[:12]
 
     def variant(self, name: str, spec: Mapping[str, Any] | None = None, **changes: Any) -> "Case":
         """The same case under another name, with some fields of its spec or of itself changed."""
         changed = dataclasses.replace(self.spec, **(spec or {}))
         return dataclasses.replace(self, name=name, spec=changed, **changes)
+
+
+def _without_defaults(spec: Any) -> dict[str, Any]:
+    values = ((field, getattr(spec, field.name)) for field in dataclasses.fields(spec))
+    return {field.name: value for field, value in values if value != field.default}
 
 
 def execution_cases(case: Case) -> list[Case]:

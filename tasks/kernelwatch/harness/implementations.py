@@ -2,7 +2,7 @@
 
 import importlib
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib.machinery import PathFinder, SourceFileLoader
 from importlib.util import cache_from_source, find_spec
@@ -14,6 +14,7 @@ from unittest.mock import patch
 
 import torch
 
+from kernelwatch.catalog import Case
 from kernelwatch.catalog.kernel import package_of
 from kernelwatch.catalog.registry import get_kernel
 from kernelwatch.harness.provenance import package_root
@@ -26,7 +27,9 @@ from kernelwatch.support.errors import KernelwatchError, UsageError
 def choose(job: Job, trial: Trial) -> Implementation:
     slot = get_kernel(job.kernel).slot(trial.case.slot)
     plugged = trial.options.impl.get(slot.name.partition(".")[2])
-    name = plugged or slot.default
+    if trial.case.path and plugged not in (None, slot.default):
+        raise NotRunError(Skip.NOT_SUPPLIED, f"only {slot.default} has this path, and {plugged} is in its place")
+    name = slot.path(trial.case.path).function if trial.case.path else plugged or slot.default
     if name is None:
         raise NotRunError(Skip.NOT_SUPPLIED, f"nothing is plugged into the slot {slot.name}")
     package = package_of(name)
@@ -34,7 +37,12 @@ def choose(job: Job, trial: Trial) -> Implementation:
     if plugged and not installed:
         raise UsageError(f"{slot.name}: there is no module {package!r} on the import path or in {job.folder}")
     may_stand_in = job.profile is Profile.QUICK and not plugged and not (job.comparing and _supplied(job, package))
-    if slot.portable and may_stand_in and not (installed and trial.on_gpu and not too_old_for(job, trial, name)):
+    if (
+        slot.portable
+        and may_stand_in
+        and not trial.case.path
+        and not (installed and trial.on_gpu and not too_old_for(job, trial, name))
+    ):
         return Implementation(name=slot.portable, package=package_of(slot.portable), portable=True)
     if not installed:
         raise NotRunError(Skip.NOT_INSTALLED, f"{package} is not installed; name a source for {job.kernel}")
@@ -42,14 +50,20 @@ def choose(job: Job, trial: Trial) -> Implementation:
 
 
 def too_old_for(job: Job, trial: Trial, function: str) -> str | None:
-    """Why this card cannot run a slot's default. What a plugged-in function needs is not known."""
-    slot = get_kernel(job.kernel).slot(trial.case.slot)
-    if not (trial.on_gpu and slot.least_architecture and function == slot.default):
-        return None
+    """Why this card cannot run a slot's default, or one of its paths. What a plugged-in function needs is not known."""
+    slot, path = get_kernel(job.kernel).slot(trial.case.slot), trial.case.path
+    if not trial.on_gpu:
+        return f"the path {path} needs a GPU" if path else None
     major, minor = torch.cuda.get_device_capability(trial.device)
-    if 10 * major + minor >= slot.least_architecture:
-        return None
-    return f"{function} needs sm_{slot.least_architecture}, and this card is sm_{major}{minor}"
+    if path and 10 * major + minor not in slot.path(path).runs_on:
+        return f"the path {path} does not run on sm_{major}{minor}"
+    if function == slot.default and 10 * major + minor < (slot.least_architecture or 0):
+        return f"{function} needs sm_{slot.least_architecture}, and this card is sm_{major}{minor}"
+    return None
+
+
+def fixed_keywords(job: Job, case: Case) -> Mapping[str, Any]:
+    return get_kernel(job.kernel).slot(case.slot).path(case.path).keywords if case.path else {}
 
 
 def distrust_stale_bytecode() -> None:
@@ -82,6 +96,8 @@ def load(trial: Trial, implementation: Implementation) -> Callable[..., Any]:
             raise UsageError(message) from None
         if implementation.portable:
             raise NotRunError(Skip.NOT_INSTALLED, message) from None
+        if trial.case.path:
+            raise NotRunError(Skip.MISSING_OPTION, message) from None
         raise KernelFaultError(Fault.IMPORT, message) from None
     if not callable(function) and implementation.name in trial.options.impl.values():
         raise UsageError(f"{trial.case.slot}: {implementation.name} cannot be called")

@@ -1,7 +1,7 @@
 """Memory in which an unwritten, overwritten or wrongly addressed element shows."""
 
 import mmap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 from unittest.mock import patch
@@ -9,6 +9,7 @@ from unittest.mock import patch
 import torch
 
 from kernelwatch.catalog import Layout
+from kernelwatch.catalog.cases import Placement
 from kernelwatch.harness.replay.closeness import as_integers
 from kernelwatch.harness.trial import Tensors
 
@@ -32,14 +33,21 @@ def poison(tensor: torch.Tensor) -> None:
 class Guarded:
     """Hands out poisoned tensors with a poisoned band on each side."""
 
-    def __init__(self) -> None:
+    def __init__(self, band_bytes: int = _BAND_BYTES) -> None:
+        self._band_bytes = band_bytes
         self._bands: list[tuple[str, torch.Tensor]] = []
 
-    def allocate(self, name: str, shape: Sequence[int], like: torch.Tensor) -> torch.Tensor:
-        size = torch.Size(shape).numel() * like.element_size()
-        raw = torch.full((size + 2 * _BAND_BYTES,), POISON, dtype=torch.uint8, device=like.device)
-        self._bands += [(f"before {name}", raw[:_BAND_BYTES]), (f"after {name}", raw[-_BAND_BYTES:])]
-        return raw[_BAND_BYTES : _BAND_BYTES + size].view(like.dtype).view(tuple(shape))
+    def allocate(
+        self, name: str, shape: Sequence[int], like: torch.Tensor, placement: Placement | None = None
+    ) -> torch.Tensor:
+        order, offset = (placement.order, placement.offset) if placement else ((), 0)
+        start = self._band_bytes + offset * like.element_size()
+        end = start + torch.Size(shape).numel() * like.element_size()
+        raw = torch.full((end + self._band_bytes,), POISON, dtype=torch.uint8, device=like.device)
+        self._bands += [(f"before {name}", raw[:start]), (f"after {name}", raw[end:])]
+        order = order or tuple(range(len(shape)))
+        stored = raw[start:end].view(like.dtype).view([shape[dimension] for dimension in order])
+        return stored.permute([order.index(dimension) for dimension in range(len(shape))])
 
     def watch(self, name: str, poisoned: torch.Tensor) -> None:
         self._bands.append((name, poisoned.view(torch.uint8)))
@@ -78,12 +86,14 @@ def poisoned_allocator() -> Iterator[None]:
         torch.set_deterministic_debug_mode("default")
 
 
-def place(inputs: Tensors, views: Sequence[str], layout: Layout, guarded: Guarded) -> Tensors:
+def place(
+    inputs: Tensors, views: Sequence[str], layout: Layout, guarded: Guarded, placements: Mapping[str, Placement]
+) -> Tensors:
     """Copies of the inputs, with those named in `views` laid out as asked."""
     placed = {} if layout is Layout.CONTIGUOUS else _views(inputs, views, layout, guarded)
     for name, tensor in inputs.items():
         if name not in placed:
-            placed[name] = guarded.allocate(name, tensor.shape, tensor)
+            placed[name] = guarded.allocate(name, tensor.shape, tensor, placements.get(name))
         placed[name].copy_(tensor)
     return placed
 

@@ -3,6 +3,7 @@
 import sys
 import time
 import traceback
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from pkgutil import resolve_name
@@ -14,13 +15,14 @@ from pydantic_core import to_jsonable_python
 from kernelwatch.catalog import Mode
 from kernelwatch.catalog.registry import get_kernel
 from kernelwatch.harness import implementations
+from kernelwatch.harness.emulated_limits import widen
 from kernelwatch.harness.fingerprint import fingerprint
 from kernelwatch.harness.modes import MODES
 from kernelwatch.harness.provenance import describe
 from kernelwatch.harness.stage import Stage
 from kernelwatch.harness.subject import Launch, Subject
 from kernelwatch.harness.timing import Stopwatch, measure
-from kernelwatch.harness.trial import KernelFaultError, NotRunError, NotTheKernelError, Trial
+from kernelwatch.harness.trial import KernelFaultError, NotRunError, NotTheKernelError, Tensors, Trial
 from kernelwatch.harness.values import Draw
 from kernelwatch.harness.yardstick import measure_yardstick
 from kernelwatch.plan.messages import CaseRequest, Done, InKernel, Job, Loaded
@@ -39,6 +41,20 @@ def _as_peer(name: str, launch: Launch) -> object:
         raise NotTheKernelError(f"the peer {name} raised {type(error).__name__}") from error
 
 
+def _judge(stage: Stage, outputs: Tensors) -> None:
+    trial, audits = stage.trial, len(stage.trial.gates)
+    torch.set_float32_matmul_precision("highest")  # The kernel may have switched TF32 on.
+    stage.subject.judge(stage.originals, outputs)
+    if len(trial.gates) == audits:
+        raise AssertionError(f"{trial.case.subject} recorded no gate, so the case could not have failed")
+    if trial.case.limits_from_input:
+        widen(stage.subject, stage.originals, trial.gates[audits:])
+    if trial.passed:
+        trial.error_map = None
+        if trial.case.fills:  # Here another rounding can move the error severalfold, so history cannot follow it.
+            trial.errors.clear()
+
+
 class Session:
     def __init__(self, job: Job, send: Callable[[object], None]) -> None:
         self.job = job
@@ -49,6 +65,7 @@ class Session:
         self.packages = {package for kernel in related for package in kernel.packages}
         self.held: tuple[Stage, Stopwatch] | None = None
         self._measured_at: set[object] = set()
+        self._disturbed: defaultdict[str, set[str]] = defaultdict(set)
 
     def report_environment(self, implementation: Implementation | None = None, called: bool = False) -> None:
         """Measured again only when something new may have been loaded."""
@@ -62,6 +79,7 @@ class Session:
         self.held = None
         case = request.case
         trial = Trial(case, self.device, self.job.profile, self.options, lambda x: self.send(InKernel(x)))
+        trial.disturbed = self._disturbed[case.callee]
         result = CaseResult(id=case.id, definition=case.definition, status=Status.PASS)
         started = time.perf_counter()
         stopped = self._attempt(request, trial, result)
@@ -119,6 +137,8 @@ class Session:
         self.report_environment(implementation)
         implementations.require_keywords(trial, implementation, function)
 
+        if keywords := implementations.fixed_keywords(self.job, case):
+            function = partial(function, **keywords)
         subject: Subject[Any] = resolve_name(case.subject)(trial, function)
         draw = Draw(case, self.device)
         stage = Stage(subject, subject.inputs(draw), case.layout)
@@ -134,12 +154,9 @@ class Session:
         trial.figures["first_call_ms"] = round(1000 * (time.perf_counter() - started), 3)
         stage.audit()
         result.output_hash = fingerprint(outputs) if outputs else None
-        if request.trusted_hash is None or result.output_hash != request.trusted_hash:
-            audits = len(trial.gates)
-            torch.set_float32_matmul_precision("highest")  # The kernel may have switched TF32 on.
-            subject.judge(stage.originals, outputs)
-            if len(trial.gates) == audits:
-                raise AssertionError(f"{case.subject} recorded no gate, so the case could not have failed")
+        is_trusted = request.trusted_hash is not None and result.output_hash == request.trusted_hash
+        if not (is_trusted or case.mode is Mode.SANITIZER):  # It would slow the oracle down a hundredfold.
+            _judge(stage, outputs)
         del outputs
         if request.timed and trial.passed and not implementation.portable:
             self._time(request, stage, result)

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
 
-from kernelwatch.catalog import Layout
+from kernelwatch.catalog import Layout, Mode
 from kernelwatch.harness.memory import Guarded, place, poison, poisoned_allocator
 from kernelwatch.harness.replay.closeness import as_integers
+from kernelwatch.harness.replay.probes import changed_since, torch_state
 from kernelwatch.harness.subject import Subject
 from kernelwatch.harness.trial import KernelFaultError, NotRunError, Tensors
+from kernelwatch.harness.values import Draw
 from kernelwatch.results import Fault, Skip
 
 
@@ -18,12 +21,42 @@ class Stage:
     def __init__(self, subject: Subject[Any], originals: Tensors, layout: Layout = Layout.CONTIGUOUS) -> None:
         self.subject = subject
         self.trial = subject.trial
-        self.originals = originals
-        self.guarded = Guarded()
-        self.inputs = place(originals, subject.views, layout, self.guarded)
+        case = self.trial.case
+        placements = {placement.name: placement for placement in case.placements}
+        # The sanitizer knows where an allocation ends, and a band would only hide that.
+        self.guarded = Guarded(0) if case.mode is Mode.SANITIZER else Guarded()
+        self.originals = dict(originals)
+        self.inputs = place(originals, subject.views, layout, self.guarded, placements)
         self.buffers = {
-            name: self.guarded.allocate(name, like.shape, like) for name, like in subject.buffers(originals).items()
+            name: self.guarded.allocate(name, like.shape, like, placements.get(name))
+            for name, like in subject.buffers(originals).items()
         }
+        self.in_place: set[str] = set()
+        """The inputs and buffers that are one tensor, which the function both reads and writes."""
+        self._alias(*case.aliases)
+
+    def _alias(self, first: str = "", *others: str) -> None:
+        """Some specs leave an argument out, or give it another shape. It is then left alone."""
+        shared = self.inputs.get(first)
+        for name in others:
+            tensors = self.inputs if name in self.inputs else self.buffers
+            if shared is None or name not in tensors or tensors[name].shape != shared.shape:
+                continue
+            tensors[name] = shared
+            if tensors is self.inputs:
+                self.originals[name] = self.originals[first]
+            else:
+                self.in_place |= {first, name}
+
+    def beside(self, values: Tensors) -> "Stage":
+        """The same call in memory of its own, with other values for some inputs."""
+        return Stage(self.subject, self.originals | values)
+
+    def of_spec(self, spec: Any) -> "Stage":
+        """Another call of the same function."""
+        case = replace(self.trial.case, spec=spec, placements=())
+        subject = self.subject.twin(trial=replace(self.trial, case=case, gates=[], figures={}))
+        return Stage(subject, subject.inputs(Draw(case, self.trial.device)))
 
     def launch(self) -> Tensors:
         """Call the function, and wait for nothing."""
@@ -33,7 +66,12 @@ class Stage:
         """Call the function on poisoned memory, and wait for it."""
         self.poison_buffers()
         with self.trial.in_kernel(), poisoned_allocator():
+            before = torch_state(self.trial.device)
             outputs = self.launch()
+            self.trial.disturbed.update(changed_since(before, self.trial.device))
+        return self.require_tensors(outputs)
+
+    def require_tensors(self, outputs: Tensors) -> Tensors:
         for name, output in outputs.items():
             if not isinstance(output, torch.Tensor):
                 raise KernelFaultError(Fault.WRONG_FORM, f"{name} is {type(output).__name__}, not a tensor")
@@ -51,18 +89,21 @@ class Stage:
             raise NotRunError(Skip.REFUSED, f"refused with {error}") from error
 
     def poison_buffers(self) -> None:
-        for buffer in self.buffers.values():
-            poison(buffer)
+        for name, buffer in self.buffers.items():
+            if name not in self.in_place:
+                poison(buffer)
 
     @contextmanager
-    def decoys(self) -> Iterator[None]:
-        """Other valid values at the same addresses, so that whatever remembers them is later wrong."""
-        for name, original in self.originals.items():
-            if original.is_floating_point() and original.element_size() > 1:
-                self.inputs[name].copy_(original.flip(-1)).mul_(0.5)
+    def decoys(self, unseen: bool = False) -> Iterator[None]:
+        """Other valid values at the same addresses, so that whatever remembers them is later wrong.
+
+        With `unseen` the real ones come back as another kernel would write them, which torch's version counter misses.
+        """
+        for name, decoy in self.subject.decoys(self.originals).items():
+            self.inputs[name].copy_(decoy)
         yield
         for name, original in self.originals.items():
-            self.inputs[name].copy_(original)
+            (self.inputs[name].data if unseen else self.inputs[name]).copy_(original)
 
     def capture(self) -> tuple[torch.cuda.CUDAGraph, Tensors]:
         """Record the call on decoys, then replay it on the real inputs."""
@@ -87,7 +128,7 @@ class Stage:
         changed = [
             name
             for name, original in self.originals.items()
-            if not torch.equal(as_integers(self.inputs[name]), as_integers(original))
+            if name not in self.in_place and not torch.equal(as_integers(self.inputs[name]), as_integers(original))
         ]
         self.trial.gate("inputs changed", len(changed), 0, Fault.INPUT_CHANGED, ", ".join(changed))
         count, where = self.guarded.damage()

@@ -1,8 +1,11 @@
 """What a kernel supplies for a slot. The harness does the rest."""
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, Self, TypeVar
+
+import torch
 
 from kernelwatch.harness.trial import KernelFaultError, Tensors, Trial
 from kernelwatch.harness.values import Draw
@@ -22,6 +25,9 @@ def unpack(result: Any, *names: str) -> Tensors:
 class Subject(ABC, Generic[SpecT]):
     views: tuple[str, ...] = ()
     """The inputs that may be strided views. Rows are dimension 1, or dimension 0 of a matrix."""
+
+    axes: Mapping[str, Mapping[str, int]] = {}
+    """For each independent axis of the contract, its dimension in each input and output that has it."""
 
     def __init__(self, trial: Trial, function: Callable[..., Any]) -> None:
         self.trial = trial
@@ -43,6 +49,37 @@ class Subject(ABC, Generic[SpecT]):
     @abstractmethod
     def judge(self, inputs: Tensors, outputs: Tensors) -> None:
         """Record gates and figures on `self.trial`. `inputs` are copies that the function never saw."""
+
+    def emulation(self, coarseness: float) -> Callable[..., Any] | None:
+        """A right function for the slot, with the method's own roundings. Its errors set the limits on unusual inputs.
+
+        `coarseness` lies between 1 and 2. It should stretch the grids that are rounded to, to vary the rounding.
+        """
+        return None
+
+    def members(self, axis: str, tensors: Tensors) -> Tensors:
+        """For the tensors that have this axis, the member that each element belongs to, or -1 for padding.
+
+        Each result must broadcast to its tensor. Where sizes differ, as with grouped heads, the smallest counts.
+        """
+        dimensions = {name: dimension for name, dimension in self.axes[axis].items() if name in tensors}
+        count = min(tensors[name].shape[dimension] for name, dimension in dimensions.items())
+        labels = {}
+        for name, dimension in dimensions.items():
+            size, trailing = tensors[name].shape[dimension], tensors[name].dim() - 1 - dimension
+            labels[name] = (torch.arange(size, device=self.trial.device) * count // size).view(-1, *[1] * trailing)
+        return labels
+
+    def decoys(self, inputs: Tensors) -> Tensors:
+        """Other valid values of the same shapes, for as many inputs as possible."""
+        return {name: x.flip(-1) * 0.5 for name, x in inputs.items() if x.is_floating_point() and x.element_size() > 1}
+
+    def twin(self, function: Callable[..., Any] | None = None, trial: Trial | None = None) -> Self:
+        """This subject, with another function or recording elsewhere."""
+        twin = copy.copy(self)
+        twin.function, twin.trial = function or self.function, trial or self.trial
+        twin.spec = twin.trial.case.spec
+        return twin
 
     def peers(self, inputs: Tensors) -> dict[str, Launch]:
         """Other ways to do the same work on the same tensors, to time beside the function."""

@@ -54,6 +54,8 @@ class Trial:
     tensor_bytes: int = 0
     """Of the inputs and buffers that the function is handed."""
     errors: dict[str, WholeError] = field(default_factory=dict)
+    disturbed: set[str] = field(default_factory=set)
+    """The parts of torch's global state that the function has changed, in this case or an earlier one."""
 
     @property
     def on_gpu(self) -> bool:
@@ -62,6 +64,10 @@ class Trial:
     @property
     def passed(self) -> bool:
         return all(gate.passed for gate in self.gates)
+
+    def scratch(self) -> "Trial":
+        """The same case, with records of its own."""
+        return Trial(self.case, self.device, self.profile, self.options)
 
     def gate(self, name: str, value: float, limit: float, fault: Fault = Fault.MISMATCH, where: str = "") -> None:
         """Record a measurement that must not exceed its limit."""

@@ -1,11 +1,13 @@
 """Seeded inputs, and the hard values that a case may ask for."""
 
+import math
 from collections.abc import Sequence
 
 import torch
 from safetensors import safe_open
 
 from kernelwatch.catalog import Case, Values
+from kernelwatch.catalog.cases import Fill, Form
 from kernelwatch.harness.fingerprint import fingerprint
 from kernelwatch.harness.memory import row_dimension
 from kernelwatch.support.errors import UsageError
@@ -23,6 +25,7 @@ class Draw:
         self.device = device
         self.generator = torch.Generator(device).manual_seed(case.seed)
         self._values = case.values
+        self._fills = case.fills
         self.unwritten = {name for name, _ in case.values}
         """The inputs that the case has hard values for, and that have not been drawn."""
         self.data: str | None = None
@@ -42,6 +45,8 @@ class Draw:
         self.unwritten.discard(name)
         for pattern in (pattern for target, pattern in self._values if target == name):
             self._write(pattern, tensor.movedim(row_dimension(tensor), 0))
+        for fill in (fill for fill in self._fills if fill.name == name):
+            _fill(fill, tensor)
         return tensor
 
     def from_file(self, path: str, name: str, dtype: torch.dtype | None = None) -> torch.Tensor:
@@ -56,7 +61,7 @@ class Draw:
         count, channels = rows.shape[0], rows.shape[-1]
         match pattern:
             case Values.ZERO_CHANNEL:
-                rows[..., 5] = 0
+                rows[..., min(5, channels - 1)] = 0
             case Values.ZERO_BLOCK:
                 rows[128:256] = 0  # A whole tile of every kernel here.
             case Values.COLLINEAR:
@@ -72,3 +77,20 @@ class Draw:
                 rows *= 2.0 ** torch.linspace(-20, 20, channels, device=self.device).round()
             case Values.HUGE:
                 rows *= 2.0**13  # Near the top of float16, and far past where a sigmoid saturates.
+
+
+def _fill(fill: Fill, tensor: torch.Tensor) -> None:
+    match fill.form:
+        case Form.ONE_SIGN:
+            tensor.abs_()
+        case Form.REPEATED:
+            tensor.copy_(tensor.narrow(row_dimension(tensor), 0, 1).clone())
+        case Form.CONSTANT:
+            tensor.fill_(1)
+        case Form.ZERO:
+            tensor.zero_()
+    if fill.peak and (peak := float(tensor.abs().max())):
+        # Far enough inside the type's range that the drawn values stay finite, and most of them normal.
+        limits = torch.finfo(tensor.dtype)
+        wanted = min(max(abs(fill.peak), limits.tiny * 2**8), limits.max / 4)
+        tensor.copy_(tensor.float() * math.copysign(2.0 ** math.floor(math.log2(wanted / peak)), fill.peak))

@@ -71,7 +71,7 @@ def what_was_not_compared(plan: Plan, bases: Sequence[CaseResult], heads: Sequen
     by_id, slots = {base.id: base for base in bases}, defaultdict(list)
     for head in heads:
         if (base := by_id.get(head.id)) and not base.status is head.status is Status.NOT_RUN:
-            slots[head.id.partition("/")[0]].append((base, head))
+            slots[head.id.partition("/")[0].partition("@")[0]].append((base, head))
     theirs = [slot for slot in slots if not (plan.settings.function(slot) or "").startswith(_OUR_OWN)]
     for slot in theirs or slots:
         for index, side in enumerate(("base", "head")):

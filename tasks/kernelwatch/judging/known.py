@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from kernelwatch.catalog.registry import all_slots
 from kernelwatch.history.summaries import KNOWN_ERROR
 from kernelwatch.judging.bump import fails_alike
 from kernelwatch.judging.findings import Context, Finding
@@ -53,15 +54,25 @@ def _covering(case: Context) -> list[KnownFailure]:
         entries = case.plan.settings.known_failures_of(case.result.id.partition(".")[0])
     except UsageError:  # The kernel's check has said that its file is broken.
         entries = case.plan.settings.known_failures
-    listed = [entry for entry in entries if matches(case.result.id, entry.cases)]
-    if not (listed and environment):
+    if environment is None:
         return []
+    ids = _ids(case.result, environment)
+    listed = [entry for entry in entries if any(matches(case_id, entry.cases) for case_id in ids)]
     labels = build_labels(case.result, environment)
     return [
         entry
         for entry in listed
         if matches(environment.device, entry.devices) and any(matches(label, entry.builds) for label in labels)
     ]
+
+
+def _ids(result: CaseResult, environment: Environment) -> list[str]:
+    """A slot's default also goes by the name of the path that it takes on this card."""
+    name, _, rest = result.id.partition("/")
+    slot, architecture = all_slots().get(name), environment.facts.get("architecture", "").removeprefix("sm_")
+    if not (slot and architecture.isdecimal() and result.implementation and result.implementation.name == slot.default):
+        return [result.id]
+    return [result.id, *(f"{name}@{path.name}/{rest}" for path in slot.paths if int(architecture) in path.picked_on)]
 
 
 def _objection(case: Context, findings: Sequence[Finding], entry: KnownFailure) -> str:

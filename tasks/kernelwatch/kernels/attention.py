@@ -3,11 +3,12 @@
 from typing import NamedTuple
 
 import torch
+from torch.nn.functional import pad
 
 from kernelwatch.harness.trial import Tensors
 from kernelwatch.harness.values import Draw
 
-_SCORES_AT_ONCE = 2**28
+_SCORES_AT_ONCE, _SMALL_HEADS_AT_ONCE = 2**28, 2**20
 _FLOAT64_UP_TO_SCORES = 2**28
 
 
@@ -19,7 +20,7 @@ class Attended(NamedTuple):
 
 
 def attend(scores: torch.Tensor, values: torch.Tensor) -> Attended:
-    """Softmax of [row, key] scores over [key, channel] values. Overwrites `scores`."""
+    """Softmax of [..., row, key] scores over [..., key, channel] values. Overwrites `scores`."""
     peak = scores.amax(-1, keepdim=True).clamp_min(-1e30)  # A row may have no key at all.
     weights = scores.sub_(peak).exp_()
     total = weights.sum(-1, keepdim=True)
@@ -41,25 +42,36 @@ def exact_attention(
     rows: torch.Tensor,
     scale: float | None = None,
     causal: bool = False,
+    mask: torch.Tensor | None = None,
 ) -> Attended:
+    """`mask` is [query, key], and true where a query may look."""
     batch, _, heads, channels = q.shape
     keys = k.shape[1]
     dtype = _oracle_dtype(batch * heads * len(rows) * keys)
     shape = (batch, len(rows), heads, channels)
     result = Attended(*(q.new_empty(size, dtype=torch.float32) for size in (shape, shape, shape[:3])))
     step = max(_SCORES_AT_ONCE // keys, 1)
-    for b in range(batch):
-        for head in range(heads):
-            shared = head // (heads // k.shape[2])
-            head_k, head_v = k[b, :, shared].to(dtype), v[b, :, shared].to(dtype)
-            for start in range(0, len(rows), step):
-                some = rows[start : start + step]
-                scores = (q[b, some, head].to(dtype) * (scale or channels**-0.5)) @ head_k.T
-                if causal:
-                    scores.masked_fill_(torch.arange(keys, device=q.device) > some[:, None], -torch.inf)
-                for whole, part in zip(result, attend(scores, head_v), strict=True):
-                    whole[b, start : start + step, head] = part
+    heads_at_once = max(_SMALL_HEADS_AT_ONCE // max(len(rows) * keys, (len(rows) + keys) * channels), 1)
+    for pairs in torch.arange(batch * heads, device=q.device).split(heads_at_once):
+        b, head = pairs // heads, pairs % heads
+        head_k, head_v = (x[b, :, head // (heads // k.shape[2])].to(dtype) for x in (k, v))
+        for start in range(0, len(rows), step):
+            some = rows[start : start + step]
+            scores = (q[b[:, None], some, head[:, None]].to(dtype) * (scale or channels**-0.5)) @ head_k.mT
+            if causal:
+                scores.masked_fill_(torch.arange(keys, device=q.device) > some[:, None], -torch.inf)
+            if mask is not None:
+                scores.masked_fill_(~mask[some], -torch.inf)
+            for whole, part in zip(result, attend(scores, head_v), strict=True):
+                whole[b, start : start + step, head] = part.float()
     return result
+
+
+def through_int8(x: torch.Tensor, block: int, coarseness: float = 1) -> torch.Tensor:
+    """Rounds [batch, head, token, channel], with one step for each block of tokens."""
+    blocks = pad(x, (0, 0, 0, -x.shape[2] % block)).unflatten(2, (-1, block))
+    step = blocks.abs().amax(dim=(3, 4), keepdim=True).clamp_min(1e-7) / (127 / coarseness)
+    return ((blocks / step).round() * step).flatten(2, 3)[:, :, : x.shape[2]]
 
 
 def captured_qkv(draw: Draw, path: str) -> Tensors:

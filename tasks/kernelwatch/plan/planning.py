@@ -24,7 +24,7 @@ def only(case_id: str) -> list[str]:
 
 
 def all_cases(settings: Settings, kernel: str) -> list[Case]:
-    cases = list(get_kernel(kernel).cases(settings.options(kernel)))
+    cases = get_kernel(kernel).all_cases(settings.options(kernel))
     if repeated := [name for name, count in Counter(case.id for case in cases).items() if count > 1]:
         raise UsageError(f"{kernel} has two cases named {repeated[0]}")
     return cases
@@ -45,6 +45,9 @@ def make_plan(
         raise UsageError("the settings enable no kernel")
     patterns = [pattern.strip() for pattern in (case_filter or "*").split(",")]
     cases = {kernel: all_cases(settings, kernel) for kernel in chosen}
+    profile = profile or settings.default_profile
+    if profile is Profile.QUICK and not case_filter:  # Hundreds of cases that no CPU can run would only be noise.
+        cases = {kernel: [case for case in listed if not case.path] for kernel, listed in cases.items()}
     ids = [case.id for listed in cases.values() for case in listed]
     for pattern in patterns:
         if not any(fnmatchcase(case_id, pattern) for case_id in ids):
@@ -60,7 +63,7 @@ def make_plan(
     return Plan(
         run=run_name(now, uuid.uuid4().hex),
         created=now,
-        profile=profile or settings.default_profile,
+        profile=profile,
         settings=settings,
         case_filter=case_filter or None,
         complete=not case_filter and set(chosen) >= set(settings.enabled_kernels),

@@ -37,15 +37,15 @@ def run_cases(worker: Worker, cases: Sequence[Case], timed: bool) -> Iterator[tu
     for case in cases:
         if result := _left_out(worker.job, case):
             pass
-        elif case.slot in unloadable:
-            result = unloadable[case.slot].model_copy(update={"id": case.id, "definition": case.definition})
-        elif worker.stalls[case.slot] >= _MOST_HANGS:
-            message = f"not tried, after {_MOST_HANGS} hangs in {case.slot}"
+        elif case.callee in unloadable:
+            result = unloadable[case.callee].model_copy(update={"id": case.id, "definition": case.definition})
+        elif worker.stalls[case.callee] >= _MOST_HANGS:
+            message = f"not tried, after {_MOST_HANGS} hangs in {case.callee}"
             result = CaseResult(id=case.id, definition=case.definition, status=Status.ERROR, message=message)
         else:
             result = worker.run(CaseRequest(case, timed=timed and case.timed))
             if Fault.IMPORT in result.faults:
-                unloadable[case.slot] = result
+                unloadable[case.callee] = result
         yield case, result
 
 

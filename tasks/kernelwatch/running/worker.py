@@ -145,7 +145,7 @@ class Worker:
         try:
             reply = self._ask(request)
         except WorkerLostError as lost:
-            self.stalls[request.case.slot] += isinstance(lost, WorkerStalledError)
+            self.stalls[request.case.callee] += isinstance(lost, WorkerStalledError)
             result = CaseResult(
                 id=request.case.id,
                 definition=request.case.definition,

@@ -6,7 +6,20 @@ from pathlib import Path
 
 from pydantic import Field, PositiveInt
 
-from kernelwatch.catalog import Case, Kernel, KernelOptions, Slot, Values, execution_cases, value_cases
+from kernelwatch.catalog import (
+    Argument,
+    Case,
+    Contract,
+    Count,
+    Kernel,
+    KernelOptions,
+    Option,
+    Slot,
+    Values,
+    execution_cases,
+    value_cases,
+)
+from kernelwatch.catalog.contract import BATCHES, HARD_VALUES, HEADS, PAST_GRID, Fields
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.records import Name, Section, SettingsPath
 
@@ -54,6 +67,10 @@ class KdaSpec:
     repeated_key: bool = False
     lower_bound: float = -5.0
     scale: float = 128**-0.5
+    padding: int = 0
+    """Tokens past the last bound, which belong to no sequence."""
+    bounds: str | None = None
+    """The type of `cu_seqlens`. Without it, there is one of int64 if there are several sequences."""
 
 
 def _shape(shape: Shape) -> dict[str, object]:
@@ -122,11 +139,75 @@ def _cases(options: FlashKdaOptions) -> Iterator[Case]:
     yield base.variant("large/past-2e31", large, full_size=True, memory_gib=70)
 
 
+def _spec(fields: Fields) -> KdaSpec:
+    """Packed sequences are about `tokens` and `later` long, in turns."""
+    fields = dict(fields)
+    pair, sequences = (fields.pop("tokens"), fields.pop("later")), fields.pop("sequences")
+    dtype = fields.pop("state", "bfloat16")
+    if sequences > 1 or fields.get("padding") or fields.get("bounds"):
+        fields |= {"batch": 1, "bounds": fields.get("bounds", "int64")}
+    lengths = tuple(pair[index % 2] + index // 2 % 3 for index in range(sequences))
+    return KdaSpec(lengths, **({"state_in": dtype, "state_out": dtype} | fields))
+
+
+def _contracts(options: FlashKdaOptions) -> Iterator[Contract]:
+    wide = Argument(4, (-10, 3, 13), HARD_VALUES)
+    yield Contract(
+        Case("flashkda.fwd", "", f"{_HERE}.forward:Forward", KdaSpec(()), options.seed),
+        arguments={
+            **dict.fromkeys("qkv", wide),
+            "g": Argument(4, (-10, 3, 5, 13)),
+            "beta": Argument(3, (-10, 3, 5, 13)),
+            "initial_state": Argument(4, (-10, 3, 13)),
+            "out": Argument(4),
+            "final_state": Argument(4),
+            "dt_bias": Argument(2),
+        },
+        counts={
+            "tokens": Count(21, (3, 7, 47, 49, 65), (*range(1, 33), *range(1, 65), *range(1, 65), *range(65, 321, 5))),
+            "heads": Count(2, (3, 5, 7, 9, 17, 33), HEADS),
+            "batch": Count(2, (5, 9), BATCHES),
+            "sequences": Count(1, (2, 7, 33), (1, 1, 1, 1, 1, 1, 1, 2, 2, 3, 3, 4, 5, 7)),
+            "later": Count(47, (), (0, 0, 0, 1, 16, 32, *range(49))),
+        },
+        options={
+            "packed": Option({"sequences": 3}),
+            "no-initial-state": Option({"state_in": None}),
+            "no-final-state": Option({"state_out": None}),
+            "float32-state": Option({"state": "float32"}),
+            "scale": Option({"scale": 0.5}, masks_or_scales=True),
+            "lower-bound": Option({"lower_bound": -1.5}, masks_or_scales=True),
+            "padded": Option({"padding": 15}, promised=False),
+            "int32-bounds": Option({"bounds": "int32"}, promised=False),
+        },
+        independent={
+            "batch": {"batch": 3},
+            "sequences": {"sequences": 3},
+            "padding": {"padding": 15},
+            "heads": {"heads": 3},
+        },
+        aliases={"state-in-place": ("initial_state", "final_state"), "q-is-k": ("q", "k")},
+        past_grid={
+            name: {
+                "tokens": 1,
+                "later": 1,
+                "heads": 1,
+                name: PAST_GRID,
+                "no-initial-state": True,
+                "no-final-state": True,
+            }
+            for name in ("batch", "sequences")
+        },
+        spec=_spec,
+    )
+
+
 KERNEL = Kernel(
     name="flashkda",
     slots=(Slot("flashkda.fwd", "flash_kda:fwd", f"{_HERE}.portable:fwd", least_architecture=90),),
     options=FlashKdaOptions,
     cases=_cases,
+    contracts=_contracts,
     packages=("flash_kda", "flash_kda_C"),
     known_failures=Path(__file__).with_name("known_failures.toml"),
 )

@@ -2,9 +2,9 @@
 
 import importlib.util
 import time
-from collections.abc import Callable
-from functools import cache
-from itertools import accumulate
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from kernelwatch.harness.provenance import checkout_commit
 from kernelwatch.harness.subject import Subject
 from kernelwatch.harness.trial import NotRunError, Tensors
 from kernelwatch.harness.values import Draw, dtype_named
+from kernelwatch.kernels.flashkda import portable
 from kernelwatch.kernels.flashkda.cases import KdaSpec
 from kernelwatch.kernels.flashkda.oracle import Recurred, recur
 from kernelwatch.results import Skip, Timing
@@ -24,6 +25,7 @@ HEAD_DIM = 128
 # Every product has bf16 operands (0.17% rms each), and the state is rounded to bf16 after each chunk.
 TOLERANCE = Tolerance(whole=0.011, local=0.014, row=0.03, channel=0.03, element=0.08, gain=0.003)
 _EVERY_SEQUENCE_UP_TO_TOKENS = 50_000
+_STATES = ("initial_state", "final_state")
 
 
 def gate_state(subject: "Forward", name: str, actual: torch.Tensor, expected: torch.Tensor) -> None:
@@ -34,17 +36,23 @@ def gate_state(subject: "Forward", name: str, actual: torch.Tensor, expected: to
 
 
 class Forward(Subject[KdaSpec]):
+    axes = {
+        "heads": dict.fromkeys(("q", "k", "v", "g", "beta", "out"), 2)
+        | dict.fromkeys(_STATES, 1)
+        | dict.fromkeys(("A_log", "dt_bias"), 0)
+    }
+
     def inputs(self, draw: Draw) -> Tensors:
         spec = self.spec
-        shape = (spec.batch, sum(spec.lengths), spec.heads, HEAD_DIM)
+        shape = (spec.batch, sum(spec.lengths) + spec.padding, spec.heads, HEAD_DIM)
         inputs = {name: self._direction(draw, name, shape) for name in "qk"}
         inputs |= {"v": draw.normal("v", shape), "g": draw.normal("g", shape), "beta": draw.normal("beta", shape[:3])}
         inputs |= {"A_log": draw.uniform(shape[2:3]), "dt_bias": draw.uniform(shape[2:])}
-        state = draw.normal("state", self._state_shape())
+        state = draw.normal("initial_state", self._state_shape())
         if spec.state_in:
             inputs["initial_state"] = state.to(dtype_named(spec.state_in))
-        if len(spec.lengths) > 1:
-            inputs["cu_seqlens"] = torch.tensor([0, *accumulate(spec.lengths)], device=draw.device)
+        if len(spec.lengths) > 1 or spec.bounds:
+            inputs["cu_seqlens"] = self._bounds(spec.lengths)
         if not spec.upstream_inputs:
             inputs["A_log"] -= 0.5
             inputs["dt_bias"] = 1 - 9 * inputs["dt_bias"]
@@ -79,13 +87,34 @@ class Forward(Subject[KdaSpec]):
 
     def judge(self, inputs: Tensors, outputs: Tensors) -> None:
         sequences, rows, exact = self._recurrence(inputs)
-        out = outputs["out"].flatten(0, 1)[None]
+        out = outputs["out"].flatten(0, 1)[None, : self.spec.batch * sum(self.spec.lengths)]
         gate_close(self.trial, "out", out, exact.output[None], TOLERANCE, scale=exact.spread[None], rows=rows)
         self.trial.figures["out_vs_float64"] = difference(out[0, rows], exact.output)
         self.trial.figures["output_abs_mean"] = float(out[0, rows].float().abs().mean())
         if "final_state" in outputs:
             gate_state(self, "final_state", outputs["final_state"][sequences], exact.state)
             self.trial.figures["state_vs_float64"] = difference(outputs["final_state"][sequences], exact.state)
+
+    def emulation(self, coarseness: float) -> Callable[..., Any]:
+        return partial(portable.fwd, rounded=lambda x: (x / coarseness).bfloat16().float() * coarseness)
+
+    def members(self, axis: str, tensors: Tensors) -> Tensors:
+        if axis == "heads":
+            return super().members(axis, tensors)
+        spec = self.spec
+        sequences = torch.arange(spec.batch * len(spec.lengths), device=self.trial.device)
+        of_token = sequences.repeat_interleave(sequences.new_tensor(spec.lengths * spec.batch)).view(spec.batch, -1)
+        of_token = torch.nn.functional.pad(of_token, (0, spec.padding), value=-1)
+        labels = dict.fromkeys(("q", "k", "v", "g", "out"), of_token[..., None, None]) | {"beta": of_token[..., None]}
+        return labels | dict.fromkeys(_STATES, sequences.view(-1, 1, 1, 1))
+
+    def decoys(self, inputs: Tensors) -> Tensors:
+        bounds = (
+            {"cu_seqlens": self._bounds((*self.spec.lengths[1:], self.spec.lengths[0]))}
+            if "cu_seqlens" in inputs
+            else {}
+        )
+        return super().decoys(inputs) | bounds
 
     def note_speed(self, timing: Timing, peers: dict[str, Timing]) -> None:
         figures = self.trial.figures
@@ -94,17 +123,19 @@ class Forward(Subject[KdaSpec]):
             figures["peak_allocated_mib"] = (self.trial.tensor_bytes + timing.peak_bytes) / 2**20
             figures["process_peak_reserved_mib"] = torch.cuda.max_memory_reserved() / 2**20
 
-    def _recurrence(self, inputs: Tensors) -> tuple[list[int], torch.Tensor, Recurred]:
+    def _recurrence(self, inputs: Tensors) -> tuple[slice, torch.Tensor, Recurred]:
         spec, device = self.spec, self.trial.device
         lengths = spec.lengths * spec.batch
         starts = [0, *accumulate(lengths)]
-        sequences = list(range(len(lengths)))
-        if sum(lengths) > _EVERY_SEQUENCE_UP_TO_TOKENS:
-            sequences = sorted({0, len(lengths) - 1})
-        rows = torch.cat([torch.arange(starts[index], starts[index + 1]) for index in sequences]).to(device)
+        is_sampled = sum(lengths) > _EVERY_SEQUENCE_UP_TO_TOKENS
+        sequences = slice(None, None, max(len(lengths) - 1, 1) if is_sampled else 1)  # The first and the last, or all.
+        rows = torch.cat([torch.arange(*bounds) for bounds in list(pairwise(starts))[sequences]]).to(device)
         state = inputs["initial_state"] if spec.state_in else torch.zeros(self._state_shape(), device=device)
-        chosen = [lengths[index] for index in sequences]
-        return sequences, rows, recur(inputs, rows, chosen, state[sequences], spec.scale, spec.lower_bound)
+        return sequences, rows, recur(inputs, rows, lengths[sequences], state[sequences], spec.scale, spec.lower_bound)
+
+    def _bounds(self, lengths: Sequence[int]) -> torch.Tensor:
+        dtype = dtype_named(self.spec.bounds or "int64")
+        return torch.tensor([0, *accumulate(lengths)], dtype=dtype, device=self.trial.device)
 
     def _direction(self, draw: Draw, name: str, shape: tuple[int, ...]) -> torch.Tensor:
         if not self.spec.upstream_inputs:

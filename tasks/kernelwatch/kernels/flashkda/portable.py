@@ -1,10 +1,12 @@
 """Chunked KDA in plain PyTorch, for machines without the kernel."""
 
+from collections.abc import Callable
 from itertools import pairwise
 
 import torch
 from torch.nn.functional import sigmoid
 
+Rounding = Callable[[torch.Tensor], torch.Tensor]
 _CHUNK = 16  # At the lowest gate a chunk decays by e^-80, and float32 just holds the inverse.
 
 
@@ -26,6 +28,8 @@ def fwd(
     initial_state: torch.Tensor | None = None,
     final_state: torch.Tensor | None = None,
     cu_seqlens: torch.Tensor | None = None,
+    *,
+    rounded: Rounding = torch.Tensor.float,
 ) -> None:
     batch, tokens, heads, channels = q.shape
     bounds = cu_seqlens.tolist() if cu_seqlens is not None else range(0, batch * tokens + 1, tokens)
@@ -38,17 +42,19 @@ def fwd(
             state = initial_state[sequence].float()
         for start in range(first, last, _CHUNK):
             chunk = slice(start, min(start + _CHUNK, last))
-            output, state = _chunk(state, *(part[:, chunk] for part in by_head))
-            out.flatten(0, 1)[chunk] = output.transpose(0, 1)
+            output, state = _chunk(rounded, state, *(part[:, chunk] for part in by_head))
+            out[start // tokens, start % tokens :][: output.shape[1]] = output.transpose(0, 1)
         if final_state is not None:
             final_state[sequence] = state
 
 
-def _chunk(state: torch.Tensor, *parts: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+def _chunk(rounded: Rounding, state: torch.Tensor, *parts: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """`rounded` is applied to each operand of a product."""
     q, k, v, log_decay, beta = parts
-    decay = log_decay.cumsum(dim=1).exp()
-    q_decayed, k_decayed, k_undone = q * decay, k * decay, k / decay
-    overlap = beta * (k_decayed @ k_undone.mT).tril(-1)
-    written = torch.linalg.solve_triangular(overlap, beta * (v - k_decayed @ state.mT), upper=False, unitriangular=True)
-    output = q_decayed @ state.mT + (q_decayed @ k_undone.mT).tril() @ written
-    return output, state * decay[:, -1:] + written.mT @ (k_undone * decay[:, -1:])
+    decay, state = log_decay.cumsum(dim=1).exp(), rounded(state)
+    q_decayed, k_decayed, k_undone = map(rounded, (q * decay, k * decay, k / decay))
+    overlap = rounded(beta * (k_decayed @ k_undone.mT).tril(-1))
+    wanted = rounded(beta * (v - rounded(k_decayed @ state.mT)))
+    written = rounded(torch.linalg.solve_triangular(overlap, wanted, upper=False, unitriangular=True))
+    output = rounded(q_decayed @ state.mT) + rounded((q_decayed @ k_undone.mT).tril()) @ written
+    return output, state * decay[:, -1:] + written.mT @ rounded(k_undone * decay[:, -1:])

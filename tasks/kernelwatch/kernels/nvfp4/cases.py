@@ -8,16 +8,23 @@ from typing import Literal
 from pydantic import Field
 
 from kernelwatch.catalog import (
+    Argument,
     Case,
+    Contract,
+    Count,
     Kernel,
     KernelOptions,
     Mode,
+    Option,
     Slot,
+    Strides,
     Values,
     execution_cases,
     value_cases,
     view_cases,
 )
+from kernelwatch.catalog.cases import Fill, Form
+from kernelwatch.catalog.contract import HARD_VALUES, LENGTHS, PAST_GRID, Fields
 from kernelwatch.kernels.nvfp4.checkpoint import find_layer
 from kernelwatch.results import CaseResult
 from kernelwatch.support.errors import UsageError
@@ -105,6 +112,7 @@ def _cases(options: Nvfp4Options) -> Iterator[Case]:
         yield case
         if case.name.startswith("values/"):  # Where the CUDA extension cannot load, a GPU gets this code.
             yield case.variant(f"eager/{case.name}", {"backend": "eager"}, needs_gpu=True)
+    yield whole.variant("eager/range/x-zero", {"backend": "eager"}, fills=(Fill("x", Form.ZERO),), needs_gpu=True)
     for rows, columns in ((1, 16), (127, 40), (129, 100)):
         spec = {"rows": rows, "columns": columns, "pad": True}
         yield whole.variant(f"option/pad-{rows}x{columns}", spec, keywords=("pad_16x",))
@@ -140,6 +148,49 @@ def _cases(options: Nvfp4Options) -> Iterator[Case]:
         yield case.variant(case.name, slot="nvfp4.gemm", subject=f"{_HERE}.gemm_slot:Sm120Projection")
 
 
+def _whole_spec(fields: Fields) -> QuantizeSpec:
+    """Only with `pad` may a side be other than a multiple of 16."""
+    sides = {} if fields.get("pad") else {side: fields[side] + -fields[side] % 16 for side in ("rows", "columns")}
+    return QuantizeSpec(**{**fields, **sides})
+
+
+def _contracts(options: Nvfp4Options) -> Iterator[Contract]:
+    x = Argument(2, (-60, -10, 14, 60), HARD_VALUES)
+    shared = {
+        "low-nibble-first": Option({"hi_first": False}, ("hi_first",)),
+        "float16": Option({"dtype": "float16"}),
+        "float32": Option({"dtype": "float32"}),
+        "saturating": Option({"scale_factor": 0.25}, masks_or_scales=True),
+        "roomy": Option({"scale_factor": 37.0}, masks_or_scales=True),
+    }
+    past_grid = {"rows": {"rows": 128 * PAST_GRID, "columns": 16}}
+    whole = Case("nvfp4.quantize", "", f"{_HERE}.quantize_subjects:Quantize", QuantizeSpec(0), options.seed)
+    yield Contract(
+        whole,
+        arguments={"x": x},
+        counts={
+            "rows": Count(70, (48, 240, 400), (*LENGTHS, *range(321, 530))),
+            "columns": Count(100, (48, 240, 528), (*range(1, 321), *range(16, 1100, 16))),
+        },
+        options=shared | {"pad": Option({"pad": True}, ("pad_16x",))},
+        independent={"rows": {}},
+        past_grid=past_grid,
+        spec=_whole_spec,
+    )
+    yield Contract(
+        whole.variant("", slot="nvfp4.quantize_into", subject=f"{_HERE}.quantize_subjects:QuantizeInto"),
+        arguments={"x": x, "qdata": Argument(2), "block_scales": Argument(2)},
+        counts={
+            "rows": Count(70, (3, 7, 9, 33, 255, 257), (*LENGTHS, *range(321, 530))),
+            "columns": Count(112, (48, 240, 272, 528), (*range(16, 321, 16), *range(16, 1100, 16))),
+        },
+        options=shared | {"spare-rows": Option({"spare_rows": 256})},
+        strides=Strides.CONTIGUOUS_LAST_DIMENSION,
+        independent={"rows": {}},
+        past_grid=past_grid,
+    )
+
+
 def _totals(results: Sequence[CaseResult]) -> dict[str, float]:
     pairs = [
         (result.timing.median_ms, result.peers["whole_tensor"].median_ms)
@@ -166,6 +217,7 @@ KERNEL = Kernel(
     ),
     options=Nvfp4Options,
     cases=_cases,
+    contracts=_contracts,
     packages=("comfy_kitchen",),
     totals=_totals,
     shown_figures={"gemm": "GEMM", "fp4_gemm": "FP4 GEMM"},

@@ -161,11 +161,5 @@ def _rows(matrix: torch.Tensor) -> torch.Tensor:
 
 
 def _quantized(matrix: torch.Tensor) -> Weight:
-    rows, columns = matrix.shape
-    weight = Weight(
-        matrix.new_empty(rows, columns // 2, dtype=torch.uint8),
-        matrix.new_empty(layout.scales_shape(rows, columns), dtype=torch.float8_e4m3fn),
-        portable.global_scale(matrix),
-    )
-    portable.quantize_into(matrix, weight.scale, weight.qdata, weight.block_scales)
-    return weight
+    scale = portable.global_scale(matrix)
+    return Weight(*portable.quantize(matrix, scale), scale)

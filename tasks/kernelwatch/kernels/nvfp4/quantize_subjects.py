@@ -1,6 +1,8 @@
 """Both quantizer slots against the format's definition: every scale and code must be the nearest one."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
+from typing import Any
 
 import comfy_kitchen
 import torch
@@ -11,7 +13,7 @@ from kernelwatch.harness.gates import gate_none, gate_same_bits, require_form, s
 from kernelwatch.harness.subject import Launch, Subject, unpack
 from kernelwatch.harness.trial import Tensors
 from kernelwatch.harness.values import Draw, dtype_named
-from kernelwatch.kernels.nvfp4 import layout
+from kernelwatch.kernels.nvfp4 import layout, portable
 from kernelwatch.kernels.nvfp4.cases import QuantizeSpec
 from kernelwatch.kernels.nvfp4.layout import E2M1_MAX, E4M3_MAX, GROUP
 from kernelwatch.results import Fault
@@ -34,6 +36,13 @@ class _Quantizer(Subject[QuantizeSpec]):
             return {"x": x, "global_scale": torch.tensor(2.0**-6, device=x.device)}
         peak = x.amax().maximum(-x.amin()).float()
         return {"x": x, "global_scale": peak * (spec.scale_factor / (E2M1_MAX * E4M3_MAX))}
+
+    def members(self, axis: str, tensors: Tensors) -> Tensors:
+        """Rows are independent once the global scale is given."""
+        labels = {name: torch.arange(len(x), device=x.device)[:, None] for name, x in tensors.items() if x.dim() == 2}
+        if "block_scales" in labels:
+            labels["block_scales"] = layout.swizzle(labels["block_scales"].expand(tensors["block_scales"].shape))
+        return labels
 
     def judge_format(self, inputs: Tensors, qdata: torch.Tensor, block_scales: torch.Tensor) -> None:
         trial, whole = self.trial, inputs["global_scale"]
@@ -69,7 +78,8 @@ class _Quantizer(Subject[QuantizeSpec]):
         self.trial.track("decoded", error.double().square(), size.double().square(), torch.float32)
         patterns = {pattern for _, pattern in self.trial.case.values}
         # Otherwise the format itself loses more, and the gates above are the whole story.
-        if patterns <= {Values.SMALL_ROWS, Values.ZERO_BLOCK} and self.spec.scale_factor == 1 and not self.spec.ties:
+        is_plain = self.spec.scale_factor == 1 and not (self.spec.ties or self.trial.case.fills)
+        if is_plain and patterns <= {Values.SMALL_ROWS, Values.ZERO_BLOCK}:
             relative = torch.where(error == 0, 0, error / size)
             limit = _ROW_ERROR + (_ROW_ERROR_OF_ONE_GROUP - _ROW_ERROR) * (GROUP / x.shape[1]) ** 0.5
             self.trial.gate(
@@ -90,6 +100,9 @@ class Quantize(_Quantizer):
         shape = layout.scales_shape(rows, columns)
         require_form("block_scales", outputs["block_scales"], shape, torch.float8_e4m3fn, self.trial.device)
         self.judge_format(inputs, outputs["qdata"], outputs["block_scales"])
+
+    def emulation(self, coarseness: float) -> Callable[..., Any]:
+        return portable.quantize
 
 
 class QuantizeInto(_Quantizer):
@@ -120,6 +133,9 @@ class QuantizeInto(_Quantizer):
             gate_same_bits(self.trial, "qdata against comfy-kitchen", outputs["qdata"][:rows], their_data[:rows])
             ours = outputs["block_scales"][: len(their_scales)]
             gate_same_bits(self.trial, "block scales against comfy-kitchen", ours, their_scales)
+
+    def emulation(self, coarseness: float) -> Callable[..., Any]:
+        return portable.quantize_into
 
     def peers(self, inputs: Tensors) -> dict[str, Launch]:
         return {"comfy_kitchen": lambda: self._comfy(inputs)} if self.trial.on_gpu else {}

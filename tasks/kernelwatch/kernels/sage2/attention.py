@@ -1,5 +1,7 @@
 """`sage2.attention` against exact attention."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,10 +13,13 @@ from kernelwatch.harness.subject import Subject, unpack
 from kernelwatch.harness.trial import Tensors, Trial
 from kernelwatch.harness.values import Draw, dtype_named
 from kernelwatch.kernels.attention import Attended, captured_qkv, exact_attention
-from kernelwatch.kernels.sage2.cases import AttentionSpec
+from kernelwatch.kernels.sage2.cases import FLOAT16_PATHS, AttentionSpec
+from kernelwatch.kernels.sage2.emulation import emulated
 
 # P and V are each rounded to 3 mantissa bits (2.6% rms), and int8 Q and K add about 1%.
 TOLERANCE = Tolerance(whole=0.046, local=0.055, row=0.10, channel=0.15, element=0.35, gain=0.004)
+# With P and V in float16 only Q's and K's rounding is left.
+FLOAT16_TOLERANCE = Tolerance(whole=0.02, local=0.024, row=0.06, channel=0.06, element=0.2, gain=0.003)
 # An outlier coarsens the int8 step of its whole block, and sharpens the scores that the step acts on.
 _OUTLIER_FACTOR = 2.5
 _LSE_WORST, _LSE_BIAS = 0.06, 0.004
@@ -41,12 +46,18 @@ class Attention(Subject[AttentionSpec]):
         k, v = draw.normal("k", kv_shape, dtype), draw.normal("v", kv_shape, dtype)
         if spec.pointing:
             q = k[:, draw.permutation(spec.tokens)] * spec.pointing
-        return {name: self._swapped(x).contiguous() for name, x in zip("qkv", (q, k, v), strict=True)}
+        inputs = {name: self._swapped(x).contiguous() for name, x in zip("qkv", (q, k, v), strict=True)}
+        if spec.masked:
+            inputs["attn_mask"] = draw.uniform((1, 1, spec.tokens, kv_shape[1])) < 0.5
+            inputs["attn_mask"][..., 0] = True  # Attention over no key is not defined.
+        return inputs
 
     def call(self, inputs: Tensors, buffers: Tensors) -> Tensors:
         spec = self.spec
         asked = {"is_causal": spec.causal, "sm_scale": spec.scale, "return_lse": spec.lse}
         keywords: dict[str, Any] = {name: value for name, value in asked.items() if value}
+        if spec.masked:
+            keywords["attn_mask"] = inputs["attn_mask"]
         result = self.function(inputs["q"], inputs["k"], inputs["v"], tensor_layout=spec.layout, **keywords)
         return unpack(result, "output", "lse") if spec.lse else {"output": result}
 
@@ -54,16 +65,30 @@ class Attention(Subject[AttentionSpec]):
         require_form("output", outputs["output"], inputs["q"].shape, inputs["q"].dtype, self.trial.device)
         q, k, v = (self._swapped(inputs[name]) for name in "qkv")
         rows = sampled_rows(q.shape[1], q.device, _EVERY_ROW_UP_TO)
-        exact = exact_attention(q, k, v, rows, self.spec.scale, self.spec.causal)
+        mask = inputs["attn_mask"][0, 0] if self.spec.masked else None
+        exact = exact_attention(q, k, v, rows, self.spec.scale, self.spec.causal, mask)
         gate_attention(self.trial, self._swapped(outputs["output"]), exact, rows, self._tolerance())
         if self.spec.lse:
             self._judge_lse(outputs["lse"], exact.lse.transpose(1, 2))
 
+    def emulation(self, coarseness: float) -> Callable[..., Any]:
+        product_type = torch.float16 if self.trial.case.path in FLOAT16_PATHS else torch.float8_e4m3fn
+        return partial(emulated, coarseness=coarseness, product_type=product_type)
+
+    def members(self, axis: str, tensors: Tensors) -> Tensors:
+        heads = 1 if self.spec.layout == "HND" else 2
+        self.axes = {
+            "batch": dict.fromkeys(("q", "k", "v", "output", "lse"), 0),
+            "heads": dict.fromkeys(("q", "k", "v", "output"), heads) | {"lse": 1},
+        }
+        return super().members(axis, tensors)
+
     def _tolerance(self) -> Tolerance:
+        tolerance = FLOAT16_TOLERANCE if self.trial.case.path in FLOAT16_PATHS else TOLERANCE
         if self.spec.file:
-            return TOLERANCE.times(self.trial.options.captured_tolerance_factor)
+            return tolerance.times(self.trial.options.captured_tolerance_factor)
         outliers = any(name != "v" and pattern is Values.OUTLIERS for name, pattern in self.trial.case.values)
-        return TOLERANCE.times(_OUTLIER_FACTOR if outliers else 1)
+        return tolerance.times(_OUTLIER_FACTOR if outliers else 1)
 
     def _judge_lse(self, lse: torch.Tensor, expected: torch.Tensor) -> None:
         require_form("lse", lse, expected.shape, torch.float32)

@@ -7,23 +7,31 @@ from pathlib import Path
 from pydantic import Field, PositiveInt
 
 from kernelwatch.catalog import (
+    Argument,
     Case,
+    Contract,
+    Count,
+    DispatchPath,
     Kernel,
     KernelOptions,
     Layout,
+    Option,
     Slot,
+    Strides,
     Values,
     execution_cases,
     large_offset_cases,
     value_cases,
     view_cases,
 )
+from kernelwatch.catalog.contract import BATCHES, HARD_VALUES, HEADS, LENGTHS, PAST_GRID, Fields
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.records import SettingsPath
 from kernelwatch.workloads.tensor_files import require_qkv_file
 
 _HERE = "kernelwatch.kernels.sage2"
 _TIMED_FROM_TOKENS = 1024
+FLOAT16_PATHS = ("sm86", "sm80")
 
 
 class Sage2Options(KernelOptions):
@@ -60,6 +68,7 @@ class AttentionSpec:
     pointing: float = 0
     """If set, each query is this multiple of one key, so that every key decides some row."""
     file: str | None = None
+    masked: bool = False
 
 
 @dataclass(frozen=True)
@@ -172,15 +181,86 @@ def _cases(options: Sage2Options) -> Iterator[Case]:
         yield from fixture_cases(options.fixtures)
 
 
+def _attention_spec(fields: Fields) -> AttentionSpec:
+    """`group` is the most query heads that share one of k and v, and `keys` is 0 if it is the same as `tokens`."""
+    fields = dict(fields)
+    group, keys, heads = fields.pop("group"), fields.pop("keys"), fields["heads"]
+    kv_heads = heads // max(size for size in range(1, group + 1) if heads % size == 0)
+    kv_tokens = None if fields.get("causal") else keys or None
+    return AttentionSpec(**fields, kv_heads=kv_heads if kv_heads < heads else None, kv_tokens=kv_tokens)
+
+
+def _contracts(options: Sage2Options) -> Iterator[Contract]:
+    past_grid = {name: {"tokens": 1, "batch": 1, "heads": 1} | {name: PAST_GRID} for name in ("batch", "heads")}
+    float16 = Option({"dtype": "float16"})
+    yield Contract(
+        Case("sage2.attention", "", f"{_HERE}.attention:Attention", AttentionSpec(0), options.seed),
+        arguments={
+            "q": Argument(4, (-10, 3, 7), HARD_VALUES),
+            "k": Argument(4, (-10, 3, 7), HARD_VALUES),
+            "v": Argument(4, (-10, 7, 14), HARD_VALUES),
+        },
+        counts={
+            "tokens": Count(70, (3, 7, 17, 47, 191, 321), LENGTHS),
+            "keys": Count(0, (3, 17, 191), (*[0] * len(LENGTHS), *LENGTHS)),
+            "heads": Count(2, (1, 3, 7, 17, 33), HEADS),
+            "group": Count(1, (), (1, 1, 1, 1, 2, 2, 3, 4, 8, 16)),
+            "batch": Count(2, (5, 9), BATCHES),
+            "head_dim": Count(128, (8, 40, 72, 127), (*range(8, 129, 8), 63, 65, 100, 127, *[64, 128] * 10, 32, 96)),
+        },
+        options={
+            "hnd": Option({"layout": "HND"}),
+            "causal": Option({"causal": True}, ("is_causal",), masks_or_scales=True),
+            "scale": Option({"scale": 0.05}, ("sm_scale",), masks_or_scales=True),
+            "lse": Option({"lse": True}, ("return_lse",)),
+            "float16": float16,
+            "grouped": Option({"heads": 6, "group": 3}),
+            "head-dim-64": Option({"head_dim": 64}),
+            "unequal": Option({"keys": 141}),
+            "mask": Option({"masked": True}, ("attn_mask",), masks_or_scales=True, promised=False),
+        },
+        strides=Strides.CONTIGUOUS_LAST_DIMENSION,
+        independent={"batch": {"batch": 3}, "heads": {"heads": 3}},
+        aliases={"self-attention": ("q", "k", "v")},
+        past_grid=past_grid,
+        spec=_attention_spec,
+    )
+    yield Contract(
+        Case("sage2.prepare_v", "", f"{_HERE}.prepare_v_subject:PrepareVSubject", PrepareSpec(0), options.seed),
+        arguments={"v": Argument(4, (-60, -10, 14, 60), HARD_VALUES)},
+        counts={
+            "tokens": Count(70, (3, 7, 17, 47, 191, 511, 513), (*LENGTHS, *range(500, 800, 5))),
+            "heads": Count(2, (1, 7, 17, 33), HEADS),
+            "batch": Count(2, (5, 9), BATCHES),
+        },
+        options={"float16": float16, "head-dim-64": Option({"head_dim": 64}), "long": Option({"tokens": 600})},
+        strides=Strides.CONTIGUOUS_LAST_DIMENSION,
+        independent={"batch": {"batch": 3}, "heads": {"heads": 3}, "channels": {}},
+        past_grid=past_grid,
+    )
+
+
+_FP8, _FLOAT16 = "sageattention:sageattn_qk_int8_pv_fp8_cuda", "sageattention:sageattn_qk_int8_pv_fp16_cuda"
+# The calls that `sageattn` makes on each card but Hopper. Three use Triton, which upstream avoids on Blackwell.
+_PATHS = (
+    DispatchPath(
+        "sm120", _FP8, {"qk_quant_gran": "per_warp", "pv_accum_dtype": "fp32+fp16"}, range(89, 130), (120, 121)
+    ),
+    DispatchPath("sm89", _FP8, {"pv_accum_dtype": "fp32+fp16"}, range(89, 100), (89,)),
+    DispatchPath("sm86", "sageattention:sageattn_qk_int8_pv_fp16_triton", {}, range(80, 100), (86,)),
+    DispatchPath("sm80", _FLOAT16, {"pv_accum_dtype": "fp32"}, range(80, 100), (80,)),
+)
+
 KERNEL = Kernel(
     name="sage2",
     slots=(
-        Slot("sage2.attention", "sageattention:sageattn", f"{_HERE}.portable:sageattn", least_architecture=80),
+        Slot("sage2.attention", "sageattention:sageattn", f"{_HERE}.portable:sageattn", 80, _PATHS),
         Slot("sage2.prepare_v", f"{_HERE}.prepare_v:prepare_v", f"{_HERE}.portable:prepare_v", least_architecture=89),
         Slot("sage2.fixtures", f"{_HERE}.fixtures:run_stages", least_architecture=89),
     ),
     options=Sage2Options,
     cases=_cases,
+    contracts=_contracts,
     packages=("sageattention",),
     known_failures=Path(__file__).with_name("known_failures.toml"),
 )

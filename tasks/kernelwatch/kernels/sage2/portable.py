@@ -3,6 +3,8 @@
 import torch
 from torch.nn.functional import pad
 
+from kernelwatch.kernels.attention import through_int8
+
 SCALE_MAX = 2.25
 _E4M3_MAX = 448.0
 
@@ -22,12 +24,6 @@ def prepare_v(v: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     return to_mma_order(v.float() * factor[:, None]).to(torch.float8_e4m3fn), peak / SCALE_MAX
 
 
-def _through_int8(x: torch.Tensor, block: int) -> torch.Tensor:
-    blocks = pad(x, (0, 0, 0, -x.shape[2] % block)).unflatten(2, (-1, block))
-    step = blocks.abs().amax(dim=(3, 4), keepdim=True).clamp_min(1e-7) / 127
-    return ((blocks / step).round() * step).flatten(2, 3)[:, :, : x.shape[2]]
-
-
 def _through_fp8(x: torch.Tensor, peak: torch.Tensor | float) -> torch.Tensor:
     return (x * (_E4M3_MAX / peak)).to(torch.float8_e4m3fn).float() * (peak / _E4M3_MAX)
 
@@ -45,7 +41,7 @@ def sageattn(
     q, k, v = ((x.transpose(1, 2) if tensor_layout == "NHD" else x).float().contiguous() for x in (q, k, v))
     k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], dim=1) for x in (k, v))
     mean_key = k.mean(dim=2, keepdim=True)  # Softmax ignores it, and int8 is finer without it.
-    scores = _through_int8(q, 32) @ _through_int8(k - mean_key, 64).mT * scale
+    scores = through_int8(q, 32) @ through_int8(k - mean_key, 64).mT * scale
     if is_causal:
         scores.masked_fill_(torch.ones_like(scores[0, 0], dtype=torch.bool).triu(1), -torch.inf)
     weights = (scores - scores.amax(dim=-1, keepdim=True)).exp()

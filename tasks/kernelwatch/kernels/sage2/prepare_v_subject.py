@@ -1,5 +1,8 @@
 """`sage2.prepare_v` against the format's definition, and bit for bit against SageAttention's."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 
 from kernelwatch.catalog import Layout
@@ -8,7 +11,7 @@ from kernelwatch.harness.subject import Launch, Subject, unpack
 from kernelwatch.harness.trial import Tensors
 from kernelwatch.harness.values import Draw, dtype_named
 from kernelwatch.kernels.attention import captured_qkv
-from kernelwatch.kernels.sage2 import upstream
+from kernelwatch.kernels.sage2 import portable, upstream
 from kernelwatch.kernels.sage2.cases import PrepareSpec
 from kernelwatch.kernels.sage2.portable import SCALE_MAX
 from kernelwatch.results import Fault, Profile
@@ -22,6 +25,11 @@ _UPSTREAM_ELEMENTS = 2**31
 
 class PrepareVSubject(Subject[PrepareSpec]):
     views = ("v",)
+    axes = {
+        "batch": {"v": 0, "fp8": 0, "scale": 0},
+        "heads": {"v": 2, "fp8": 2, "scale": 1},
+        "channels": {"v": 3, "fp8": 1, "scale": 2},
+    }
 
     def inputs(self, draw: Draw) -> Tensors:
         spec = self.spec
@@ -49,6 +57,9 @@ class PrepareVSubject(Subject[PrepareSpec]):
             self._against_upstream(v, fp8, scale)
         else:
             self.trial.figures["vs_per_channel_fp8"] = "not run"
+
+    def emulation(self, coarseness: float) -> Callable[..., Any]:
+        return portable.prepare_v
 
     def peers(self, inputs: Tensors) -> dict[str, Launch]:
         return {"per_channel_fp8": lambda: upstream.per_channel_fp8(inputs["v"])} if self._has_upstream() else {}

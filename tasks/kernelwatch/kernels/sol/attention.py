@@ -1,8 +1,10 @@
 """`sol.attention` against its own algorithm, against exact attention, and beside Sage2."""
 
 import random
+from collections.abc import Callable
 from functools import cached_property, lru_cache
 from pkgutil import resolve_name
+from typing import Any
 
 import torch
 from pydantic import JsonValue
@@ -15,6 +17,7 @@ from kernelwatch.harness.values import Draw
 from kernelwatch.kernels.attention import Attended, captured_qkv, exact_attention
 from kernelwatch.kernels.sage2 import upstream as sage2
 from kernelwatch.kernels.sol.cases import ALL_EXACT, BLOCK, SolSpec
+from kernelwatch.kernels.sol.emulation import emulated
 from kernelwatch.kernels.sol.oracle import routed_attention
 from kernelwatch.kernels.sol.video import video_qkv
 
@@ -70,6 +73,7 @@ def _scene(key: object) -> _Scene:
 
 class SolAttention(Subject[SolSpec]):
     views = ("q", "k", "v")
+    axes = {axis: dict.fromkeys((*"qkv", "output"), dimension) for axis, dimension in (("batch", 0), ("heads", 2))}
 
     def inputs(self, draw: Draw) -> Tensors:
         spec = self.spec
@@ -91,6 +95,8 @@ class SolAttention(Subject[SolSpec]):
         tokens = output.shape[1]
         if spec.tau == ALL_EXACT:
             self._gate_exact("all-exact output", inputs, output, 0, tokens)
+        elif tokens <= 2 * BLOCK:  # A block's neighbours are always exact.
+            self._gate_exact("output", inputs, output, 0, tokens)
         else:
             self._gate_routing(inputs, output)
         if any(spec.sink_q):
@@ -98,6 +104,9 @@ class SolAttention(Subject[SolSpec]):
         if spec.frame:
             self._gate_budget(output)
             self._note_errors(output)
+
+    def emulation(self, coarseness: float) -> Callable[..., Any]:
+        return lambda q, k, v, **keywords: emulated(self.spec, q, k, v, coarseness)
 
     def peers(self, inputs: Tensors) -> dict[str, Launch]:
         usable = self.spec.beside_sage2 and not isinstance(self.scene.sage2, str)

@@ -8,21 +8,28 @@ from typing import Literal
 from pydantic import Field
 
 from kernelwatch.catalog import (
+    Argument,
     Case,
+    Contract,
+    Count,
     Kernel,
     KernelOptions,
+    Option,
     Slot,
+    Strides,
     Values,
     execution_cases,
     large_offset_cases,
     value_cases,
     view_cases,
 )
+from kernelwatch.catalog.contract import BATCHES, HARD_VALUES, HEADS, PAST_GRID, Fields
 from kernelwatch.kernels.sol.charts import speed_against_error
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.records import SettingsPath
 from kernelwatch.workloads.tensor_files import require_qkv_file
 
+_SUBJECT = "kernelwatch.kernels.sol.attention:SolAttention"
 BLOCK = 64
 ALL_EXACT = -1e4
 Int8Mode = Literal["off", "qk", "qk_pv"]
@@ -136,9 +143,53 @@ def _full_cases(base: Case, options: SolOptions) -> Iterator[Case]:
 
 
 def _cases(options: SolOptions) -> Iterator[Case]:
-    base = Case("sol.attention", "", "kernelwatch.kernels.sol.attention:SolAttention", SolSpec(770), options.seed)
+    base = Case("sol.attention", "", _SUBJECT, SolSpec(770), options.seed)
     for case in (*_small_cases(base, options), *_full_cases(base, options)):
         yield case.variant(case.name, keywords=tuple(case.spec.keywords()))
+
+
+def _spec(fields: Fields) -> SolSpec:
+    """The sinks stay inside the sequence."""
+    conditioning = min(fields["conditioning"], fields["tokens"])
+    room = -(-fields["tokens"] // BLOCK) + -conditioning // BLOCK
+    return SolSpec(
+        **{**fields, "conditioning": conditioning, "first_sink_block": min(fields["first_sink_block"], room)}
+    )
+
+
+def _contracts(options: SolOptions) -> Iterator[Contract]:
+    yield Contract(
+        Case("sol.attention", "", _SUBJECT, SolSpec(0), options.seed, keywords=("tau",)),
+        arguments={
+            "q": Argument(4, (-10, 4), HARD_VALUES),
+            "k": Argument(4, (-10, 4), HARD_VALUES),
+            "v": Argument(4, (-30, 7, 30), HARD_VALUES),
+        },
+        # Upstream compiles for each count of heads and of blocks, so few are listed.
+        counts={
+            "tokens": Count(270, (3, 17, 47), (*range(1, 65), *range(1, 449), *[64, 128, 192, 256, 320] * 3)),
+            "heads": Count(2, (3, 9), HEADS),
+            "batch": Count(2, (5,), BATCHES),
+            "conditioning": Count(100, (), (64, 100, 130)),
+            "first_sink_block": Count(0, (), (0, 0, 1, 2, 3)),
+        },
+        options={
+            "scale": Option({"scale": 0.13}, ("scale",), masks_or_scales=True),
+            "low-tau": Option({"tau": -0.5}),
+            "high-tau": Option({"tau": 1.3}),
+            "exact-threshold": Option({"threshold": "exact"}, ("thresh_type",)),
+            "sink-keys": Option({"sink": "exact_kv"}, ("sink_blocks",), masks_or_scales=True),
+            "sink-rows": Option({"sink": "exact_kv_and_rows"}, ("sink_blocks", "sink_q")),
+            # These two allow a loss, and so need not change the output.
+            "int8-qk": Option({"int8": "qk"}, ("int8_qk",)),
+            "int8-pv": Option({"int8": "qk_pv"}, ("int8_qk", "int8_pv")),
+        },
+        strides=Strides.CONTIGUOUS_LAST_DIMENSION,
+        independent={"batch": {"batch": 3}, "heads": {}},
+        aliases={"self-attention": ("q", "k", "v")},
+        past_grid={"batch": {"tokens": 1, "batch": PAST_GRID}},
+        spec=_spec,
+    )
 
 
 KERNEL = Kernel(
@@ -146,6 +197,7 @@ KERNEL = Kernel(
     slots=(Slot("sol.attention", "sol_kernel:sol_attn", "comfy_kitchen:sol_attn", least_architecture=86),),
     options=SolOptions,
     cases=_cases,
+    contracts=_contracts,
     packages=("sol_kernel",),
     peers=("sage2",),
     charts=speed_against_error,

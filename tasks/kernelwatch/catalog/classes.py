@@ -1,0 +1,102 @@
+"""The classes of cases that follow from a contract."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+from kernelwatch.catalog.cases import Case, Form, Mode
+from kernelwatch.catalog.contract import CALL, EVERY, Contract, Trait, Traits, power
+
+_SHORT, _NEW_LENGTHS = 9, 12
+_PAST_GRID_GIB = 16
+
+
+def _isolation(contract: Contract) -> Iterator[Case]:
+    for name, way in contract.ways.items():
+        if "axis" in way:
+            yield contract.case(f"isolation/{name}", {CALL: name})
+
+
+def _in_a_row(contract: Contract) -> Iterator[Case]:
+    short = {contract.length: _SHORT}
+    for name in (Mode.AFTER_NAN, Mode.REWRITTEN, Mode.KEPT, *contract.aliases):
+        yield contract.case(f"in-a-row/{name}", {CALL: name})
+    yield contract.case("in-a-row/after-nan-short", {CALL: Mode.AFTER_NAN, **short})
+    for mode in (Mode.MANY_CALLS, Mode.TORCH_STATE):
+        yield contract.case(f"in-a-row/{mode}", short, mode=mode)
+    # Close together, so that a kernel which compiles for each count of tiles is not taken to do so for each length.
+    first = contract.counts[contract.length].usual + 1
+    lengths = range(first, first + 2 * _NEW_LENGTHS, 2)
+    others = tuple(contract.spec_of({contract.length: length}) for length in lengths)
+    yield contract.case("in-a-row/many-lengths", {}, mode=Mode.MANY_LENGTHS, others=others)
+
+
+def _memory(contract: Contract) -> Iterator[Case]:
+    for order in contract.choices.get(f"{EVERY}.order", ()):
+        yield contract.case(f"memory/order-{order}", {f"{EVERY}.order": order})
+    for offset in (1, 3):
+        yield contract.case(f"memory/offset-{offset}", {f"{EVERY}.offset": offset})
+    # One argument alone shows code that takes another's strides for its own.
+    for name, argument in contract.arguments.items() if len(contract.arguments) > 1 else ():
+        if argument.dimensions > 1:
+            order = "".join(map(str, [*range(argument.dimensions - 1)][::-1])) + str(argument.dimensions - 1)
+            yield contract.case(f"memory/only-{name}", {f"{name}.order": order if argument.dimensions > 2 else "10"})
+
+
+def _counts(contract: Contract) -> Iterator[Case]:
+    for name, count in contract.counts.items():
+        for value in count.listed:
+            yield contract.case(f"counts/{name}-{value}", {name: value})
+    for name, traits in contract.past_grid.items():
+        yield contract.case(
+            f"counts/{name}-past-grid", traits, promised=False, needs_gpu=True, memory_gib=_PAST_GRID_GIB
+        )
+
+
+def _extremes(contract: Contract) -> Iterator[tuple[str, Traits]]:
+    ranges = {name: argument.exponents for name, argument in contract.arguments.items() if argument.exponents}
+    for name, exponents in ranges.items():
+        yield f"{name}-zero", {name: Form.ZERO}
+        yield f"{name}-smallest", {f"{name}.peak": power(exponents[0])}
+        for word, sign in (("positive", 1), ("negative", -1)):
+            yield f"{name}-largest-{word}", {name: Form.ONE_SIGN, f"{name}.peak": power(exponents[-1], sign)}
+    if len(ranges) > 1:
+        yield "all-zero", dict.fromkeys(ranges, Form.ZERO)
+        # Products of two inputs are then as large as they can be, and yet the answer is well conditioned.
+        for word, sign in (("alike", 1), ("opposed", -1)):
+            traits: dict[str, Trait] = {}
+            for name, factor in zip(ranges, (1, sign), strict=False):
+                traits |= {name: Form.CONSTANT, f"{name}.peak": power(ranges[name][-1], factor)}
+            yield f"largest-{word}", traits
+
+
+def _range(contract: Contract) -> Iterator[Case]:
+    for name, traits in _extremes(contract):
+        yield contract.case(f"range/{name}", traits)
+        for option in (key for key, each in contract.options.items() if each.masks_or_scales):
+            yield contract.case(f"range/{name}+{option}", {**traits, option: True})
+
+
+def _options(contract: Contract) -> Iterator[Case]:
+    for name, option in contract.options.items():
+        effect = {"mode": Mode.TAKES_EFFECT, "others": (contract.spec_of({}),)} if option.masks_or_scales else {}
+        yield contract.case(f"options/{name}", {name: True}, **effect)
+    for (first, one), (second, other) in combinations(contract.options.items(), 2):
+        if not one.fields.keys() & other.fields.keys():
+            yield contract.case(f"options/{first}+{second}", {first: True, second: True})
+
+
+def _callers(contract: Contract) -> Iterator[Case]:
+    for mode in (Mode.THREAD, Mode.INFERENCE, Mode.COMPILE, Mode.COMPILE_FULLGRAPH):
+        yield contract.case(f"callers/{mode}", {contract.length: _SHORT}, mode=mode)
+
+
+def _sanitizer(contract: Contract) -> Iterator[Case]:
+    calls: dict[str, Traits] = {"usual": {}, "short": {contract.length: _SHORT}}
+    calls |= {name: {name: True} for name, option in contract.options.items() if option.promised}
+    for name, traits in calls.items():
+        yield contract.case(f"sanitizer/{name}", traits, mode=Mode.SANITIZER, full_size=True)
+
+
+def contract_cases(contract: Contract) -> Iterator[Case]:
+    for kind in (_counts, _options, _range, _memory, _isolation, _in_a_row, _callers, _sanitizer):
+        yield from kind(contract)
