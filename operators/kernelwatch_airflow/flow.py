@@ -6,7 +6,7 @@ from typing import Any
 from airflow.sdk import Asset, BaseOperator, Param, TaskGroup
 from airflow.sdk.definitions.param import ParamsDict
 
-from kernelwatch.plan.params import ALL_KERNELS, BUMP_PLANNER, NIGHTLY_PLANNER
+from kernelwatch.plan.params import ALL_KERNELS, BUMP_PLANNER, HUNT_PLANNER, NIGHTLY_PLANNER
 from kernelwatch.results import Profile
 from kernelwatch.settings import Settings
 from kernelwatch_airflow.operators.local import LocalKernelOperator
@@ -14,11 +14,14 @@ from kernelwatch_airflow.operators.steps import AggregateOperator, GateOperator,
 
 NIGHTLY_REPORT = Asset("kernelwatch_nightly_report")
 BUMP_REPORT = Asset("kernelwatch_bump_report")
+HUNT_REPORT = Asset("kernelwatch_hunt_report")
 
 
-def add_tasks(settings: Settings, *, is_bump: bool = False) -> None:
+def add_tasks(settings: Settings, *, is_bump: bool = False, is_hunt: bool = False) -> None:
     """plan -> one check a kernel and target -> aggregate -> publish -> gate, in the current DAG."""
     planner, asset = (BUMP_PLANNER, BUMP_REPORT) if is_bump else (NIGHTLY_PLANNER, NIGHTLY_REPORT)
+    if is_hunt:
+        planner, asset = HUNT_PLANNER, HUNT_REPORT
     # A bucket may blink; a folder that fails once will fail again.
     common: dict[str, Any] = {
         "settings": settings,
@@ -69,9 +72,9 @@ def _selection(settings: Settings) -> dict[str, Param]:
     }
 
 
-def nightly_params(settings: Settings) -> ParamsDict:
+def _kernels(settings: Settings) -> Param:
     names = settings.enabled_kernels
-    kernels = Param(
+    return Param(
         names,
         type="array",
         items={"type": "string", "enum": names},
@@ -80,7 +83,17 @@ def nightly_params(settings: Settings) -> ParamsDict:
         title="Kernels",
         description="The tasks of the others are skipped.",
     )
-    return ParamsDict({"kernels": kernels, **_selection(settings)})
+
+
+def nightly_params(settings: Settings) -> ParamsDict:
+    return ParamsDict({"kernels": _kernels(settings), **_selection(settings)})
+
+
+def hunt_params(settings: Settings) -> ParamsDict:
+    seconds = Param(settings.hunt.seconds, type="integer", minimum=1, title="Seconds", description="For each kernel.")
+    seed = Param(None, type=["null", "integer"], title="Seed", description="Empty means a new one.")
+    profile = _selection(settings)["profile"]
+    return ParamsDict({"kernels": _kernels(settings), "profile": profile, "seconds": seconds, "seed": seed})
 
 
 def bump_params(settings: Settings) -> ParamsDict:

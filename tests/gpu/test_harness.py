@@ -1,9 +1,15 @@
 """What the harness does only on a GPU: streams, graphs, device time, and a device that is lost."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
 
 import kernelwatch
+from kernelwatch.cli import execute
+from kernelwatch.results import CheckResult
+from kernelwatch.support.sanitizer import find_sanitizer
 
 pytestmark = pytest.mark.gpu
 
@@ -36,3 +42,23 @@ def test_a_function_that_ignores_the_current_stream_is_wrong():
     impl = {"sage2.prepare_v": "impls.on_gpu:ignores_the_stream"}
     cases = outcomes(kernelwatch.check("sage2", cases=["*prepare_v/ragged", "*prepare_v/*/side-stream"], impl=impl))
     assert (cases["ragged"].status, cases["execution/side-stream"].status) == ("pass", "fail")
+
+
+@pytest.mark.skipif(not find_sanitizer(), reason="needs compute-sanitizer")
+def test_only_the_sanitizer_sees_a_stray_read(tmp_path):
+    arguments = [
+        "check",
+        "sage2",
+        "--profile",
+        "nightly",
+        "--impl",
+        "sage2.prepare_v=impls.on_gpu:reads_past_its_input",
+    ]
+    cases = ["--case", "*prepare_v/sanitizer/usual", "--case", "*prepare_v/execution/guard-bands"]
+    with pytest.raises(SystemExit, match="1"):
+        execute([*arguments, *cases, "--output", "result.json", "--save", "saved"])
+    guarded, sanitized = CheckResult.from_bytes((tmp_path / "result.json").read_bytes(), "result.json").cases
+    assert (guarded.status, sanitized.faults) == ("pass", ["out_of_bounds"])
+    assert "Invalid __global__ read" in sanitized.message
+    assert "_read_just_past" in sanitized.message
+    assert subprocess.run([sys.executable, f"{sanitized.saved}/repro.py"]).returncode == 1

@@ -27,3 +27,14 @@ def says_illegal(v):
 def ignores_the_stream(v):
     with torch.cuda.stream(torch.cuda.default_stream()):
         return prepare_v(v)
+
+
+@triton.jit
+def _read_just_past(source, sink, count):
+    tl.store(sink, tl.load(source + count + 3))
+
+
+def reads_past_its_input(v):
+    """What it reads is never used, so its answer is right and no byte out of bounds changes."""
+    _read_just_past[(1,)](v, v.new_empty(1), v.numel())
+    return prepare_v(v)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
-from itertools import permutations
+from itertools import chain, permutations
 from typing import Any
 
 from kernelwatch.catalog.cases import Case, Fill, Form, Mode, Placement, Values
@@ -157,20 +157,21 @@ class Contract:
             and not changes.get("aliases")
         )
         derived = {
-            "spec": self.spec_of(traits, changes.get("axis")),
+            "spec": self.spec_of(traits),
             "seed": self.base.seed + int(traits.get(SEED, 0)),
             "values": tuple((key, Values(str(traits[key]))) for key in self.arguments if _is_hard(traits.get(key))),
             "fills": self._fills(traits),
             "placements": placements,
-            "keywords": tuple(dict.fromkeys(k for each in (self.base, *options) for k in each.keywords)),
+            "keywords": tuple(dict.fromkeys(chain(self.base.keywords, *(option.keywords for option in options)))),
             "needs_gpu": self.base.needs_gpu or mode in _NEED_GPU,
             "promised": promised,
         }
         return dataclasses.replace(self.base, name=name, limits_from_input=True, **(derived | changes))
 
-    def spec_of(self, traits: Traits, axis: str | None = None) -> Any:
+    def spec_of(self, traits: Traits) -> Any:
         fields: dict[str, Any] = {name: count.usual for name, count in self.counts.items()}
-        fields |= self.independent[axis] if axis else {}
+        if axis := self.ways.get(str(traits.get(CALL)), {}).get("axis"):
+            fields |= self.independent[axis]
         for name, option in self.options.items():
             fields |= option.fields if name in traits else {}
         fields |= {name: traits[name] for name in self.counts if name in traits}

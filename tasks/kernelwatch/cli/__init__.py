@@ -6,7 +6,7 @@ import traceback
 
 import typer
 
-from kernelwatch.cli import airflow, baseline, bump, check, fixtures, report, setup
+from kernelwatch.cli import airflow, baseline, bump, check, fixtures, hunt, report, setup
 from kernelwatch.support.errors import Exit, KernelwatchError
 from kernelwatch.support.redaction import redact
 from kernelwatch.support.version import __version__
@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(airflow.run, check.check, check.cases, bump.compare, bump.bisect, report.report, report.status),
+    *(airflow.run, check.check, check.cases, hunt.hunt, bump.compare, bump.bisect, report.report, report.status),
     *(airflow.ui, setup.init, setup.doctor, setup.install),
 ):
     app.command()(command)

@@ -8,9 +8,11 @@ import typer
 from kernelwatch.cli import common
 from kernelwatch.judging.past import Past
 from kernelwatch.pipeline.on_demand import Choices
+from kernelwatch.plan import with_hunt
 from kernelwatch.report.markdown import render_markdown
 from kernelwatch.running import candidates
 from kernelwatch.running.bisection import find_change
+from kernelwatch.running.follow_up import FollowUp
 from kernelwatch.sources import absolute_source
 from kernelwatch.support.errors import Exit, UsageError
 
@@ -32,15 +34,27 @@ def compare(
     no_known_failures: common.NoKnownFailures = False,
     verbose: Annotated[bool, typer.Option("--verbose", "-v")] = False,
     settings_file: common.SettingsFile = None,
+    hunt: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Also search for calls that only the base gets right.")
+    ] = None,
+    seed: common.Seed = None,
+    save: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Save each finding of --hunt here, with a repro.py.")
+    ] = None,
 ) -> None:
     """Check two builds of a kernel, and time them in turns on one GPU."""
     choices = Choices(kernel, profile, case, common.functions_by_slot(impl), settings_file, no_known_failures)
     plan = choices.plan_comparison(head, base)
+    if hunt is not None:
+        plan = with_hunt(plan, common.hunt_of(hunt, seed))
+    elif save or seed is not None:
+        raise UsageError("--seed and --save need --hunt")
     common.require_writable_files(output, markdown, html)
+    common.require_writable_folder(save)
     with common.explaining_writes():
         for stale in filter(None, (output, markdown, html)):
             stale.write_bytes(b"")  # Should this be killed, no earlier verdict may pass for its own.
-    _, report = common.check_with_progress(plan, verbose)
+    _, report = common.check_with_progress(plan, verbose, FollowUp(save))
     with common.explaining_writes():
         if output:
             output.write_bytes(report.to_bytes())

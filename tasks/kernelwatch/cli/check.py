@@ -1,5 +1,6 @@
 """`check` and `cases`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -9,8 +10,11 @@ from kernelwatch.cli import common
 from kernelwatch.pipeline.attempt import run_attempt
 from kernelwatch.pipeline.on_demand import Choices
 from kernelwatch.plan import all_cases
+from kernelwatch.report.view import plain
 from kernelwatch.running.check import unfinished_result
+from kernelwatch.running.follow_up import FollowUp
 from kernelwatch.support.errors import UsageError
+from kernelwatch.support.redaction import redact
 
 
 def check(
@@ -18,7 +22,7 @@ def check(
     profile: common.ProfileName = None,
     case: common.CaseGlobs = None,
     impl: common.Impls = None,
-    source: Annotated[str | None, typer.Option(help="A pip requirement, wheel or folder to test.")] = None,
+    source: common.SourceName = None,
     output: Annotated[Path | None, typer.Option(help="Write the result here, as JSON.")] = None,
     target: Annotated[str, typer.Option(help="This machine's name in the result and in the history.")] = "local",
     store: Annotated[
@@ -30,6 +34,10 @@ def check(
     attempt: Annotated[
         str | None, typer.Option(metavar="RUN/TARGET/N", help="Run as planned in --store. For pods.")
     ] = None,
+    save: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Save each failure here, with a repro.py to send upstream.")
+    ] = None,
+    pdb: Annotated[bool, typer.Option("--pdb", help="Call the first failing case again, under the debugger.")] = False,
 ) -> None:
     """Check one kernel, with no Airflow."""
     if attempt:
@@ -39,15 +47,21 @@ def check(
     choices = Choices(kernel, profile, case, common.functions_by_slot(impl), settings_file, no_known_failures)
     plan = choices.plan_check(source, None if target == "local" else target, store)
     common.require_writable_files(output)
+    common.require_writable_folder(save)
     if output:
         # Should this check be killed, the file must not still hold an earlier one's green.
         with common.explaining_writes():
             output.write_bytes(unfinished_result(plan, plan.checks[0]).to_bytes())
-    result, report = common.check_with_progress(plan, verbose)
+    result, report = common.check_with_progress(plan, verbose, FollowUp(save, _console if pdb else None))
     if output:
         with common.explaining_writes():
             output.write_bytes(result.to_bytes())
     common.finish(report, *([f"Result: {output}"] if output else []))
+
+
+def _console(text: str) -> str:
+    print(plain(redact(text)), end="", flush=True)
+    return sys.stdin.readline()
 
 
 def cases(
@@ -57,5 +71,5 @@ def cases(
     settings = common.settings_from(settings_file)
     for name in [kernel] if kernel else settings.enabled_kernels:
         for case in all_cases(settings, name):
-            marks = {"nightly only": case.full_size, "needs a GPU": case.needs_gpu, "timed": case.timed}
+            marks = {"nightly only": case.full_size, "needs a GPU": case.needs_gpu or case.path, "timed": case.timed}
             common.say(f"{case.id:64} {', '.join(mark for mark, applies in marks.items() if applies)}".rstrip())

@@ -1,5 +1,6 @@
 """Options and output that several commands share."""
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,12 +13,14 @@ from rich.markup import escape
 from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from kernelwatch import results
+from kernelwatch.catalog.findings import HUNTING
 from kernelwatch.judging.model import Report
 from kernelwatch.pipeline.on_demand import check_here
-from kernelwatch.plan import Plan
+from kernelwatch.plan import Hunt, Plan
 from kernelwatch.report.terminal import PLAIN_WIDTH, print_summary
 from kernelwatch.report.view import plain
 from kernelwatch.results import CheckResult, Profile
+from kernelwatch.running.follow_up import NO_FOLLOW_UP, FollowUp
 from kernelwatch.settings import Settings
 from kernelwatch.settings.overrides import load_with
 from kernelwatch.support.errors import UsageError
@@ -34,6 +37,8 @@ Impls = Annotated[
     list[str] | None, typer.Option("--impl", metavar="SLOT=MODULE:FUNCTION", help="Test your own function. Repeatable.")
 ]
 StoreUri = Annotated[str | None, typer.Option("--store", metavar="URI", help="A folder or s3://bucket/prefix.")]
+SourceName = Annotated[str | None, typer.Option("--source", help="A pip requirement, wheel or folder to test.")]
+Seed = Annotated[int | None, typer.Option("--seed", help="Of the hunt. Default: a new one, which the summary gives.")]
 NoKnownFailures = Annotated[bool, typer.Option("--no-known-failures", help="Let listed failures be red.")]
 
 
@@ -78,6 +83,20 @@ def require_writable_files(*paths: Path | None) -> None:
             raise UsageError(f"cannot write {path}")
 
 
+def require_writable_folder(folder: Path | None) -> None:
+    if folder:
+        with explaining_writes():
+            folder.mkdir(parents=True, exist_ok=True)
+        if not os.access(folder, os.W_OK):
+            raise UsageError(f"cannot write {folder}")
+
+
+def hunt_of(seconds: float, seed: int | None) -> Hunt:
+    if not 0 < seconds < math.inf:
+        raise UsageError(f"a hunt needs a positive number of seconds, not {seconds:g}")
+    return Hunt.of(seconds, seed)
+
+
 @contextmanager
 def explaining_writes() -> Iterator[None]:
     try:
@@ -87,26 +106,26 @@ def explaining_writes() -> Iterator[None]:
 
 
 @contextmanager
-def progress_bars() -> Iterator[Progress]:
+def progress_bars(hidden: bool = False) -> Iterator[Progress]:
     """Drawn only on a terminal, and gone before the summary."""
     console = Console(stderr=True)
     columns = (SpinnerColumn(), TextColumn("{task.description}"), MofNCompleteColumn(), TimeElapsedColumn())
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bars:
+    with Progress(*columns, console=console, transient=True, disable=hidden or not console.is_terminal) as bars:
         yield bars
 
 
-def check_with_progress(plan: Plan, verbose: bool) -> tuple[CheckResult, Report]:
+def check_with_progress(plan: Plan, verbose: bool, follow_up: FollowUp = NO_FOLLOW_UP) -> tuple[CheckResult, Report]:
     (planned,) = plan.checks
-    with progress_bars() as bars:
+    with progress_bars(hidden=bool(follow_up.console)) as bars:
         bar = bars.add_task(escape(planned.kernel), total=len(planned.cases))
 
         def show(progress: results.Progress) -> None:
             last_line = plain(progress.log.strip().rpartition("\n")[2])[:70]
             bars.update(bar, advance=bool(progress.case), description=escape(last_line))
-            if verbose:
+            if verbose or (plan.hunt and bars.disable and (progress.case or HUNTING in progress.log)):
                 bars.console.out(plain(progress.log), end="", highlight=False)
 
-        return check_here(plan, show)
+        return check_here(plan, show, follow_up=follow_up)
 
 
 def finish(report: Report, *last_lines: str) -> NoReturn:

@@ -11,6 +11,7 @@ from kernelwatch.harness.replay.closeness import BLOCK_ROWS, Closeness, as_integ
 from kernelwatch.harness.trial import KernelFaultError, Trial
 from kernelwatch.results import WHOLE_ERROR, ErrorMap, Fault
 
+GROUPS = ("whole", "head", "block", "row", "channel", "element", "gain")
 _MAP_HEADS, _MAP_COLUMNS = 14, 48
 
 
@@ -112,6 +113,7 @@ def gate_close(
             f"the oracle's {name} is {list(expected.shape)}; gate_close needs 4 dimensions, here {list(compared)}"
         )
     gate_finite(trial, name, actual)
+    trial.expect(actual, name, expected=expected, scale=scale, rows=rows, slack=slack)
     closeness = measure(actual, expected, scale, rows, slack)
     trial.track(name, closeness.squared_errors, closeness.squared_sizes, actual.dtype)
     limits = _limits(closeness, tolerance)

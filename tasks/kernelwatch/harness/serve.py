@@ -10,6 +10,7 @@ import threading
 import warnings
 from multiprocessing import parent_process
 from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 import torch
@@ -24,10 +25,11 @@ _PR_SET_PDEATHSIG = 1
 
 def serve(job: Job, connection: Connection, log: Path) -> None:
     gc.freeze()  # Collecting over all that torch has made would slow every import here.
-    os.setpgid(0, 0)  # Whatever the kernel forks is then stopped with this process.
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # Even while native code holds the GIL.
     _send_output_to(log)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    if parent := parent_process():  # Under the sanitizer there is none, and that leads the group.
+        os.setpgid(0, 0)  # Whatever the kernel forks is then stopped with this process.
+        threading.Thread(target=_exit_with_parent, args=(parent,), daemon=True).start()
     os.chdir(job.folder)
     first = sorted(job.sources.items(), key=lambda item: item[0] != job.kernel)
     sys.path[:0] = [str(source.folder) for _, source in first]
@@ -36,7 +38,7 @@ def serve(job: Job, connection: Connection, log: Path) -> None:
     warnings.filterwarnings("ignore", message=".*deterministic.*")
     torch.set_grad_enabled(False)
 
-    session = Session(job, connection.send)
+    session = Session(job, connection)
     if session.device.type == "cpu":
         torch.set_num_threads(1)  # Sums then round alike on any number of cores, and hashes agree.
     else:
@@ -65,9 +67,12 @@ def _send_output_to(log: Path) -> None:
     faulthandler.enable()
 
 
-def _exit_with_parent() -> None:
+def _exit_with_parent(parent: BaseProcess) -> None:
     """A check that is killed must not leave this process holding the GPU."""
-    parent = parent_process()
-    assert parent
     parent.join()
     os.killpg(0, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    _connection = Connection(int(sys.argv[1]))
+    serve(_connection.recv(), _connection, Path(sys.argv[2]))

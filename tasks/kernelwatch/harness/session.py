@@ -4,8 +4,8 @@ import sys
 import time
 import traceback
 from collections import defaultdict
-from collections.abc import Callable
 from functools import partial
+from multiprocessing.connection import Connection
 from pkgutil import resolve_name
 from typing import Any
 
@@ -15,10 +15,13 @@ from pydantic_core import to_jsonable_python
 from kernelwatch.catalog import Mode
 from kernelwatch.catalog.registry import get_kernel
 from kernelwatch.harness import implementations
+from kernelwatch.harness.debugging import stopping_at_each_call
 from kernelwatch.harness.emulated_limits import widen
 from kernelwatch.harness.fingerprint import fingerprint
 from kernelwatch.harness.modes import MODES
 from kernelwatch.harness.provenance import describe
+from kernelwatch.harness.saving.call import UnsavableError
+from kernelwatch.harness.saving.folder import FailureFolder
 from kernelwatch.harness.stage import Stage
 from kernelwatch.harness.subject import Launch, Subject
 from kernelwatch.harness.timing import Stopwatch, measure
@@ -28,6 +31,8 @@ from kernelwatch.harness.yardstick import measure_yardstick
 from kernelwatch.plan.messages import CaseRequest, Done, InKernel, Job, Loaded
 from kernelwatch.results import CaseResult, Fault, Implementation, Skip, Status, Yardstick
 from kernelwatch.support.errors import UsageError
+
+_BLAME_THE_OUTPUTS = (Mode.EQUALS_CONTIGUOUS, Mode.TAKES_EFFECT)
 
 
 class CaptureError(Exception):
@@ -41,7 +46,8 @@ def _as_peer(name: str, launch: Launch) -> object:
         raise NotTheKernelError(f"the peer {name} raised {type(error).__name__}") from error
 
 
-def _judge(stage: Stage, outputs: Tensors) -> None:
+def _judge(stage: Stage, outputs: Tensors) -> bool:
+    """Whether the oracle passes these outputs."""
     trial, audits = stage.trial, len(stage.trial.gates)
     torch.set_float32_matmul_precision("highest")  # The kernel may have switched TF32 on.
     stage.subject.judge(stage.originals, outputs)
@@ -53,12 +59,13 @@ def _judge(stage: Stage, outputs: Tensors) -> None:
         trial.error_map = None
         if trial.case.fills:  # Here another rounding can move the error severalfold, so history cannot follow it.
             trial.errors.clear()
+    return all(gate.passed for gate in trial.gates[audits:])
 
 
 class Session:
-    def __init__(self, job: Job, send: Callable[[object], None]) -> None:
+    def __init__(self, job: Job, connection: Connection) -> None:
         self.job = job
-        self.send = send
+        self.connection, self.send = connection, connection.send
         self.device = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
         self.options = job.settings.options(job.kernel)
         related = map(get_kernel, [job.kernel, *get_kernel(job.kernel).peers])
@@ -116,6 +123,8 @@ class Session:
             raise
         except NotRunError as reason:
             result.status, result.skip, result.message = Status.NOT_RUN, reason.skip, str(reason)
+        except UnsavableError as reason:
+            result.status, result.not_saved = Status.ERROR, str(reason)
         except KernelFaultError as fault:
             traceback.print_exception(fault.__cause__ or fault)
             result.status, result.faults, result.message = Status.FAIL, [fault.fault], str(fault)
@@ -139,6 +148,8 @@ class Session:
 
         if keywords := implementations.fixed_keywords(self.job, case):
             function = partial(function, **keywords)
+        if request.debug:
+            function = stopping_at_each_call(function, self.connection)
         subject: Subject[Any] = resolve_name(case.subject)(trial, function)
         draw = Draw(case, self.device)
         stage = Stage(subject, subject.inputs(draw), case.layout)
@@ -148,6 +159,9 @@ class Session:
                 f"the case has hard values for {min(draw.unwritten)!r}, but no input of that name is drawn"
             )
         trial.tensor_bytes = sum(tensor.nbytes for tensor in (stage.inputs | stage.buffers).values())
+        saving = FailureFolder(request.save, self.job, stage) if request.save else None
+        if saving:
+            saving.begin(implementation, keywords, self._environment)
         started = time.perf_counter()
         with stage.allowing_refusal():
             outputs = MODES[case.mode](stage)
@@ -155,8 +169,11 @@ class Session:
         stage.audit()
         result.output_hash = fingerprint(outputs) if outputs else None
         is_trusted = request.trusted_hash is not None and result.output_hash == request.trusted_hash
+        is_wrong = case.mode in _BLAME_THE_OUTPUTS and not trial.passed
         if not (is_trusted or case.mode is Mode.SANITIZER):  # It would slow the oracle down a hundredfold.
-            _judge(stage, outputs)
+            is_wrong |= not _judge(stage, outputs)
+        if saving:
+            saving.finish(outputs if is_wrong else None)
         del outputs
         if request.timed and trial.passed and not implementation.portable:
             self._time(request, stage, result)

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 
 from kernelwatch.catalog import Layout, Mode
-from kernelwatch.harness.memory import Guarded, place, poison, poisoned_allocator
+from kernelwatch.harness.memory import place, poison, poisoned_allocator
 from kernelwatch.harness.replay.closeness import as_integers
+from kernelwatch.harness.replay.guards import Guarded
 from kernelwatch.harness.replay.probes import changed_since, torch_state
 from kernelwatch.harness.subject import Subject
 from kernelwatch.harness.trial import KernelFaultError, NotRunError, Tensors
@@ -22,13 +23,13 @@ class Stage:
         self.subject = subject
         self.trial = subject.trial
         case = self.trial.case
-        placements = {placement.name: placement for placement in case.placements}
+        placements = {each.name: (each.order, each.offset) for each in case.placements}
         # The sanitizer knows where an allocation ends, and a band would only hide that.
         self.guarded = Guarded(0) if case.mode is Mode.SANITIZER else Guarded()
         self.originals = dict(originals)
         self.inputs = place(originals, subject.views, layout, self.guarded, placements)
         self.buffers = {
-            name: self.guarded.allocate(name, like.shape, like, placements.get(name))
+            name: self.guarded.allocate(name, like.shape, like, *placements.get(name, ()))
             for name, like in subject.buffers(originals).items()
         }
         self.in_place: set[str] = set()

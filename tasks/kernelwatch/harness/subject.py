@@ -57,6 +57,13 @@ class Subject(ABC, Generic[SpecT]):
         """
         return None
 
+    def expect(self, inputs: Tensors, outputs: Tensors) -> None:
+        """Tell a `repro.py`, by `self.trial.expect`, what `judge` asks in other ways than by `gate_close`."""
+
+    def setup_lines(self) -> list[str]:
+        """Python that a `repro.py` must run first, if `call` does more than call the function."""
+        return []
+
     def members(self, axis: str, tensors: Tensors) -> Tensors:
         """For the tensors that have this axis, the member that each element belongs to, or -1 for padding.
 

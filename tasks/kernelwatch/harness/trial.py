@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from pydantic import JsonValue
@@ -41,6 +41,15 @@ class NotTheKernelError(Exception):
     """The card or a peer went wrong while the function under test was running."""
 
 
+class Expectation(NamedTuple):
+    """What the oracle asks of a view of an output, in a form that a `repro.py` can check."""
+
+    actual: torch.Tensor
+    tensors: Tensors
+    name: str
+    """Of the output in `gate_close`, or of the gate whose limit multiplies `radius`."""
+
+
 @dataclass
 class Trial:
     case: Case
@@ -56,6 +65,8 @@ class Trial:
     errors: dict[str, WholeError] = field(default_factory=dict)
     disturbed: set[str] = field(default_factory=set)
     """The parts of torch's global state that the function has changed, in this case or an earlier one."""
+    expectations: list[Expectation] | None = None
+    """Kept only while a call is being saved."""
 
     @property
     def on_gpu(self) -> bool:
@@ -67,11 +78,16 @@ class Trial:
 
     def scratch(self) -> "Trial":
         """The same case, with records of its own."""
-        return Trial(self.case, self.device, self.profile, self.options)
+        return Trial(self.case, self.device, self.profile, self.options, self.announce)
 
     def gate(self, name: str, value: float, limit: float, fault: Fault = Fault.MISMATCH, where: str = "") -> None:
         """Record a measurement that must not exceed its limit."""
         self.gates.append(Gate(name=name, value=value, limit=limit, fault=fault, where=where))
+
+    def expect(self, actual: torch.Tensor, name: str = "", **tensors: torch.Tensor | None) -> None:
+        """Takes the keywords of `gate_close`, or `expected` and a `radius` round each of its elements."""
+        if self.expectations is not None:
+            self.expectations.append(Expectation(actual, {key: x for key, x in tensors.items() if x is not None}, name))
 
     def track(self, name: str, error: torch.Tensor, size: torch.Tensor, dtype: torch.dtype) -> float:
         """Record a whole output's relative error for the history, from each row's squared error and squared size."""

@@ -39,7 +39,9 @@ def judge_case(case: Context, ledger: Ledger) -> CaseVerdict:
         fixed=passes and (excuse.entry is not None or (case.base is not None and case.base.status is Status.FAIL)),
         is_new=status.is_red and status is not before,
         recovered=passes and is_heir and any(each is not None and each.is_red for each in (trail.status, trail.answer)),
-        since=_since(case, status, trail, ledger) if status.is_regression and not is_comparison else None,
+        since=_since(case, status, trail, ledger)
+        if status.is_regression and not (is_comparison or case.plan.hunt)
+        else None,
         drift=case.drift,
         speed=speed.model_copy(update={"note": ""}) if speed and status is Status.SLOWER else speed,
         race=case.race,

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 
 from kernelwatch.history import Verdict
-from kernelwatch.plan import Bump, Kind
+from kernelwatch.plan import Bump, Hunt, Kind
 from kernelwatch.results import (
     CaseResult,
     Cause,
@@ -130,6 +130,7 @@ class Report(Document):
     case_filter: str | None = None
     complete: bool = False
     bump: Bump | None = None
+    hunt: Hunt | None = None
     verdict: Verdict
     headline: str
     problem: str | None = None
@@ -145,7 +146,7 @@ class Report(Document):
 
     @property
     def kind(self) -> Kind:
-        return Kind.of(self.bump)
+        return Kind.of(self.bump, self.hunt)
 
     @property
     def misconfiguration(self) -> Problem | None:

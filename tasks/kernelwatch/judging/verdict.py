@@ -5,6 +5,7 @@ import statistics
 from collections import Counter
 from collections.abc import Sequence
 
+from kernelwatch.catalog.findings import is_finding, is_hunt
 from kernelwatch.history import Verdict
 from kernelwatch.judging.bump import what_was_not_compared
 from kernelwatch.judging.cases import judge_case
@@ -49,7 +50,7 @@ def judge_check(plan: Plan, planned: PlannedCheck, attempts: Sequence[Attempt], 
     cases = _judge_cases(plan, planned, last, past)
     for earlier in attempts[:-1]:
         for case in _judge_cases(plan, planned, earlier, past).values():
-            if case.status is Status.FAIL and cases[case.id].status is not Status.FAIL:
+            if case.status is Status.FAIL and (case.id not in cases or cases[case.id].status is not Status.FAIL):
                 case.message = f"in attempt {earlier.number}: {case.message}"
                 cases[case.id] = case
     check.cases = list(cases.values())
@@ -97,12 +98,12 @@ def _judge_cases(plan: Plan, planned: PlannedCheck, attempt: Attempt, past: Past
     with_past = ["--store", plan.settings.store, "--target", planned.target]
 
     cases = {}
-    for case_id in planned.cases:
+    for case_id in dict.fromkeys([*planned.cases, *filter(is_finding, contexts)]):
         if context := contexts.get(case_id):
             case = judge_case(context, past.ledger)
         else:
             case = CaseVerdict(id=case_id, status=Status.ERROR, message="planned, but it did not report")
-        if case.status not in (Status.PASS, Status.NOT_RUN) or case.drift:
+        if (case.status not in (Status.PASS, Status.NOT_RUN) or case.drift) and not is_hunt(case_id):
             # What only the past can show needs the store that holds it.
             from_past = plan.past and (case.exceeded or (case.known and case.status is Status.FAIL))
             case.reproduce = shlex.join([*command, *unlisted, *(with_past if from_past else ()), *only(case_id)])
@@ -126,6 +127,7 @@ def judge_run(plan: Plan, checks: list[CheckVerdict], past: Past | None = None) 
         case_filter=plan.case_filter,
         complete=plan.complete,
         bump=plan.bump,
+        hunt=plan.hunt,
         verdict=verdict,
         headline=_headline(verdict, checks) + f" {EXPERIMENT}" * bool(overrides),
         problem=plan.problem,

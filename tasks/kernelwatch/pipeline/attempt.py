@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from kernelwatch.pipeline.run_folder import RunFolder
 from kernelwatch.plan import Plan
 from kernelwatch.plan.launch import TERMINATION_LOG_VARIABLE, parse_attempt
 from kernelwatch.results import Cause, Problem, Progress
+from kernelwatch.running.follow_up import FollowUp
 from kernelwatch.running.recorder import Recorder
 from kernelwatch.store import open_store
 from kernelwatch.support.errors import CorruptError, KernelwatchError, StoreError, TooNewError, UsageError
@@ -35,10 +37,14 @@ def run_attempt(kernel: str, store: str, attempt: str, say: Callable[[str], None
         past = load_past(plan, folder.store)
 
         def record(progress: Progress) -> None:
+            if progress.case and progress.case.saved:  # At once, since the pod may not live to the end.
+                progress.case.saved = attempt_folder.add_finding(Path(progress.case.saved))
             say(progress.log.rstrip("\n"))
             attempt_folder.add_progress(next(count), progress)
 
-        result = run_check(plan, planned, past, Recorder(record), inspect_gpu=True)
+        with tempfile.TemporaryDirectory(prefix="kernelwatch-") as scratch:
+            follow_up = FollowUp(save=Path(scratch) if plan.hunt else None)
+            result = run_check(plan, planned, past, Recorder(record), inspect_gpu=True, follow_up=follow_up)
         attempt_folder.write_result(result)
     except (StoreError, CorruptError, UsageError) as error:
         # What could not be put in the store reaches the launcher as a termination message.

@@ -11,6 +11,7 @@ from kernelwatch.pipeline.past import load_past, with_past
 from kernelwatch.pipeline.result_files import judge_results
 from kernelwatch.plan import Bump, Plan, make_plan
 from kernelwatch.results import Cause, CheckResult, Profile, Progress
+from kernelwatch.running.follow_up import NO_FOLLOW_UP, FollowUp
 from kernelwatch.running.recorder import Recorder
 from kernelwatch.settings import Settings, settings_file
 from kernelwatch.settings.overrides import load_with
@@ -79,11 +80,13 @@ class Choices:
         return plan
 
 
-def check_here(plan: Plan, *listeners: Callable[[Progress], None]) -> tuple[CheckResult, Report]:
+def check_here(
+    plan: Plan, *listeners: Callable[[Progress], None], follow_up: FollowUp = NO_FOLLOW_UP
+) -> tuple[CheckResult, Report]:
     """Measure and judge a plan's one check. Nothing is stored."""
     (planned,) = plan.checks
     past = load_past(plan, plan.settings.open_store()) if plan.past else Past()
-    result = run_check(plan, planned, past, Recorder(*listeners))
+    result = run_check(plan, planned, past, Recorder(*listeners), follow_up=follow_up)
     if result.problem and result.problem.cause is Cause.BAD_SETTINGS and not result.cases:
         raise UsageError(result.problem.detail)
     return result, judge_results(plan, [result], past)

@@ -23,7 +23,7 @@ def with_past(plan: Plan, store: Store, keep_ledger: bool = False) -> Plan:
 
     With `keep_ledger`, what has piled up is added up and stored, so that later runs need not read it.
     """
-    if plan.kind is Kind.COMPARISON:
+    if plan.kind in (Kind.COMPARISON, Kind.HUNT):
         return plan
     keys = _choose(store, plan.created, plan.run)
     if keep_ledger and len(keys.summaries) >= _RUNS_BETWEEN_LEDGERS:
@@ -33,7 +33,7 @@ def with_past(plan: Plan, store: Store, keep_ledger: bool = False) -> Plan:
 
 
 def load_past(plan: Plan, store: Store) -> Past:
-    if plan.kind is Kind.COMPARISON:
+    if plan.kind in (Kind.COMPARISON, Kind.HUNT):
         return Past()
     keys = plan.past or PastKeys(summaries=plan.history, baselines=plan.baselines)
     return _load(store, plan.settings, keys, plan.created, plan.run)

@@ -21,6 +21,10 @@ class Job:
     """The kernel's source is what is being asked about, so nothing may stand in for it."""
     folder: Path = field(default_factory=Path.cwd)
 
+    def call_seconds(self, on_gpu: bool) -> float:
+        """How long a call may take before it is a hang. A first call on a GPU may compile for minutes."""
+        return self.settings.case_timeout_seconds or (300 if on_gpu else 60)
+
 
 @dataclass(frozen=True)
 class CaseRequest:
@@ -31,6 +35,11 @@ class CaseRequest:
     """Keep the case ready for `SampleRequest` instead of timing it."""
     trusted_hash: str | None = None
     """Output with this hash has passed the oracle before."""
+    patience: float | None = None
+    """Seconds for one call, in place of the job's."""
+    save: Path | None = None
+    """A folder for the call and its `repro.py`."""
+    debug: bool = False
 
 
 @dataclass(frozen=True)
@@ -54,6 +63,13 @@ class InKernel:
     """Decides whose fault it is if the worker dies or stalls now."""
 
     inside: bool
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """A debugger has said this, and waits for a line."""
+
+    text: str
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Which cases must report. Whatever is planned and missing is an error, never a pass."""
 
+import random
 import uuid
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -28,11 +29,13 @@ class Kind(StrEnum):
     """Is a head as good as a base? The two are judged by each other, and not by the past."""
     NEW_IMAGE = "new image"
     """Would the regular checks pass in another image?"""
+    HUNT = "hunt"
+    """Is there any call that the current build gets wrong?"""
 
     @classmethod
-    def of(cls, bump: "Bump | None") -> "Kind":
+    def of(cls, bump: "Bump | None", hunt: "Hunt | None" = None) -> "Kind":
         if bump is None:
-            return cls.REGULAR
+            return cls.HUNT if hunt else cls.REGULAR
         return cls.COMPARISON if bump.head else cls.NEW_IMAGE
 
 
@@ -42,6 +45,17 @@ class Bump(Record):
     base: str | None = None
     head: str | None = None
     image: str | None = None
+
+
+class Hunt(Record):
+    """A search, in each slot whose case `SLOT/hunt` is planned. The seconds are for each check."""
+
+    seconds: float
+    seed: int
+
+    @classmethod
+    def of(cls, seconds: float, seed: int | None) -> "Hunt":
+        return cls(seconds=seconds, seed=random.randrange(10**6) if seed is None else seed)
 
 
 class PastKeys(Record):
@@ -69,6 +83,7 @@ class Plan(Document):
     """Every enabled kernel, unfiltered: only such a run can say that all is well."""
     checks: list[PlannedCheck] = []
     bump: Bump | None = None
+    hunt: Hunt | None = None
     problem: str | None = None
     past: PastKeys | None = None
     # Release 0.1 named its past in these two.
@@ -81,7 +96,7 @@ class Plan(Document):
 
     @property
     def kind(self) -> Kind:
-        return Kind.of(self.bump)
+        return Kind.of(self.bump, self.hunt)
 
     @property
     def proposed(self) -> Bump:

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from kernelwatch.plan.model import Bump, Plan
-from kernelwatch.plan.planning import make_plan
+from kernelwatch.plan.model import Bump, Hunt, Plan
+from kernelwatch.plan.planning import make_plan, plan_hunt
 from kernelwatch.results import Profile
 from kernelwatch.settings import Settings
 from kernelwatch.sources import Source
@@ -56,22 +56,35 @@ def plan_bump(settings: Settings, params: Mapping[str, Any]) -> Plan:
     return make_plan(settings, kernels=kernels, profile=Profile(params["profile"]), case_filter=case_filter, bump=bump)
 
 
+def plan_weekly_hunt(settings: Settings, params: Mapping[str, Any]) -> Plan:
+    plan = make_plan(settings, kernels=params["kernels"], profile=Profile(params["profile"]))
+    for name in {check.target for check in plan.checks}:
+        if params["seconds"] >= (deadline := settings.targets[name].deadline_seconds):
+            raise UsageError(
+                f"a hunt of {params['seconds']} s does not fit the {deadline} s of targets.{name}.deadline_seconds"
+            )
+    return plan_hunt(plan, Hunt.of(params["seconds"], params.get("seed")))
+
+
 @dataclass(frozen=True)
 class Planner:
     """How a DAG plans its runs."""
 
     plan: Callable[[Settings, Mapping[str, Any]], Plan]
     unplanned_bump: Bump | None
+    unplanned_hunt: Hunt | None = None
 
     def failed(self, settings: Settings, run: str, problem: str) -> Plan:
-        """Even a run that could not be planned is reported, and a bump stays out of the history."""
+        """Even a run that could not be planned is reported, and a bump or a hunt stays out of the history."""
         return Plan(
             run=run,
             created=datetime.now(UTC),
             profile=settings.default_profile,
             problem=redact(problem),
             bump=self.unplanned_bump,
+            hunt=self.unplanned_hunt,
         )
 
 
 NIGHTLY_PLANNER, BUMP_PLANNER = Planner(plan_nightly, None), Planner(plan_bump, Bump())
+HUNT_PLANNER = Planner(plan_weekly_hunt, None, Hunt(seconds=0, seed=0))

@@ -8,11 +8,12 @@ from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 
 from kernelwatch.catalog import Case
+from kernelwatch.catalog.findings import case_named, hunt_id, is_finding, is_hunt
 from kernelwatch.catalog.registry import get_kernel
-from kernelwatch.plan.model import Bump, Plan, PlannedCheck, run_name
+from kernelwatch.plan.model import Bump, Hunt, Plan, PlannedCheck, run_name
 from kernelwatch.results import Profile
 from kernelwatch.settings import Settings
-from kernelwatch.support.errors import UsageError
+from kernelwatch.support.errors import UsageError, unknown
 
 
 def matches(case_id: str, patterns: Iterable[str]) -> bool:
@@ -30,6 +31,17 @@ def all_cases(settings: Settings, kernel: str) -> list[Case]:
     return cases
 
 
+def _findings_among(settings: Settings, kernel: str, ids: Iterable[str]) -> list[Case]:
+    contracts = get_kernel(kernel).all_contracts(settings.options(kernel))
+    named = ((contracts.get(each.partition("/")[0]), each) for each in dict.fromkeys(ids) if is_finding(each))
+    return [case_named(contract, each) for contract, each in named if contract]
+
+
+def cases_among(settings: Settings, kernel: str, ids: Sequence[str]) -> list[Case]:
+    wanted = set(ids)
+    return [case for case in all_cases(settings, kernel) if case.id in wanted] + _findings_among(settings, kernel, ids)
+
+
 def make_plan(
     settings: Settings,
     *,
@@ -44,7 +56,7 @@ def make_plan(
     if not chosen:
         raise UsageError("the settings enable no kernel")
     patterns = [pattern.strip() for pattern in (case_filter or "*").split(",")]
-    cases = {kernel: all_cases(settings, kernel) for kernel in chosen}
+    cases = {kernel: all_cases(settings, kernel) + _findings_among(settings, kernel, patterns) for kernel in chosen}
     profile = profile or settings.default_profile
     if profile is Profile.QUICK and not case_filter:  # Hundreds of cases that no CPU can run would only be noise.
         cases = {kernel: [case for case in listed if not case.path] for kernel, listed in cases.items()}
@@ -77,3 +89,36 @@ def make_plan(
             if listed and (targets or settings.targets[target].runs(kernel))
         ],
     )
+
+
+def with_hunt(plan: Plan, hunt: Hunt, slots: Sequence[str] = ()) -> Plan:
+    """Adds a hunt in these slots or paths, or else in each slot that has both a contract and a planned case."""
+    checks = []
+    for check in plan.checks:
+        contracts = get_kernel(check.kernel).all_contracts(plan.settings.options(check.kernel))
+        for slot in (slot for slot in slots if slot not in contracts and contracts):
+            raise UsageError(unknown(f"slot of {check.kernel} with a contract", slot, contracts))
+        planned = {case_id.partition("/")[0] for case_id in check.cases}
+        hunted = [
+            name
+            for name, each in contracts.items()
+            if (name in slots if slots else name in planned and not each.base.path)
+        ]
+        checks.append(check.model_copy(update={"cases": [*check.cases, *map(hunt_id, hunted)]}))
+    if checks == plan.checks:
+        raise UsageError("there is nothing to hunt in: none of the chosen slots has a contract")
+    return plan.model_copy(update={"hunt": hunt, "checks": checks})
+
+
+def plan_hunt(plan: Plan, hunt: Hunt, slots: Sequence[str] = ()) -> Plan:
+    """The same kernels and targets, with a hunt in place of their cases."""
+    hunting = with_hunt(plan, hunt, slots)
+    checks = [
+        PlannedCheck(kernel=check.kernel, target=check.target, cases=hunted)
+        for check in hunting.checks
+        if (hunted := list(filter(is_hunt, check.cases)))
+    ]
+    for override in (each for each in plan.settings.overrides if each.flag == "--impl"):
+        if not any(hunt_id(override.of) in check.cases for check in checks):
+            raise UsageError(f"{override.of} is not hunted in, so nothing would test {override}")
+    return hunting.model_copy(update={"checks": checks, "complete": False})

@@ -12,6 +12,7 @@ from kernelwatch.judging.model import CaseVerdict, CheckVerdict, Report
 from kernelwatch.judging.past import Past
 from kernelwatch.judging.summary import summarize
 from kernelwatch.report import plots, view
+from kernelwatch.report.known_entry import known_entries
 from kernelwatch.report.templating import render
 from kernelwatch.results import Gate, Status
 from kernelwatch.support.redaction import redact
@@ -46,6 +47,7 @@ def render_html(report: Report, past: Past) -> str:
         "report.html",
         report=report,
         view=view,
+        known_entries=known_entries,
         problems=found,
         has_past=any(
             past.runs(bool(report.overrides)).last_status(check.kernel, check.target) is not None

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Sequence
 
 from kernelwatch.judging.model import Report
-from kernelwatch.plan import Kind
 from kernelwatch.report.view import LABELS, device_of, notes, plain, problems, races, remarks
 from kernelwatch.results import Status
 
@@ -44,7 +43,7 @@ def render_markdown(report: Report) -> str:
         ),
     )
     if found := problems(report):
-        lines += ["", "### Problems" if report.kind is Kind.REGULAR else "### Newly failing or slower", ""]
+        lines += ["", "### Newly failing or slower" if report.bump else "### Problems", ""]
         for entry in found[:_MOST_LISTED]:
             lines.append(
                 f"- **{LABELS[entry.status]}{', new' * entry.is_new}** {code(entry.title)}: {code(entry.message)}"

@@ -7,7 +7,9 @@ from rich.table import Table
 from rich.text import Text
 
 from kernelwatch.judging.model import Report
-from kernelwatch.report.view import LABELS, Note, device_of, notes, plain, problems, races, remarks
+from kernelwatch.plan import Kind
+from kernelwatch.report.known_entry import known_entries
+from kernelwatch.report.view import LABELS, Note, device_of, notes, plain, problems, races, remarks, where_saved
 from kernelwatch.results import Fault, Status
 
 PLAIN_WIDTH = 160
@@ -36,16 +38,22 @@ def print_summary(report: Report, console: Console) -> None:
     for name, timing in measured if report.case_filter and len(measured) <= _MOST_PROBLEMS else ():
         line(f"{name} takes {timing.median_ms:.4g} ms ({timing.method}, {len(timing.samples_ms)} samples)")
     found = problems(report)
-    for problem in found[:_MOST_PROBLEMS]:
+    most = len(found) if report.kind is Kind.HUNT else _MOST_PROBLEMS  # Each of a hunt's is another bug.
+    for problem in found[:most]:
         line(f"{LABELS[problem.status]}{' (new)' * problem.is_new}: {problem.title}", _STYLES[problem.status])
         line(f"  {problem.message}")
         if problem.case and problem.case.reproduce:
             line(f"  {problem.case.reproduce}", "dim")
+        if problem.case and (saved := where_saved(problem.case)):
+            line(f"  {saved}", "dim")
         if problem.case and problem.case.result and Fault.IMPORT in problem.case.faults:
             for text in problem.case.result.log.splitlines()[-6:]:
                 line(f"  | {text}", "dim")
-    if len(found) > _MOST_PROBLEMS:
-        line(f"... and {len(found) - _MOST_PROBLEMS} more problems")
+    if len(found) > most:
+        line(f"... and {len(found) - most} more problems")
+    if entries := known_entries(report, found[:most]):
+        line("If that cannot be fixed yet, add this to the settings:")
+        line("\n".join(entries), "dim")
     for note in notes(report):
         line(_short(note))
 

@@ -6,6 +6,7 @@ import statistics
 from collections.abc import Callable
 from typing import NamedTuple
 
+from kernelwatch.catalog.findings import is_hunt
 from kernelwatch.judging.model import CaseVerdict, CheckVerdict, Report
 from kernelwatch.judging.speed import TOO_LITTLE_HISTORY, TOO_NOISY
 from kernelwatch.plan import only
@@ -87,12 +88,21 @@ def accept_command(report: Report, entry: Entry) -> str:
     )
 
 
+def where_saved(case: CaseVerdict) -> str:
+    if case.result and case.result.saved:
+        return f"Saved: {case.result.saved}/repro.py"
+    return f"Not saved: {case.result.not_saved}" if case.result and case.result.not_saved else ""
+
+
 def remarks(report: Report) -> list[str]:
     """What a reader must know before trusting the verdict."""
     lines = []
     if report.overrides:
         counts = "" if report.counts else " It does not count for status, alerts or what official runs are held to."
         lines.append(f"Experiment: {' '.join(map(str, report.overrides))}.{counts}")
+    for check, case in report.cases():
+        if is_hunt(case.id) and case.status is Status.PASS:
+            lines.append(f"Hunted in {title_of(report, check, case.id.partition('/')[0])}: {case.message}.")
     return [*lines, *report.warnings, *(warning for check in report.checks for warning in check.warnings)]
 
 

@@ -90,6 +90,10 @@ class CaseResult(Record):
     second_timing: Timing | None = None
     """A suspected slowdown, measured again in a fresh process."""
     peers: dict[str, Timing] = {}
+    saved: str | None = None
+    """The folder of its `repro.py`."""
+    not_saved: str | None = None
+    """Why it has none, though one was asked for."""
     seconds: float = 0
     log: str = ""
 

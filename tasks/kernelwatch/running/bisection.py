@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from kernelwatch.plan import Plan, all_cases
+from kernelwatch.plan import Plan, cases_among
 from kernelwatch.plan.messages import Job
 from kernelwatch.results import CaseResult, Fault, Race, Status
 from kernelwatch.running.candidates import Candidate
@@ -87,8 +87,8 @@ Question = tuple[str, Callable[[_Probe], bool | None]]
 class _Search:
     def __init__(self, plan: Plan, builds: Sequence[Candidate], scratch: Path, say: Callable[[str], None]) -> None:
         self.plan, self.builds, self.scratch, self.say = plan, builds, scratch, say
-        self.kernel, wanted = plan.checks[0].kernel, set(plan.checks[0].cases)
-        self.cases = [case for case in all_cases(plan.settings, self.kernel) if case.id in wanted]
+        self.kernel = plan.checks[0].kernel
+        self.cases = cases_among(plan.settings, self.kernel, plan.checks[0].cases)
         self.first, self.last = self._end(0), self._end(len(builds) - 1)
 
     def probe(self, index: int) -> _Probe:

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from kernelwatch.catalog import Case
 from kernelwatch.catalog.registry import get_kernel
-from kernelwatch.plan import Kind, Plan, PlannedCheck, all_cases
+from kernelwatch.plan import Kind, Plan, PlannedCheck, cases_among
 from kernelwatch.plan.messages import CaseRequest, Job
 from kernelwatch.results import Cause, CheckResult, Problem, Profile, Status
 from kernelwatch.running.comparison import run_comparison
+from kernelwatch.running.follow_up import NO_FOLLOW_UP, FollowUp
 from kernelwatch.running.preflight import gpu_problems, require_inputs
 from kernelwatch.running.recorder import Recorder
 from kernelwatch.running.suite import install_sources, run_cases
@@ -39,7 +40,12 @@ def unfinished_result(plan: Plan, planned: PlannedCheck) -> CheckResult:
 
 
 def measure_check(
-    plan: Plan, planned: PlannedCheck, suspects: Suspects, recorder: Recorder, inspect_gpu: bool = False
+    plan: Plan,
+    planned: PlannedCheck,
+    suspects: Suspects,
+    recorder: Recorder,
+    inspect_gpu: bool = False,
+    follow_up: FollowUp = NO_FOLLOW_UP,
 ) -> CheckResult:
     """Whatever stops the check is returned as the result's `problem`, with the cases that had finished."""
     result = unfinished_result(plan, planned)
@@ -47,7 +53,7 @@ def measure_check(
     try:
         result.problem = _gpu_problem(plan, planned) if inspect_gpu else None
         if result.problem is None:
-            _run(plan, planned, suspects, recorder, result)
+            _run(plan, planned, suspects, recorder, follow_up, result)
     except UsageError as error:
         result.problem = Problem(cause=Cause.BAD_SETTINGS, detail=str(error))
     except InstallError as error:
@@ -70,24 +76,39 @@ def _gpu_problem(plan: Plan, planned: PlannedCheck) -> Problem | None:
     return None
 
 
-def _run(plan: Plan, planned: PlannedCheck, suspects: Suspects, recorder: Recorder, result: CheckResult) -> None:
+def _run(
+    plan: Plan, planned: PlannedCheck, suspects: Suspects, recorder: Recorder, follow_up: FollowUp, result: CheckResult
+) -> None:
     kernel, source = planned.kernel, plan.source(planned.kernel)
     settings = plan.settings.with_options(kernel, source=source)
     require_inputs(settings, [kernel])
-    wanted = set(planned.cases)
-    cases = [case for case in all_cases(settings, kernel) if case.id in wanted]
+    cases = cases_among(settings, kernel, planned.cases)
     with tempfile.TemporaryDirectory(prefix="kernelwatch-") as scratch:
         if plan.kind is Kind.COMPARISON:
-            run_comparison(plan, cases, Path(scratch), recorder, result)
+            run_comparison(plan, cases, Path(scratch), recorder, follow_up, result)
             return
         sources = install_sources(settings, kernel, source, Path(scratch))
         with Worker(Job(kernel, plan.profile, settings, sources), recorder.output) as worker:
             result.problem = no_gpu_problem(worker)
             result.environment = worker.environment
-            if result.problem is None:
+            if result.problem:
+                return
+            if plan.hunt:
+                _hunt(plan, worker, recorder, follow_up, result)
+            else:
                 _run_suite(worker, cases, recorder, result)
                 _measure_again(worker, cases, suspects(result), recorder, result)
-                result.problem, result.warnings = what_went_unused(settings, cases, result)
+                follow_up.failures(worker, zip(cases, result.cases, strict=True))
+            result.problem, result.warnings = what_went_unused(settings, cases, result)
+
+
+def _hunt(plan: Plan, worker: Worker, recorder: Recorder, follow_up: FollowUp, check: CheckResult) -> None:
+    from kernelwatch.running.hunting.hunt import run_hunt  # The Airflow side lacks Hypothesis.
+
+    for result, _ in run_hunt(plan, check.planned, worker, follow_up, recorder.output):
+        check.cases.append(result)
+        check.environment = worker.environment
+        recorder.finished(result, worker.environment)
 
 
 def _run_suite(worker: Worker, cases: Sequence[Case], recorder: Recorder, check: CheckResult) -> None:

@@ -7,6 +7,7 @@ from kernelwatch.catalog import Case
 from kernelwatch.plan import Plan
 from kernelwatch.plan.messages import Job
 from kernelwatch.results import BaseSide, CaseResult, CheckResult, Status
+from kernelwatch.running.follow_up import FollowUp
 from kernelwatch.running.race import Heat, run_races
 from kernelwatch.running.recorder import Recorder
 from kernelwatch.running.suite import install_sources, run_cases
@@ -31,7 +32,9 @@ def heats_for(cases: Sequence[Case], base: Sequence[CaseResult], head: Sequence[
     ]
 
 
-def run_comparison(plan: Plan, cases: Sequence[Case], scratch: Path, recorder: Recorder, result: CheckResult) -> None:
+def run_comparison(
+    plan: Plan, cases: Sequence[Case], scratch: Path, recorder: Recorder, follow_up: FollowUp, result: CheckResult
+) -> None:
     sources = {"base": plan.proposed.base, "head": plan.proposed.head}
     base_job, head_job = (job_for(plan, result.kernel, source, scratch / side) for side, source in sources.items())
     result.comparison = comparison = BaseSide(base=sources["base"] or INSTALLED, head=sources["head"] or INSTALLED)
@@ -54,6 +57,12 @@ def run_comparison(plan: Plan, cases: Sequence[Case], scratch: Path, recorder: R
 
         heats = heats_for(cases, comparison.cases, result.cases)
         comparison.races = run_races((base, head), heats, plan.settings, recorder.output)
+        if plan.hunt:
+            from kernelwatch.running.hunting.hunt import run_hunt  # The Airflow side lacks Hypothesis.
+
+            for found in run_hunt(plan, result.planned, head, follow_up, recorder.output, base):
+                result.cases.append(found.result)
+                comparison.cases += [found.base] if found.base else []
     for heat in heats:
         if heat.broken:
             side, outcome = heat.broken

@@ -1,7 +1,7 @@
 """Finds what a check was given to test, and then never touched. A green says nothing about that."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from kernelwatch.catalog import Case
@@ -11,28 +11,29 @@ from kernelwatch.settings import Settings
 
 def what_went_unused(settings: Settings, cases: Sequence[Case], check: CheckResult) -> tuple[Problem | None, list[str]]:
     """A problem if nothing that a caller named for this very check was used, and otherwise warnings."""
-    ran = [case for case, result in zip(cases, check.cases, strict=True) if result.status is not Status.NOT_RUN]
-    if not ran or any(result.status.is_red and not result.output_hash for result in check.cases):
+    ids = {result.id for result in check.cases if result.status is not Status.NOT_RUN}
+    ran = [case for case in cases if case.id in ids]
+    if not ids or any(result.status.is_red and not result.output_hash for result in check.cases):
         return None, list(_unread_files(settings, cases, ran, check))  # A case that died may have used it.
     asked = {each.of for each in settings.overrides if each.of.partition(".")[0] == check.kernel}
-    unused = dict(_unused_code(settings, ran, check))
+    unused = dict(_unused_code(settings, ids, check))
     is_in_vain = bool(asked) and asked <= unused.keys()
     problem = Problem(cause=Cause.NOT_TESTED, detail=unused[min(asked)]) if is_in_vain else None
     warnings = [
         f"Not tested: {text}."
         for of, text in unused.items()
-        if not is_in_vain and (of in asked or not check.case_filter)
+        if not is_in_vain and (of in asked or (cases and not check.case_filter))
     ]
     return problem, [*warnings, *_unread_files(settings, cases, ran, check)]
 
 
-def _unused_code(settings: Settings, ran: Sequence[Case], check: CheckResult) -> Iterator[tuple[str, str]]:
+def _unused_code(settings: Settings, ids: Collection[str], check: CheckResult) -> Iterator[tuple[str, str]]:
     options, builds = settings.options(check.kernel), check.environment.builds if check.environment else {}
     if options.source and not any(build.source == options.source for build in builds.values()):
         why = ", since stand-ins ran" * any(result.stood_in for result in check.cases)
         yield check.kernel, f"the source {options.source} was never loaded{why}"
     for name, function in options.impl.items():
-        if not any(case.slot == f"{check.kernel}.{name}" for case in ran):
+        if not any(case_id.startswith(f"{check.kernel}.{name}/") for case_id in ids):
             yield f"{check.kernel}.{name}", f"no case of {check.kernel}.{name} was run, so {function} was never called"
 
 

@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from importlib import import_module
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
@@ -17,6 +18,7 @@ from pathlib import Path
 from types import ModuleType, TracebackType
 from typing import Self, cast
 
+from kernelwatch.catalog import Mode
 from kernelwatch.plan.messages import (
     CaptureBroke,
     CaseRequest,
@@ -24,6 +26,7 @@ from kernelwatch.plan.messages import (
     InKernel,
     Job,
     Loaded,
+    Prompt,
     Refused,
     SampleRequest,
     YardstickRequest,
@@ -36,16 +39,18 @@ from kernelwatch.results import (
     Implementation,
     Problem,
     Profile,
+    Skip,
     Status,
     Yardstick,
 )
+from kernelwatch.running.sanitizer import add_findings, become_sanitized
 from kernelwatch.support.errors import KernelwatchError, UsageError
 from kernelwatch.support.gpu import read_gpu
 from kernelwatch.support.redaction import redact
+from kernelwatch.support.sanitizer import find_sanitizer
 
 _HARNESS = "kernelwatch.harness.serve"  # Named, never imported here: it needs torch.
 _START_SECONDS = 300  # For all that is not a call of the kernel.
-_GPU_CASE_SECONDS, _CPU_CASE_SECONDS = 300, 60  # A first call on a GPU may compile for minutes.
 _TICK_SECONDS = 2
 _LOG_READ_BYTES = 64 * 1024
 _CASE_LOG_CHARACTERS = 4000
@@ -53,10 +58,12 @@ _OUTSIDE_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP
 _HIDING_MAIN = threading.Lock()
 
 
-def _serve(job: Job, connection: Connection, log: Path, variables: dict[str, str]) -> None:
+def _serve(job: Job, connection: Connection, log: Path, variables: dict[str, str], sanitizer_log: Path | None) -> None:
     # The fork server has the environment of the first check that this process made.
     os.environ.clear()
     os.environ.update(variables)
+    if sanitizer_log:
+        become_sanitized(_HARNESS, connection, log, sanitizer_log)
     import_module(_HARNESS).serve(job, connection, log)
 
 
@@ -86,11 +93,16 @@ class Worker:
         self.job = job
         self.environment: Environment | None = None
         self.stalls: Counter[str] = Counter()
+        self.console: Callable[[str], str] = lambda text: ""
+        """Shows what a debugger in the worker says, and returns the next line for it."""
         self._on_output = on_output
         self._running: tuple[BaseProcess, Connection] | None = None
         self._card_at_start = read_gpu()
         self._ready = False
         self._log = tempfile.NamedTemporaryFile(prefix="kernelwatch-", suffix=".log")  # noqa: SIM115
+        self._sanitizer_log = tempfile.NamedTemporaryFile(prefix="kernelwatch-", suffix=".log")  # noqa: SIM115
+        self._is_sanitized = False
+        self._no_sanitizer = "" if find_sanitizer() else "compute-sanitizer is not installed"
         self._case_log = ""
         self._in_kernel = False
         self._implementation: Implementation | None = None
@@ -101,8 +113,9 @@ class Worker:
     def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
         self.stop()
         self._log.close()
+        self._sanitizer_log.close()
 
-    def start(self) -> None:
+    def start(self, sanitized: bool = False) -> None:
         """Begin to start a process, unless one is running."""
         if self._running:
             return
@@ -110,7 +123,8 @@ class Worker:
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload([_HARNESS])
         ours, theirs = context.Pipe()
-        process = context.Process(target=_serve, args=(self.job, theirs, Path(self._log.name), dict(os.environ)))
+        logs = Path(self._log.name), Path(self._sanitizer_log.name) if sanitized else None
+        process = context.Process(target=_serve, args=(self.job, theirs, logs[0], dict(os.environ), logs[1]))
         try:
             with _main_hidden():
                 process.start()
@@ -119,7 +133,9 @@ class Worker:
                 "a worker cannot be started from this child process; use threads, or a ProcessPoolExecutor with spawn"
             ) from error
         theirs.close()
-        self._running, self._ready, self._in_kernel = (process, ours), False, False
+        self._running, self._ready, self._in_kernel, self._is_sanitized = (process, ours), False, False, sanitized
+        if sanitized:
+            ours.send(self.job)
 
     def stop(self) -> None:
         if self._running:
@@ -141,9 +157,15 @@ class Worker:
         return self.environment
 
     def run(self, request: CaseRequest) -> CaseResult:
+        case, sanitized = request.case, request.case.mode is Mode.SANITIZER
+        if sanitized and (reason := self._start_sanitized()):
+            skip = Skip.NOT_SUPPLIED
+            return CaseResult(id=case.id, definition=case.definition, status=Status.NOT_RUN, skip=skip, message=reason)
+        if self._is_sanitized and not sanitized:
+            self.stop()
         self._case_log, self._implementation = "", None
         try:
-            reply = self._ask(request)
+            reply = self._ask(request, request.patience)
         except WorkerLostError as lost:
             self.stalls[request.case.callee] += isinstance(lost, WorkerStalledError)
             result = CaseResult(
@@ -159,8 +181,10 @@ class Worker:
             reply = Done(result)
         if isinstance(reply, CaptureBroke):
             self.stop()
-            return self.run(CaseRequest(request.case, request.timed, False, request.hold, request.trusted_hash))
+            return self.run(replace(request, graph=False))
         assert isinstance(reply, Done)
+        if sanitized:
+            add_findings(reply.result, self._sanitizer_log.read().decode(errors="replace"))
         if reply.result.status is Status.FAIL and (trouble := self._card_trouble()):
             reply = Done(
                 reply.result.model_copy(update={"status": Status.ERROR, "faults": [], "message": trouble}), True
@@ -185,9 +209,23 @@ class Worker:
             return None
         return reply if isinstance(reply, Yardstick) else None
 
-    def _ask(self, request: CaseRequest | SampleRequest | YardstickRequest) -> object:
+    def _start_sanitized(self) -> str:
+        """Why that cannot be done, if so. Some cards and sandboxes refuse the sanitizer."""
+        if not (self.environment or self.describe()).has_gpu:
+            return "needs a GPU"
+        if not (self._no_sanitizer or (self._running and self._is_sanitized)):
+            self.stop()
+            self.start(sanitized=True)
+            try:
+                self.describe()
+            except WorkerLostError as lost:
+                said = " ".join(self._sanitizer_log.read().decode(errors="replace").replace("=", "").split())
+                self._no_sanitizer = redact(f"compute-sanitizer does not work here: {said[:300] or lost}")
+        return self._no_sanitizer
+
+    def _ask(self, request: CaseRequest | SampleRequest | YardstickRequest, patience: float | None = None) -> object:
         on_gpu = self.describe().has_gpu
-        limit = self.job.settings.case_timeout_seconds or (_GPU_CASE_SECONDS if on_gpu else _CPU_CASE_SECONDS)
+        limit = patience or self.job.call_seconds(on_gpu)
         assert self._running
         try:
             self._running[1].send(request)
@@ -218,7 +256,10 @@ class Worker:
             self.environment = message.environment
             self.environment.builds = earlier | self.environment.builds
             self._implementation = message.implementation
-        return isinstance(message, InKernel | Loaded)
+        elif isinstance(message, Prompt):
+            assert self._running
+            self._running[1].send(self.console(message.text))
+        return isinstance(message, InKernel | Loaded | Prompt)
 
     @property
     def _in_call(self) -> bool:

@@ -36,6 +36,7 @@ def _valid_schedule(text: str, info: ValidationInfo) -> str:
     return text
 
 
+Schedule = Annotated[str, AfterValidator(_valid_schedule)]
 StoreUri = Annotated[str, AfterValidator(lambda uri, info: _absolute_store(uri, settings_folder(info)))]
 
 
@@ -71,6 +72,11 @@ class BumpSettings(Section):
         return self
 
 
+class HuntSettings(Section):
+    schedule: Schedule = "0 6 * * 0"
+    seconds: int = Field(default=600, gt=0)
+
+
 class SkipRule(Section):
     cases: list[str] = Field(min_length=1)
     reason: str = Field(min_length=1)
@@ -94,13 +100,14 @@ class Settings(Section):
     store_endpoint_url: str | None = Field(default=None, pattern=r"^https?://[^@\s]+$")
     store_conn_id: str | None = None
     airflow_home: SettingsPath = Field(".kernelwatch/airflow", validate_default=True)
-    schedule: Annotated[str, AfterValidator(_valid_schedule)] = "0 2 * * *"
+    schedule: Schedule = "0 2 * * *"
     case_timeout_seconds: float | None = Field(default=None, gt=0)
     drift_is_red: bool = False
     use_shipped_known_failures: bool = True
     timing: TimingSettings = TimingSettings()
     slowdown: SlowdownSettings = SlowdownSettings()
     bump: BumpSettings = BumpSettings()
+    hunt: HuntSettings = HuntSettings()
     kernels: dict[str, dict[str, Any]] = {}
     targets: dict[Name, Target] = Field(default={"local": Target()}, min_length=1)
     known_failures: list[KnownFailure] = []

@@ -37,6 +37,25 @@ class _Quantizer(Subject[QuantizeSpec]):
         peak = x.amax().maximum(-x.amin()).float()
         return {"x": x, "global_scale": peak * (spec.scale_factor / (E2M1_MAX * E4M3_MAX))}
 
+    def expect(self, inputs: Tensors, outputs: Tensors) -> None:
+        """The bytes on which every right quantizer agrees: those that hold no zero, and are not near a tie."""
+        x, whole = inputs["x"].float(), inputs["global_scale"]
+        x = pad(x, (0, 0, 0, len(outputs["qdata"]) - len(x)))
+        low, high = (
+            portable.quantize(x, whole * (1 + slack), True, self.spec.hi_first)
+            for slack in (-4 * _DIVISION_SLACK, 4 * _DIVISION_SLACK)
+        )
+        has_no_zero = ((low[0] & 0x70 > 0) & (low[0] & 0x07 > 0), low[1].float() > 0)
+        for name, one, other, is_sure in zip(("qdata", "block_scales"), low, high, has_no_zero, strict=True):
+            expected = one.float()[: len(outputs[name])]
+            radius = torch.where(is_sure & (one.float() == other.float()), 0, torch.inf)[: len(expected)]
+            self.trial.expect(outputs[name], expected=expected, radius=radius)
+
+    def setup_lines(self) -> list[str]:
+        backend = self.spec.backend
+        chosen = f"load.backend = comfy_kitchen.use_backend({backend!r})"
+        return ["import comfy_kitchen", chosen, "load.backend.__enter__()"] if backend else []
+
     def members(self, axis: str, tensors: Tensors) -> Tensors:
         """Rows are independent once the global scale is given."""
         labels = {name: torch.arange(len(x), device=x.device)[:, None] for name, x in tensors.items() if x.dim() == 2}

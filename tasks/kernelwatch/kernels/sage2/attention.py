@@ -94,7 +94,9 @@ class Attention(Subject[AttentionSpec]):
         require_form("lse", lse, expected.shape, torch.float32)
         gate_finite(self.trial, "lse", lse)
         # Upstream adds q times the mean key back in the input's own precision.
-        error = (lse - expected).nan_to_num() / (1 + expected.abs() / 8)
+        unit = 1 + expected.abs() / 8
+        error = (lse - expected).nan_to_num() / unit
+        self.trial.expect(lse, "lse: worst error", expected=expected, radius=unit)
         value, (b, h, row) = largest(error.abs())
         self.trial.gate("lse: worst error", value, _LSE_WORST, where=f"batch {b}, head {h}, row {row}")
         self.trial.gate("lse: bias", abs(float(error.mean())), _LSE_BIAS)

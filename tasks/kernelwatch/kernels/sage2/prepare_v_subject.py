@@ -72,6 +72,7 @@ class PrepareVSubject(Subject[PrepareSpec]):
         wanted = peak / SCALE_MAX
         gate_none(self.trial, "scale: NaN or infinite values", ~scale.isfinite(), Fault.NON_FINITE)
         gate_none(self.trial, "scale: wrong values", (peak > 0) & ((scale - wanted).abs() > _DIVISION_SLACK * wanted))
+        self.trial.expect(scale, expected=wanted, radius=torch.where(peak > 0, 2 * _DIVISION_SLACK * wanted, torch.inf))
 
         places = torch.arange(fp8.shape[-1], device=v.device)
         token = places // 16 * 16 + torch.tensor(_TOKEN_AT_PLACE, device=v.device)[places % 16]
@@ -85,6 +86,8 @@ class PrepareVSubject(Subject[PrepareSpec]):
             scaled = (v[:, token, some] * factor[:, None, some]).permute(0, 3, 2, 1) * live
             low, high = ((scaled * (1 + s)).to(fp8.dtype).float() for s in (-_DIVISION_SLACK, _DIVISION_SLACK))
             actual = fp8[:, :, some].float()
+            if self.trial.expectations is not None:
+                self.trial.expect(fp8[:, :, some], expected=(low + high) / 2, radius=(high - low).abs() / 2)
             missing[:, :, some] = actual.isnan()
             wrong[:, :, some] = (actual != low) & (actual != high) & ~actual.isnan()
             errors.append((actual.nan_to_num() - scaled).square().sum(1))

@@ -1,0 +1,37 @@
+"""`hunt`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kernelwatch.cli import common
+from kernelwatch.pipeline.on_demand import Choices
+from kernelwatch.plan import plan_hunt
+from kernelwatch.running.follow_up import FollowUp
+
+
+def hunt(
+    kernel: common.KernelName,
+    slot: Annotated[
+        list[str] | None,
+        typer.Option(help="Only this slot, or this SLOT@PATH. Repeatable. Default: those given with --impl, else all."),
+    ] = None,
+    impl: common.Impls = None,
+    source: common.SourceName = None,
+    seconds: Annotated[float, typer.Option(help="The time to search for, which the slots share.")] = 60,
+    seed: common.Seed = None,
+    output: Annotated[Path, typer.Option(metavar="FOLDER", help="Each finding gets a folder in here.")] = Path(
+        "findings"
+    ),
+    profile: common.ProfileName = None,
+    no_known_failures: common.NoKnownFailures = False,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show the kernel's output.")] = False,
+    settings_file: common.SettingsFile = None,
+) -> None:
+    """Search for calls that a kernel gets wrong. Exits 1 on a finding that is not a known failure."""
+    functions = common.functions_by_slot(impl)
+    checks = Choices(kernel, profile, None, functions, settings_file, no_known_failures).plan_check(source)
+    plan = plan_hunt(checks, common.hunt_of(seconds, seed), slot or list(functions))
+    common.require_writable_folder(output)
+    common.finish(common.check_with_progress(plan, verbose, FollowUp(save=output))[1])

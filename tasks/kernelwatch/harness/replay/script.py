@@ -1,0 +1,83 @@
+"""Runs a `repro.py`: 1 while the bug is there, 0 once it is fixed, and 2 if the script cannot tell."""
+
+import os
+import signal
+import subprocess
+import sys
+import traceback
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import torch
+
+from .expected import Replay
+from .saved_call import MalformedError
+
+HERE = "--here"
+_CHILD = "--child"
+_OWN_STATUS = 100  # Added to the child's, so that a kernel which ends the process is not taken for a verdict.
+
+
+def main(
+    script: str,
+    load: Callable[[], Any],
+    faults_of: Callable[[Replay, Any], list[str]],
+    may_refuse: bool,
+    seconds: int,
+    under: Sequence[str] = (),
+) -> NoReturn:
+    """The call is made in a child process, since it may abort or hang. `--here` makes it in this one, for debuggers."""
+    if HERE in sys.argv or _CHILD in sys.argv:
+        status = _attempt(Path(script).parent, load, faults_of, may_refuse, seconds * (_CHILD in sys.argv), not under)
+        if HERE in sys.argv:
+            sys.exit(status)
+        sys.stdout.flush()
+        os._exit(_OWN_STATUS + status)
+    ended = subprocess.run([*under, sys.executable, script, _CHILD]).returncode
+    if ended - _OWN_STATUS in (0, 1, 2):
+        sys.exit(ended - _OWN_STATUS)
+    if under and ended == 127:
+        sys.exit(2)
+    print("BUG:", f"no answer in {seconds} s" if ended == -signal.SIGALRM else f"the process died with status {ended}")
+    sys.exit(1)
+
+
+def _attempt(
+    folder: Path,
+    load: Callable[[], Any],
+    faults_of: Callable[[Replay, Any], list[str]],
+    may_refuse: bool,
+    seconds: int,
+    banded: bool,
+) -> int:
+    try:
+        saved, function = Replay(folder, banded), load()
+        torch.zeros(1, device=saved.device)
+    except Exception as error:
+        print(f"Cannot tell: {error}")
+        return 2
+    torch.set_grad_enabled(False)
+    warnings.filterwarnings("ignore", message=".*deterministic.*")
+    torch.set_deterministic_debug_mode("warn")  # Fresh memory then holds NaN, and not some earlier right answer.
+    if saved.device.type == "cpu":
+        torch.set_num_threads(1)
+    signal.alarm(seconds)
+    try:
+        faults = faults_of(saved, function)
+    except (MalformedError, MemoryError, torch.OutOfMemoryError) as error:
+        print(f"Cannot tell: {error}")
+        return 2
+    except Exception as error:
+        traceback.print_exc()
+        faults = [] if may_refuse and _works(saved.device) else [f"it raised {type(error).__name__}"]
+    print(*[f"BUG: {fault}" for fault in faults] or ["Fixed."], sep="\n")
+    return int(bool(faults))
+
+
+def _works(device: torch.device) -> bool:
+    try:
+        return bool(torch.ones(1).to(device).cpu())
+    except RuntimeError:
+        return False

@@ -1,0 +1,64 @@
+"""What a caller may want done about a failure: to have it saved, or to look at it in a debugger."""
+
+import math
+import re
+import shutil
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelwatch.catalog import Case
+from kernelwatch.plan.messages import CaseRequest
+from kernelwatch.results import CaseResult, Environment, Status
+from kernelwatch.running.worker import Worker
+
+_LONGEST_NAME = 160
+
+
+@dataclass(frozen=True)
+class FollowUp:
+    save: Path | None = None
+    """Each failure gets a folder in this one."""
+    console: Callable[[str], str] | None = None
+    """If given, the first failure is called again under pdb."""
+    is_known: Callable[[CaseResult, Environment | None], bool] = lambda result, environment: False
+    """A hunt spends no more time on such a finding."""
+
+    def run_again(self, worker: Worker, case: Case) -> CaseResult:
+        """Saves the call as it goes, if that was asked for."""
+        if self.save is None:
+            return worker.run(CaseRequest(case))
+        folder = self.save.absolute() / _folder_name(case)
+        script = folder / "repro.py"
+        script.unlink(missing_ok=True)
+        result = worker.run(CaseRequest(case, save=folder))
+        if script.exists() and not result.not_saved:
+            result.saved = str(folder)
+            return result
+        shutil.rmtree(folder, ignore_errors=True)
+        reason = result.not_saved or result.message
+        return worker.run(CaseRequest(case)).model_copy(update={"not_saved": reason})
+
+    def discard(self, result: CaseResult) -> None:
+        if result.saved:
+            shutil.rmtree(result.saved)
+
+    def failures(self, worker: Worker, results: Iterable[tuple[Case, CaseResult]]) -> None:
+        failed = [(case, result) for case, result in results if result.status is Status.FAIL]
+        for case, result in failed if self.save else ():
+            again = self.run_again(worker, case)
+            result.saved, result.not_saved = again.saved, again.not_saved
+        if failed and (console := self.console):
+            case, result = min(failed, key=lambda pair: self.is_known(pair[1], worker.environment))
+            heading = [f"{case.id}: {result.message}\n"]
+            worker.console = lambda text: console((heading.pop() if heading else "") + text)
+            worker.run(CaseRequest(case, patience=math.inf, debug=True))
+
+
+NO_FOLLOW_UP = FollowUp()
+
+
+def _folder_name(case: Case) -> str:
+    name = re.sub(r"[^\w.@+=-]", "_", case.id.replace("/", "--"), flags=re.ASCII)
+    is_faithful = len(name) <= _LONGEST_NAME and name == case.id.replace("/", "--")
+    return name if is_faithful else f"{name[:_LONGEST_NAME]}-{case.definition}"

@@ -1,0 +1,1 @@
+"""A seeded search for calls that a function gets wrong."""

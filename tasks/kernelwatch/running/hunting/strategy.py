@@ -1,0 +1,79 @@
+"""How calls are drawn from a contract."""
+
+from collections.abc import Callable, Sequence
+from random import Random
+from typing import TypeVar
+
+import hypothesis
+from hypothesis import strategies
+from hypothesis.errors import NoSuchExample, Unsatisfiable
+
+from kernelwatch.catalog.cases import Mode
+from kernelwatch.catalog.contract import CALL, EVERY, SEED, Contract, Trait, Traits
+
+ExampleT = TypeVar("ExampleT")
+# Most calls are odd in one way at most, since a call that is odd in all of them is mostly refused.
+_FOCUSES = (*["nothing"] * 8, *["values"] * 5, *["strides"] * 3, "memory", *["call"] * 2, "everything")
+_GPU_WAYS = (Mode.SIDE_STREAM, Mode.GRAPH)
+
+
+def find(
+    strategy: strategies.SearchStrategy[ExampleT],
+    condition: Callable[[ExampleT], bool],
+    random: Random,
+    most: int,
+    shrink: bool,
+) -> ExampleT | None:
+    settings = hypothesis.settings(
+        hypothesis.settings.get_profile("default"),
+        max_examples=most,
+        database=None,
+        deadline=None,
+        derandomize=False,
+        phases=[hypothesis.Phase.generate, *[hypothesis.Phase.shrink] * shrink],
+        verbosity=hypothesis.Verbosity.quiet,
+    )
+    try:
+        return hypothesis.find(strategy, condition, settings=settings, random=random)
+    except (NoSuchExample, Unsatisfiable):
+        return None
+
+
+def calls(contract: Contract, on_gpu: bool) -> strategies.SearchStrategy[Traits]:
+    choices = contract.choices
+
+    def sometimes(values: Sequence[Trait], percent: int) -> strategies.SearchStrategy[Trait | None]:
+        return strategies.sampled_from([None] * (100 - percent) * len(values) + [*values] * percent)
+
+    def traits(wanted: Callable[[str], bool], percent: int) -> dict[str, strategies.SearchStrategy[Trait | None]]:
+        return {key: sometimes(values, percent) for key, values in choices.items() if wanted(key)}
+
+    always = {key: strategies.sampled_from(choices[key]) for key in (*contract.counts, SEED)}
+    options = {
+        key: sometimes((True,), 45 if contract.options[key].promised else 10)
+        for key in contract.options
+        if key in choices
+    }
+    values = traits(contract.arguments.__contains__, 45) | traits(lambda key: key.endswith(".peak"), 35)
+    memory = traits(lambda key: key.endswith((".order", ".offset")), 60 // len(contract.arguments))
+    strides = {
+        key: sometimes(allowed, 70 if key.startswith(f"{EVERY}.") else 20)
+        for key in choices
+        if key.endswith(".order")
+        and (allowed := [order for order in choices[key] if contract.strides.allow([*map(int, str(order))])])
+    }
+    call = {CALL: strategies.sampled_from([way for way in choices[CALL] if on_gpu or way not in _GPU_WAYS])}
+    focused: dict[str, dict[str, strategies.SearchStrategy[Trait | None]]] = {
+        "nothing": {},
+        "values": values,
+        "strides": strides,
+        "memory": memory,
+        "call": dict(call),
+        "everything": values | strides | call,
+    }
+    drawn = {focus: strategies.fixed_dictionaries(always | options | more) for focus, more in focused.items()}
+    return (
+        strategies.sampled_from(_FOCUSES)
+        .flatmap(drawn.__getitem__)
+        .map(lambda traits: {key: value for key, value in traits.items() if value is not None})
+    )
