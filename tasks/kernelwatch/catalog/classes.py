@@ -6,7 +6,7 @@ from itertools import combinations
 from kernelwatch.catalog.cases import Case, Form, Mode
 from kernelwatch.catalog.contract import CALL, EVERY, Contract, Trait, Traits, power
 
-_SHORT, _NEW_LENGTHS = 9, 12
+_SHORT, _WHOLE_TILES, _NEW_LENGTHS = 9, 128, 12
 _PAST_GRID_GIB = 16
 
 
@@ -20,7 +20,9 @@ def _in_a_row(contract: Contract) -> Iterator[Case]:
     short = {contract.length: _SHORT}
     for name in (Mode.AFTER_NAN, Mode.REWRITTEN, Mode.KEPT, *contract.aliases):
         yield contract.case(f"in-a-row/{name}", {CALL: name})
-    yield contract.case("in-a-row/after-nan-short", {CALL: Mode.AFTER_NAN, **short})
+    # The poisoned call is large enough to pass through every multiprocessor's shared memory.
+    largest = (contract.spec_of(contract.most),)
+    yield contract.case("in-a-row/after-nan-short", {CALL: Mode.AFTER_NAN, **short}, others=largest)
     for mode in (Mode.MANY_CALLS, Mode.TORCH_STATE):
         yield contract.case(f"in-a-row/{mode}", short, mode=mode)
     # Close together, so that a kernel which compiles for each count of tiles is not taken to do so for each length.
@@ -35,6 +37,8 @@ def _memory(contract: Contract) -> Iterator[Case]:
         yield contract.case(f"memory/order-{order}", {f"{EVERY}.order": order})
     for offset in (1, 3):
         yield contract.case(f"memory/offset-{offset}", {f"{EVERY}.offset": offset})
+    # Where no padding is needed, a function is likelier to use the caller's memory as it is.
+    yield contract.case("memory/offset-1-whole-tiles", {f"{EVERY}.offset": 1, contract.length: _WHOLE_TILES})
     # One argument alone shows code that takes another's strides for its own.
     for name, argument in contract.arguments.items() if len(contract.arguments) > 1 else ():
         if argument.dimensions > 1:
@@ -88,6 +92,8 @@ def _options(contract: Contract) -> Iterator[Case]:
 def _callers(contract: Contract) -> Iterator[Case]:
     for mode in (Mode.THREAD, Mode.INFERENCE, Mode.COMPILE, Mode.COMPILE_FULLGRAPH):
         yield contract.case(f"callers/{mode}", {contract.length: _SHORT}, mode=mode)
+    # With no tensor to rearrange first, the thread's first CUDA call is the kernel's own.
+    yield contract.case("callers/thread-smallest", contract.least, mode=Mode.THREAD)
 
 
 def _sanitizer(contract: Contract) -> Iterator[Case]:

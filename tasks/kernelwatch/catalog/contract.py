@@ -110,6 +110,14 @@ class Contract:
     def length(self) -> str:
         return next(iter(self.counts))
 
+    @property
+    def least(self) -> Traits:
+        return {name: min(count.searched) for name, count in self.counts.items()}
+
+    @property
+    def most(self) -> Traits:
+        return {name: max(count.searched) for name, count in self.counts.items()}
+
     def on_path(self, path: str) -> "Contract":
         return dataclasses.replace(self, base=dataclasses.replace(self.base, path=path))
 
@@ -148,8 +156,8 @@ class Contract:
         mode, placements = changes.get("mode", Mode.PLAIN), self._placements(traits)
         if mode is Mode.AFTER_NAN:
             # A longer call leaves more behind than this one overwrites.
-            longest = max(self.counts[self.length].searched)
-            changes["others"] = (self.spec_of({**traits, self.length: longest}), self.spec_of(traits))
+            longest = self.most[self.length]
+            changes = {"others": (self.spec_of(traits), self.spec_of({**traits, self.length: longest}))} | changes
         promised = (
             all(option.promised for option in options)
             and all(not each.offset and (not each.order or self.strides.allow(each.order)) for each in placements)

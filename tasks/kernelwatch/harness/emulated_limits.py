@@ -12,7 +12,8 @@ from kernelwatch.results import Gate
 _MARGIN = 2
 # An error can hang on how one number rounds, so it takes many emulations to see how large it gets.
 _MOST_ROUNDS = 32
-_LEAST_ROUNDS, _FAR_OFF = 2, 4  # On ordinary values, further rounds cannot excuse so large an error.
+# After this many, further ones could not excuse an error of so many times its limit.
+_ON_ORDINARY_VALUES, _ON_HARD_VALUES = (2, 4), (8, 30)
 _GOLDEN = (math.sqrt(5) - 1) / 2  # Its multiples spread evenly, however many are taken.
 
 
@@ -22,11 +23,12 @@ def widen(subject: Subject[Any], inputs: Tensors, gates: Sequence[Gate], fully: 
     A limit of zero counts wrong values, which no input excuses.
     """
     measures = {gate.name: gate for gate in gates if gate.limit > 0}
+    least_rounds, far_off = _ON_HARD_VALUES if subject.trial.case.fills else _ON_ORDINARY_VALUES
     for index in range(_MOST_ROUNDS if measures else 0):
         if not fully and all(gate.passed for gate in measures.values()):
             return
-        is_far_off = any(gate.value > _FAR_OFF * gate.limit for gate in measures.values())
-        if is_far_off and index >= _LEAST_ROUNDS and not subject.trial.case.fills:
+        is_far_off = any(gate.value > far_off * gate.limit for gate in measures.values())
+        if is_far_off and index >= least_rounds:
             return
         trial = subject.trial.scratch()
         if (function := subject.emulation(1 + index * _GOLDEN % 1)) is None:

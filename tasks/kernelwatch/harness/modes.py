@@ -56,8 +56,10 @@ def _takes_effect(stage: Stage) -> Tensors:
 
 
 def _thread(stage: Stage) -> Tensors:
+    with stage.decoys():
+        stage.run()  # Or compiling and allocating would give the new thread a CUDA context, which real ones lack.
     stage.poison_buffers()
-    with stage.trial.in_kernel():  # The function makes the thread's very first CUDA call.
+    with stage.trial.in_kernel():
         return stage.require_tensors(probes.in_new_thread(stage.launch))
 
 

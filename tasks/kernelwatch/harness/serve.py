@@ -21,6 +21,7 @@ from kernelwatch.plan.messages import CaptureBroke, CaseRequest, Job, Refused, S
 from kernelwatch.support.errors import UsageError
 
 _PR_SET_PDEATHSIG = 1
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def serve(job: Job, connection: Connection, log: Path) -> None:
@@ -40,6 +41,7 @@ def serve(job: Job, connection: Connection, log: Path) -> None:
 
     session = Session(job, connection)
     if session.device.type == "cpu":
+        _keep_freed_memory()
         torch.set_num_threads(1)  # Sums then round alike on any number of cores, and hashes agree.
     else:
         torch.zeros(1, device=session.device)  # A GPU that cannot even start is no case's failure.
@@ -57,6 +59,12 @@ def _answer(session: Session, request: CaseRequest | SampleRequest | YardstickRe
     if isinstance(request, CaseRequest):
         return session.run(request)
     return session.sample(request.seconds) if isinstance(request, SampleRequest) else session.yardstick()
+
+
+def _keep_freed_memory() -> None:
+    """Small cases would spend a third of their time on page faults, for tensors that the last one just freed."""
+    for parameter, value in ((_M_MMAP_THRESHOLD, 2**25), (_M_TRIM_THRESHOLD, 2**28)):
+        ctypes.CDLL(None).mallopt(parameter, value)
 
 
 def _send_output_to(log: Path) -> None:

@@ -34,6 +34,7 @@ class Stage:
         }
         self.in_place: set[str] = set()
         """The inputs and buffers that are one tensor, which the function both reads and writes."""
+        self._holds_decoys = False
         self._alias(*case.aliases)
 
     def _alias(self, first: str = "", *others: str) -> None:
@@ -102,7 +103,9 @@ class Stage:
         """
         for name, decoy in self.subject.decoys(self.originals).items():
             self.inputs[name].copy_(decoy)
+        self._holds_decoys = True
         yield
+        self._holds_decoys = False
         for name, original in self.originals.items():
             (self.inputs[name].data if unseen else self.inputs[name]).copy_(original)
 
@@ -128,7 +131,7 @@ class Stage:
         """Require that the function wrote nothing but its outputs."""
         changed = [
             name
-            for name, original in self.originals.items()
+            for name, original in ({} if self._holds_decoys else self.originals).items()
             if name not in self.in_place and not torch.equal(as_integers(self.inputs[name]), as_integers(original))
         ]
         self.trial.gate("inputs changed", len(changed), 0, Fault.INPUT_CHANGED, ", ".join(changed))

@@ -42,7 +42,8 @@ def excuse_for(case: Context, findings: Sequence[Finding]) -> Excuse:
         return Excuse(True, None, "fails on the base too")
     entries = _covering(case)
     if not (entries and any(finding.fault for finding in findings)):
-        return Excuse(False, entries[0] if entries and not findings and case.result.status is Status.PASS else None)
+        steady = (entry for entry in entries if not entry.intermittent)
+        return Excuse(False, next(steady, None) if not findings and case.result.status is Status.PASS else None)
     objections = [(entry, _objection(case, findings, entry)) for entry in entries]
     holding = (Excuse(True, entry) for entry, objection in objections if not objection)
     return next(holding, Excuse(False, *objections[0]))

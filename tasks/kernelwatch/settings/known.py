@@ -24,6 +24,8 @@ class KnownFailure(Section):
     devices: list[str] = ["*"]
     max_ratio: float | None = Field(default=None, gt=1)
     max_error: float | None = Field(default=None, gt=0)
+    intermittent: bool = False
+    """A pass does not then mean that it is fixed."""
 
     @model_validator(mode="after")
     def _bounds_a_slowdown(self) -> Self:

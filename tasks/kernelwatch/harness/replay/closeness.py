@@ -77,7 +77,7 @@ def measure(
         unit = torch.where(unit > 0, unit, 1)
         error, expected, scale = error / unit, expected / unit, None if scale is None else scale / unit
     closeness = _groups(error.square(), expected.square(), None if scale is None else scale.float().square(), rows)
-    if peak := float(expected.abs().max()):
+    if (peak := float(expected.abs().max())) > 1e-30:
         unit = expected / peak
         energy = float(unit.square().sum())
         closeness.effective_values = energy**2 / float(unit.pow(4).sum())

@@ -24,7 +24,7 @@ _OTHER_CALLS: dict[Mode, Callable[[Stage], Iterator[Stage]]] = {
     Mode.MANY_LENGTHS: other_calls,
 }
 _WITH_DECOYS = (
-    *(Mode.REPEAT, Mode.REWRITTEN, Mode.KEPT, Mode.SIDE_STREAM),
+    *(Mode.REPEAT, Mode.REWRITTEN, Mode.KEPT, Mode.THREAD, Mode.SIDE_STREAM),
     *(Mode.GRAPH, Mode.COMPILE, Mode.COMPILE_FULLGRAPH),
 )
 NOT_ONE_CALL = "the case is not one call of the function on the subject's own tensors"

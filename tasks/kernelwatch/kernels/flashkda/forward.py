@@ -17,7 +17,7 @@ from kernelwatch.harness.trial import NotRunError, Tensors
 from kernelwatch.harness.values import Draw, dtype_named
 from kernelwatch.kernels.flashkda import portable
 from kernelwatch.kernels.flashkda.cases import KdaSpec
-from kernelwatch.kernels.flashkda.oracle import Recurred, recur
+from kernelwatch.kernels.flashkda.oracle import Recurred, recur, recur_in_chunks
 from kernelwatch.results import Skip, Timing
 from kernelwatch.sources import file_sha256
 
@@ -25,12 +25,14 @@ HEAD_DIM = 128
 # Every product has bf16 operands (0.17% rms each), and the state is rounded to bf16 after each chunk.
 TOLERANCE = Tolerance(whole=0.011, local=0.014, row=0.03, channel=0.03, element=0.08, gain=0.003)
 _EVERY_SEQUENCE_UP_TO_TOKENS = 50_000
+_NEGLIGIBLE = 1e-15  # Far below what any input in range gives, unless a sigmoid has underflowed.
+_SIGMOID_STEP = 2.0**-14  # Upstream takes it from a fast tanh, whose error does not shrink with the result.
 _STATES = ("initial_state", "final_state")
 
 
 def gate_state(subject: "Forward", name: str, actual: torch.Tensor, expected: torch.Tensor) -> None:
     """Here a batch is a sequence, a row is a value channel, and a channel is a key channel."""
-    head_size = expected.float().square().mean(dim=(2, 3), keepdim=True).sqrt()
+    head_size = expected.float().square().mean(dim=(2, 3), keepdim=True).sqrt().clamp_min(_NEGLIGIBLE)
     actual, expected, head_size = (x.transpose(1, 2) for x in (actual, expected, head_size))
     gate_close(subject.trial, name, actual, expected, TOLERANCE, scale=head_size)
 
@@ -88,7 +90,8 @@ class Forward(Subject[KdaSpec]):
     def judge(self, inputs: Tensors, outputs: Tensors) -> None:
         sequences, rows, exact = self._recurrence(inputs)
         out = outputs["out"].flatten(0, 1)[None, : self.spec.batch * sum(self.spec.lengths)]
-        gate_close(self.trial, "out", out, exact.output[None], TOLERANCE, scale=exact.spread[None], rows=rows)
+        spread = exact.spread[None].clamp_min(_NEGLIGIBLE)
+        gate_close(self.trial, "out", out, exact.output[None], TOLERANCE, scale=spread, rows=rows)
         self.trial.figures["out_vs_float64"] = difference(out[0, rows], exact.output)
         self.trial.figures["output_abs_mean"] = float(out[0, rows].float().abs().mean())
         if "final_state" in outputs:
@@ -96,7 +99,12 @@ class Forward(Subject[KdaSpec]):
             self.trial.figures["state_vs_float64"] = difference(outputs["final_state"][sequences], exact.state)
 
     def emulation(self, coarseness: float) -> Callable[..., Any]:
-        return partial(portable.fwd, rounded=lambda x: (x / coarseness).bfloat16().float() * coarseness)
+        step = _SIGMOID_STEP * coarseness
+        return partial(
+            portable.fwd,
+            rounded=lambda x: (x / coarseness).bfloat16().float() * coarseness,
+            sigmoid=lambda x: (x.sigmoid() / step).round() * step,
+        )
 
     def members(self, axis: str, tensors: Tensors) -> Tensors:
         if axis == "heads":
@@ -131,7 +139,8 @@ class Forward(Subject[KdaSpec]):
         sequences = slice(None, None, max(len(lengths) - 1, 1) if is_sampled else 1)  # The first and the last, or all.
         rows = torch.cat([torch.arange(*bounds) for bounds in list(pairwise(starts))[sequences]]).to(device)
         state = inputs["initial_state"] if spec.state_in else torch.zeros(self._state_shape(), device=device)
-        return sequences, rows, recur(inputs, rows, lengths[sequences], state[sequences], spec.scale, spec.lower_bound)
+        oracle = recur_in_chunks if self.trial.case.limits_from_input else recur
+        return sequences, rows, oracle(inputs, rows, lengths[sequences], state[sequences], spec.scale, spec.lower_bound)
 
     def _bounds(self, lengths: Sequence[int]) -> torch.Tensor:
         dtype = dtype_named(self.spec.bounds or "int64")

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from itertools import pairwise
 
 import torch
-from torch.nn.functional import sigmoid
 
 Rounding = Callable[[torch.Tensor], torch.Tensor]
 _CHUNK = 16  # At the lowest gate a chunk decays by e^-80, and float32 just holds the inverse.
@@ -30,6 +29,7 @@ def fwd(
     cu_seqlens: torch.Tensor | None = None,
     *,
     rounded: Rounding = torch.Tensor.float,
+    sigmoid: Rounding = torch.sigmoid,
 ) -> None:
     batch, tokens, heads, channels = q.shape
     bounds = cu_seqlens.tolist() if cu_seqlens is not None else range(0, batch * tokens + 1, tokens)

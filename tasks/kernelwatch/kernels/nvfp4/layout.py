@@ -1,5 +1,7 @@
 """The NVFP4 format: e2m1 codes two to a byte, and one e4m3 scale for each 16, in cuBLAS's tiled order."""
 
+from itertools import pairwise
+
 import torch
 
 GROUP = 16
@@ -36,7 +38,8 @@ def decode(codes: torch.Tensor, scales: torch.Tensor, global_scale: torch.Tensor
 
 def nearest_code(magnitudes: torch.Tensor) -> torch.Tensor:
     """The nearest e2m1 code, with ties going to the even one."""
-    values = torch.tensor(E2M1_VALUES, device=magnitudes.device)
-    midpoints = (values[1:] + values[:-1]) / 2
-    below, above = (torch.bucketize(magnitudes, midpoints, right=right, out_int32=True) for right in (False, True))
-    return torch.where(below % 2 == 0, below, above).to(torch.uint8)
+    codes = torch.zeros_like(magnitudes, dtype=torch.uint8)
+    for code, (value, above) in enumerate(pairwise(E2M1_VALUES)):
+        midpoint = (value + above) / 2
+        codes += (magnitudes >= midpoint if code % 2 else magnitudes > midpoint).view(torch.uint8)
+    return codes

@@ -143,8 +143,11 @@ class QuantizeInto(_Quantizer):
 
     def judge(self, inputs: Tensors, outputs: Tensors) -> None:
         self.judge_format(inputs, outputs["qdata"], outputs["block_scales"])
-        # comfy-kitchen's CUDA back end takes no float32.
-        if self.trial.on_gpu and self.spec.rows <= _EVERY_ROW_UP_TO and self.spec.dtype != "float32":
+        # comfy-kitchen's CUDA back end takes no float32, and under a global scale of zero any block scale is right.
+        is_comparable = (
+            self.spec.rows <= _EVERY_ROW_UP_TO and self.spec.dtype != "float32" and inputs["global_scale"] > 0
+        )
+        if self.trial.on_gpu and is_comparable:
             their_data, their_scales = self._comfy(inputs)
             if not self.spec.hi_first:  # Swapped here, since an older comfy-kitchen cannot.
                 their_data = their_data << 4 | their_data >> 4

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from kernelwatch.catalog import Layout
+from kernelwatch.catalog.contract import PAST_GRID
 from kernelwatch.harness.gates import difference, gate_none, gate_same_bits, require_form
 from kernelwatch.harness.subject import Launch, Subject, unpack
 from kernelwatch.harness.trial import Tensors
@@ -53,7 +54,8 @@ class PrepareVSubject(Subject[PrepareSpec]):
         require_form("scale", scale, (batch, heads, channels), torch.float32, v.device)
         self._against_definition(v, fp8, scale)
         required = self.spec.needs_upstream and self.trial.profile is Profile.NIGHTLY
-        if required or (self._has_upstream() and v.numel() < _UPSTREAM_ELEMENTS // 4):
+        fits_upstream = v.numel() < _UPSTREAM_ELEMENTS // 4 and max(batch, heads) < PAST_GRID
+        if required or (self._has_upstream() and fits_upstream):
             self._against_upstream(v, fp8, scale)
         else:
             self.trial.figures["vs_per_channel_fp8"] = "not run"
