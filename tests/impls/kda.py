@@ -3,6 +3,10 @@ from itertools import pairwise
 
 import torch
 
+from kernelwatch.kernels.flashkda import portable
+
+in_bfloat16 = partial(portable.fwd, rounded=lambda x: x.bfloat16().float())
+
 
 def stepwise(
     q,

@@ -11,6 +11,7 @@ def quantize(x, per_tensor_scale, epsilon=0.0, pad_16x=False, hi_first=True, bug
         x = pad(x, (0, -x.shape[1] % 16, 0, -len(x) % 16), value=1 if bug == "padding_not_zero" else 0)
     groups = x.float().unflatten(1, (-1, 16))
     wanted = groups.abs().amax(-1) / 6 / per_tensor_scale
+    wanted = wanted if bug == "all_zero_is_nan" else wanted.nan_to_num()
     wanted = wanted.clamp(2**-6 if bug == "scales_have_a_floor" else 0, 448)
     scales = (torch.where(wanted > 447.99, 256, wanted) if bug == "saturated_scale_wrong" else wanted).to(
         torch.float8_e4m3fn
@@ -42,7 +43,7 @@ def quantize_into(x, global_scale, qdata, block_scales, hi_first=True, bug=None)
 
 
 _NAMES = """padding_not_zero scales_have_a_floor saturated_scale_wrong divides_by_unrounded_scale ties_away_from_zero
-    rounds_twice nibble_order_ignored scales_not_swizzled"""
+    rounds_twice nibble_order_ignored scales_not_swizzled all_zero_is_nan"""
 BUGS = _NAMES.split()
 INTO_BUGS = ["own_global_scale", "row_stride_ignored", "stale_rows", "nibble_order_ignored", "ties_away_from_zero"]
 globals().update({bug: partial(quantize, bug=bug) for bug in BUGS})

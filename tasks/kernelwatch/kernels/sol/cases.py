@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
+from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
@@ -201,4 +202,5 @@ KERNEL = Kernel(
     packages=("sol_kernel",),
     peers=("sage2",),
     charts=speed_against_error,
+    known_failures=Path(__file__).with_name("known_failures.toml"),
 )

@@ -7,11 +7,13 @@ from kernelwatch.catalog import Values
 from kernelwatch.catalog.cases import Form
 from kernelwatch.catalog.contract import CALL, SEED, Contract, Trait, Traits
 
-# The first of each pair is a stronger form of the second.
+# The first of each pair zeroes channels as the second does, or makes rows alike as it does.
 _SAME_VALUES: dict[Trait, str] = {
     Form.ZERO: Values.ZERO_CHANNEL,
     Form.CONSTANT: Values.COLLINEAR,
     Form.REPEATED: Values.COLLINEAR,
+    Form.ONE_SIGN: Values.COLLINEAR,
+    Values.OFFSET: Values.COLLINEAR,
 }
 
 
@@ -50,8 +52,20 @@ class Bug:
         dropped = sorted(self.needs)[int(traits.get(SEED, 0)) % len(self.needs)]
         return {key: value for key, value in traits.items() if family(self.contract, key, value) != dropped}
 
+    @property
+    def hard_values(self) -> set[str]:
+        return {need for need in self.needs if need.partition(" ")[0] in self.contract.arguments}
+
+    def without_hard_values(self, traits: Traits) -> Traits:
+        return {
+            key: value for key, value in traits.items() if family(self.contract, key, value) not in self.hard_values
+        }
+
     def covers(self, other: "Bug") -> bool:
         """Further counts or values may only have made the same error large enough to see."""
         visibility = {*self.contract.counts, *self.contract.arguments}
         further = (need.partition(" ")[0].removesuffix(".peak") for need in other.needs - self.needs)
-        return self.symptom == other.symptom and self.needs <= other.needs and visibility.issuperset(further)
+        is_alike = self.hard_values & other.hard_values or (
+            self.needs <= other.needs and visibility.issuperset(further)
+        )
+        return self.symptom == other.symptom and bool(is_alike)

@@ -1,5 +1,6 @@
 """Hunts in each planned slot, and turns what it finds into ordinary results."""
 
+import math
 import tempfile
 import time
 from collections import Counter
@@ -16,7 +17,7 @@ from kernelwatch.plan import Plan
 from kernelwatch.plan.messages import CaseRequest
 from kernelwatch.results import CaseResult, Fault, Skip, Status
 from kernelwatch.running.follow_up import FollowUp
-from kernelwatch.running.hunting.search import Search
+from kernelwatch.running.hunting.search import Failure, Search
 from kernelwatch.running.worker import Worker
 
 _PATIENCE_ON_CPU, _PATIENCE_ON_GPU = 10, 60
@@ -63,6 +64,11 @@ def _symptom(result: CaseResult) -> str | None:
     return f"{fault} {result.message.partition(':')[0]}" if fault is Fault.EXCEPTION else fault
 
 
+def _excess(result: CaseResult) -> float:
+    ratios = [gate.value / gate.limit if gate.limit else math.inf for gate in result.gates if not gate.passed]
+    return max(ratios, default=math.inf)
+
+
 class _SlotHunt:
     def __init__(
         self, contract: Contract, worker: Worker, base: Worker | None, follow_up: FollowUp, say: Callable[[str], None]
@@ -86,7 +92,7 @@ class _SlotHunt:
         assert result
         yield Found(result, base)
 
-    def _call(self, traits: Traits) -> str | None:
+    def _call(self, traits: Traits) -> Failure | None:
         request = CaseRequest(case_of(self.contract, traits), patience=self.patience)
         result = self.worker.run(request)
         self.tally["refused" if result.skip is Skip.REFUSED else result.status] += 1
@@ -101,7 +107,7 @@ class _SlotHunt:
             self.say(
                 f"{HUNTING}{self.contract.base.callee}: {self._counts()} in {self.last_said - self.started:.0f} s\n"
             )
-        return symptom
+        return Failure(symptom, _excess(result)) if symptom else None
 
     def _confirmed(self, traits: Traits) -> Found | None:
         """In a fresh process, which is where its script will run."""

@@ -4,20 +4,27 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from random import Random
+from typing import NamedTuple
 
 from hypothesis import strategies
 
 from kernelwatch.catalog.contract import SEED, Contract, Traits
 from kernelwatch.running.hunting.bugs import Bug, family
+from kernelwatch.running.hunting.novelty import Novelty
 from kernelwatch.running.hunting.strategy import calls, find
-
-Symptom = Callable[[Traits], str | None]
-"""Makes a call, and says how it failed, if it did."""
 
 _CALLS_A_ROUND = 500  # Hypothesis slows down as its record of what it has tried grows.
 _SHRINKING_TRIES = 64
+_CLEARLY = 3
+"""Shrinking stops short of an error that is less than this many times its limit, unless it began so."""
 _GRACE_SECONDS = 15
 """For shrinking a failure that came at the last moment."""
+
+
+class Failure(NamedTuple):
+    symptom: str
+    excess: float
+    """How many times its limit the error is."""
 
 
 class _OutOfTime(BaseException):
@@ -25,12 +32,16 @@ class _OutOfTime(BaseException):
 
 
 class Search:
-    def __init__(self, contract: Contract, symptom: Symptom, seed: int, deadline: float, on_gpu: bool) -> None:
-        self.contract, self._symptom, self._deadline = contract, symptom, deadline
+    def __init__(
+        self, contract: Contract, call: Callable[[Traits], Failure | None], seed: int, deadline: float, on_gpu: bool
+    ) -> None:
+        self.contract, self._call, self._deadline = contract, call, deadline
         self._random, self._calls = Random(f"{seed} {contract.base.callee}"), calls(contract, on_gpu)
-        self._seen: dict[frozenset[object], str | None] = {}
+        self._seen: dict[frozenset[object], Failure | None] = {}
         self._bugs: list[Bug] = []
-        self._least = {name: contract.choices[name][0] for name in contract.counts}
+        self._least = contract.least
+        self._novelty = Novelty(contract)
+        self._is_taken: dict[frozenset[object], bool] = {}
         self._rest: Traits = {}
         """The counts that a call has where its traits name none: ones at which the function is right."""
         self._limit = deadline + _GRACE_SECONDS
@@ -57,11 +68,14 @@ class Search:
         return full
 
     def _try(self, traits: Traits) -> str | None:
+        return failure.symptom if (failure := self._failure(traits)) else None
+
+    def _failure(self, traits: Traits) -> Failure | None:
         full = self._in_full(traits)
         if (key := frozenset(full.items())) not in self._seen:
             if time.monotonic() > self._limit:
                 raise _OutOfTime
-            self._seen[key] = self._symptom(full)
+            self._seen[key] = self._call(full)
         return self._seen[key]
 
     def _steered(self, traits: Traits) -> Traits:
@@ -70,23 +84,32 @@ class Search:
         return traits
 
     def _is_new_failure(self, drawn: Traits) -> bool:
+        if (key := frozenset(drawn.items())) not in self._is_taken:  # Hypothesis asks twice, and must hear the same.
+            self._is_taken[key] = self._novelty.takes(drawn)
+        if not self._is_taken[key]:
+            return False
         symptom = self._try(traits := self._steered(drawn))
         return symptom is not None and not self._is_explained(traits, symptom)
 
     def _is_explained(self, traits: Traits, symptom: str) -> bool:
-        """An earlier bug explains a failure if the traits that it needs are enough to cause it."""
-        parts = (bug.part_of(traits) for bug in self._bugs if bug.symptom == symptom)
-        return any(
-            part is not None and self._try({**part, **_only(traits, SEED)} if part else {}) == symptom for part in parts
-        )
+        """By an earlier bug whose traits are enough to cause it, or without whose hard values it does not happen."""
+        for bug in (bug for bug in self._bugs if bug.symptom == symptom):
+            part, milder = bug.part_of(traits), bug.without_hard_values(traits)
+            if part is not None and self._try({**part, **_only(traits, SEED)} if part else {}) == symptom:
+                return True
+            if milder != traits and self._try(milder) is None:
+                return True
+        return False
 
     def _follow(self, traits: Traits) -> Iterator[Traits]:
         self._limit = self._deadline + _GRACE_SECONDS
-        symptom, smallest = self._try(traits), traits
-        assert symptom
+        first, smallest = self._failure(traits), traits
+        assert first
+        symptom, least_excess = first.symptom, min(first.excess, _CLEARLY)
 
         def fails(candidate: Traits) -> bool:
-            return self._try(candidate) == symptom
+            failure = self._failure(candidate)
+            return failure is not None and failure.symptom == symptom and failure.excess >= least_excess
 
         with suppress(_OutOfTime):
             for smallest in _needed(self.contract, traits, fails):  # noqa: B007

@@ -71,9 +71,11 @@ def calls(contract: Contract, on_gpu: bool) -> strategies.SearchStrategy[Traits]
         "call": dict(call),
         "everything": values | strides | call,
     }
-    drawn = {focus: strategies.fixed_dictionaries(always | options | more) for focus, more in focused.items()}
-    return (
-        strategies.sampled_from(_FOCUSES)
-        .flatmap(drawn.__getitem__)
-        .map(lambda traits: {key: value for key, value in traits.items() if value is not None})
+    drawn = {focus: _present({**always, **options, **more}) for focus, more in focused.items()}
+    return strategies.sampled_from(_FOCUSES).flatmap(drawn.__getitem__)
+
+
+def _present(by_key: dict[str, strategies.SearchStrategy[Trait | None]]) -> strategies.SearchStrategy[Traits]:
+    return strategies.tuples(*by_key.values()).map(
+        lambda values: {key: value for key, value in zip(by_key, values, strict=True) if value is not None}
     )
