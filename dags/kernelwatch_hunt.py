@@ -17,7 +17,7 @@ with DAG(
     "kernelwatch_hunt",
     description="A weekly search for bugs that no case lists",
     doc_md=__doc__,
-    schedule=settings.hunt.schedule or None,
+    schedule=settings.hunt_schedule or None,
     start_date=datetime(2026, 1, 1, tzinfo=UTC),
     catchup=False,
     params=hunt_params(settings),

@@ -52,7 +52,10 @@ def test_each_kernel_and_target_has_a_task_and_the_gate_is_last(parsed):
     assert nightly["params"] == ["kernels", "profile", "case_filter"]
     assert bump["params"] == ["kernel", "head", "base", "image", "profile", "case_filter"]
     assert nightly["assets"] == ["kernelwatch_nightly_report"]
-    for dag in (nightly, bump):
+    hunt = parsed["dags"]["kernelwatch_hunt"]
+    assert (hunt["schedule"], hunt["params"]) == ("0 6 * * 0", ["kernels", "profile", "seconds", "seed"])
+    assert hunt["assets"] == ["kernelwatch_hunt_report"]
+    for dag in (nightly, bump, hunt):
         assert (dag["leaves"], dag["undocumented"], len(dag["tasks"])) == (["gate"], [], 10)
         assert dag["tasks"]["check.sol.h100"] == ["GpuKernelPodOperator", "kernelwatch_gpu", True]
         assert dag["tasks"]["check.sol.desk"] == ["LocalKernelOperator", "default_pool", None]

@@ -45,16 +45,11 @@ def test_a_function_that_ignores_the_current_stream_is_wrong():
 
 
 @pytest.mark.skipif(not find_sanitizer(), reason="needs compute-sanitizer")
-def test_only_the_sanitizer_sees_a_stray_read(tmp_path):
-    arguments = [
-        "check",
-        "sage2",
-        "--profile",
-        "nightly",
-        "--impl",
-        "sage2.prepare_v=impls.on_gpu:reads_past_its_input",
-    ]
-    cases = ["--case", "*prepare_v/sanitizer/usual", "--case", "*prepare_v/execution/guard-bands"]
+@pytest.mark.parametrize("slot", ["sage2.prepare_v", "nvfp4.quantize_into"])
+def test_only_the_sanitizer_sees_a_stray_read(tmp_path, slot):
+    kernel, name = slot.split(".")
+    arguments = ["check", kernel, "--profile", "nightly", "--impl", f"{slot}=impls.on_gpu:{name}_reading_past"]
+    cases = ["--case", f"{slot}/sanitizer/usual", "--case", f"{slot}/execution/guard-bands"]
     with pytest.raises(SystemExit, match="1"):
         execute([*arguments, *cases, "--output", "result.json", "--save", "saved"])
     guarded, sanitized = CheckResult.from_bytes((tmp_path / "result.json").read_bytes(), "result.json").cases

@@ -4,6 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
+from kernelwatch.kernels.nvfp4.quantize import quantize_into
 from kernelwatch.kernels.sage2.prepare_v import prepare_v
 
 
@@ -34,7 +35,14 @@ def _read_just_past(source, sink, count):
     tl.store(sink, tl.load(source + count + 3))
 
 
-def reads_past_its_input(v):
+def _reading_past(right):
     """What it reads is never used, so its answer is right and no byte out of bounds changes."""
-    _read_just_past[(1,)](v, v.new_empty(1), v.numel())
-    return prepare_v(v)
+
+    def function(x, *rest, **keywords):
+        _read_just_past[(1,)](x, x.new_empty(1), x.numel())
+        return right(x, *rest, **keywords)
+
+    return function
+
+
+prepare_v_reading_past, quantize_into_reading_past = map(_reading_past, (prepare_v, quantize_into))

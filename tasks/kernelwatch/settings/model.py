@@ -73,7 +73,7 @@ class BumpSettings(Section):
 
 
 class HuntSettings(Section):
-    schedule: Schedule = "0 6 * * 0"
+    schedule: Schedule | None = None
     seconds: int = Field(default=600, gt=0)
 
 
@@ -119,6 +119,11 @@ class Settings(Section):
     @property
     def uses_pods(self) -> bool:
         return any(target.pod for target in self.targets.values())
+
+    @property
+    def hunt_schedule(self) -> str:
+        """Weekly, unless the nightly too runs by hand only."""
+        return (self.schedule and "0 6 * * 0") if self.hunt.schedule is None else self.hunt.schedule
 
     @property
     def default_profile(self) -> Profile:

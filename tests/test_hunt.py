@@ -1,0 +1,151 @@
+"""The search, on made-up functions, and `hunt` as a user runs it. benchmarks/hunts.py measures how much it finds."""
+
+import math
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from impls.scripts import status_of
+from kernelwatch.catalog.findings import case_named, case_of
+from kernelwatch.catalog.registry import all_kernels
+from kernelwatch.judging.model import Report
+from kernelwatch.running.hunting import search
+from kernelwatch.running.hunting.strategy import calls
+from kernelwatch.settings import Settings
+from services import kernelwatch
+
+CONTRACTS = {
+    name: each for k in all_kernels().values() for name, each in k.all_contracts(Settings().options(k.name)).items()
+}
+PREPARE = "import os, time\nfrom kernelwatch.kernels.sage2.portable import prepare_v as right\ndef f(v):\n"
+
+
+def searched(monkeypatch, symptom, most=500, seed=1):
+    """The findings, and the calls made. Each call takes one second of a made-up clock."""
+    made, contract = [], CONTRACTS["sage2.attention"]
+    monkeypatch.setattr(search, "time", type("clock", (), {"monotonic": lambda: len(made)}))
+    monkeypatch.setattr(search, "_GRACE_SECONDS", 1000)
+
+    def call(traits):
+        made.append(case := case_of(contract, traits))
+        return search.Failure(found, math.inf) if (found := symptom(case)) else None
+
+    findings = search.Search(contract, call, seed, most, on_gpu=False).findings()
+    return sorted(case_of(contract, each).name.removeprefix("hunt/") for each in findings), made
+
+
+def test_each_bug_is_reported_once_at_its_smallest_and_a_crash_is_then_avoided(monkeypatch):
+    def symptom(case):
+        spec = case.spec
+        if any(each.offset for each in case.placements):
+            return "crash"
+        is_wrong = (spec.causal and spec.heads % 2 and spec.heads > 1 and spec.tokens % 4 == 3) or (
+            spec.lse and spec.scale
+        )
+        return "mismatch" if is_wrong else None
+
+    found, made = searched(monkeypatch, symptom)
+    assert "causal+tokens=3+heads=3+batch=1+head_dim=8" in found
+    assert len(found) == 3
+    assert "scale+lse+tokens=1+heads=1+batch=1+head_dim=8" in found
+    assert sum(".offset=1+tokens=1+heads=1+batch=1" in each for each in found) == 1
+    assert sum(symptom(case) == "crash" for case in made) < 8
+
+
+def test_a_bug_of_the_usual_call_hides_no_other(monkeypatch):
+    found, _ = searched(monkeypatch, lambda case: "mismatch" if case.spec.batch > 1 or case.spec.causal else None, 150)
+    assert found == ["causal+tokens=1+heads=1+batch=1+head_dim=8", "tokens=1+heads=1+head_dim=8"]
+
+
+def test_a_function_that_is_always_wrong_has_one_finding(monkeypatch):
+    assert searched(monkeypatch, lambda case: "mismatch", 50)[0] == ["tokens=1+heads=1+batch=1+head_dim=8"]
+
+
+def test_a_seed_decides_the_calls(monkeypatch):
+    one, again, other = (searched(monkeypatch, lambda case: None, 30, seed)[1] for seed in (1, 1, 2))
+    assert one == again != other
+
+
+@pytest.mark.parametrize("callee", [name for name in CONTRACTS if "@" not in name])
+@given(data=st.data())
+def test_a_findings_id_gives_back_its_case(callee, data):
+    case = case_of(CONTRACTS[callee], data.draw(calls(CONTRACTS[callee], on_gpu=True)))
+    assert case_named(CONTRACTS[callee], case.id) == case
+    assert "," not in case.id
+
+
+def hunt(*more, seconds=3):
+    return kernelwatch(
+        "hunt", "sage2", "--impl", "sage2.prepare_v=mine:f", "--seconds", seconds, "--seed", 1, "--output", "out", *more
+    )
+
+
+def test_a_finding_is_saved_can_be_checked_by_its_id_and_is_green_once_listed(tmp_path):
+    (tmp_path / "mine.py").write_text(PREPARE + "    return right(v) if v.shape[1] < 40 else os.abort()")
+    done = hunt()
+    assert (done.returncode, "Hunted in sage2.prepare_v" in done.stdout) == (1, True), done.output
+    (script,) = tmp_path.glob("out/*/repro.py")
+    assert script.parent.name == "sage2.prepare_v--hunt--tokens=40+heads=1+batch=1"
+    assert status_of(script) != 0
+    command = next(line for line in done.stdout.splitlines() if line.startswith("  kernelwatch check")).split()[1:]
+    assert kernelwatch(*command).returncode == 1
+    (tmp_path / "kernelwatch.toml").write_text(done.stdout[done.stdout.index("[[known_failures]]") :])
+    again = hunt()
+    assert (again.returncode, "1 known to fail" in again.stdout) == (0, True), again.output
+    assert not (tmp_path / ".hypothesis").exists()
+
+
+def test_a_hang_is_a_finding(tmp_path):
+    (tmp_path / "kernelwatch.toml").write_text("case_timeout_seconds = 1")
+    (tmp_path / "mine.py").write_text(PREPARE + "    time.sleep(99)")
+    done = hunt(seconds=1)
+    assert (done.returncode, "gave no answer within 1 s" in done.stdout) == (1, True), done.output
+    assert len(list(tmp_path.glob("out/*/repro.py"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "words"),
+    [
+        (["sage2", "--slot", "sage2.atention"], 2, "did you mean 'sage2.attention'"),
+        (["sage2", "--slot", "sage2.fixtures"], 2, "with a contract"),
+        (["sage2", "--seconds", "nan"], 2, "a positive number of seconds"),
+        (["sage2", "--slot", "sage2.attention", "--impl", "sage2.prepare_v=os:abort"], 2, "is not hunted in"),
+        (["nvfp4", "--impl", "nvfp4.gemm=os:abort"], 2, "with a contract"),
+        (["sage2", "--slot", "sage2.attention@sm80"], 3, "no case was run"),
+        (["sage2", "--profile", "nightly"], 3, "needs a GPU"),
+        (["sage2", "--impl", "sage2.prepare_v=broken:f"], 1, "undefined symbol"),
+    ],
+)
+def test_a_hunt_that_cannot_search_is_never_green(tmp_path, arguments, status, words):
+    (tmp_path / "broken.py").write_text("raise ImportError('undefined symbol')")
+    done = kernelwatch("hunt", *arguments)
+    assert (done.returncode, words in done.output) == (status, True), done.output
+
+
+def test_a_mistyped_finding_is_refused():
+    done = kernelwatch("check", "sage2", "--case", "sage2.attention/hunt/casual+tokens=3")
+    assert (done.returncode, "did you mean 'causal'" in done.output) == (2, True)
+
+
+def test_compare_finds_only_what_the_head_lost(tmp_path):
+    shared = PREPARE + "    if v.shape[-1] == 64: v = -v\n"
+    lost = "    if v.shape[0] == 1 and v.shape[1] < 10: raise ValueError('too short')\n"
+    for side, code in {"base": shared, "head": shared + lost}.items():
+        (tmp_path / side).mkdir()
+        (tmp_path / side / "mine.py").write_text(code + "    return right(v)")
+    arguments = [
+        "compare",
+        "sage2",
+        "--impl",
+        "sage2.prepare_v=mine:f",
+        "--case",
+        "*prepare_v/ragged",
+        "--output",
+        "r.json",
+    ]
+    done = kernelwatch(*arguments, "--base", "./base", "--head", "./head", "--hunt", 6, "--seed", 1)
+    red = [case.id for _, case in Report.model_validate_json(Path("r.json").read_text()).cases() if case.status.is_red]
+    assert (done.returncode, red) == (1, ["sage2.prepare_v/hunt/tokens=1+heads=1+batch=1"]), done.output
+    assert kernelwatch(*arguments, "--base", "./head", "--head", "./base", "--hunt", 2).returncode == 0
