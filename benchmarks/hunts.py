@@ -9,6 +9,7 @@ import os
 import sys
 import time
 from contextlib import closing
+from importlib import import_module
 from pathlib import Path
 
 from kernelwatch.catalog.findings import hunt_id, is_finding
@@ -20,6 +21,7 @@ from kernelwatch.running.hunting.hunt import run_hunt
 from kernelwatch.running.worker import Worker
 from kernelwatch.settings import Settings
 
+PLANTED = ("planted", "planted_later")
 # Exact ones, and emulations that round otherwise than those which set the limits.
 RIGHT = {
     "impls.attention:exact": "sage2.attention",
@@ -43,12 +45,12 @@ def hunt(slot, function, seconds, seed):
 
 
 def planted(names, seconds, seed):
-    from planted import BUGS
-
+    bugs = {name: (module, slot) for module in PLANTED for name, slot in import_module(module).BUGS.items()}
     found = 0
-    for name in names or BUGS:
+    for name in names or bugs:
+        module, slot = bugs[name]
         started = time.monotonic()
-        with closing(hunt(BUGS[name], f"planted:{name}", seconds, seed)) as results:
+        with closing(hunt(slot, f"{module}:{name}", seconds, seed)) as results:
             first = next(results)
         found += (is_found := is_finding(first.id) and first.status is Status.FAIL)
         print(
@@ -56,7 +58,7 @@ def planted(names, seconds, seed):
             first.id if is_found else f"missed: {first.message}",
             flush=True,
         )
-    print(f"found {found} of {len(names or BUGS)}")
+    print(f"found {found} of {len(names or bugs)}")
 
 
 def right(functions, calls, seed):

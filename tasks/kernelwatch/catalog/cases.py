@@ -84,6 +84,8 @@ class Placement(NamedTuple):
     order: tuple[int, ...] = ()
     """Its dimensions, from the largest stride to the smallest."""
     offset: int = 0
+    sliced: int = 0
+    """A dimension along which it is part of a wider tensor, as q is after a fused projection. 0 is none."""
 
 
 @dataclass(frozen=True)

@@ -33,8 +33,9 @@ def _in_a_row(contract: Contract) -> Iterator[Case]:
 
 
 def _memory(contract: Contract) -> Iterator[Case]:
-    for order in contract.choices.get(f"{EVERY}.order", ()):
-        yield contract.case(f"memory/order-{order}", {f"{EVERY}.order": order})
+    for placing in ("order", "sliced"):
+        for value in contract.choices.get(f"{EVERY}.{placing}", ()):
+            yield contract.case(f"memory/{placing}-{value}", {f"{EVERY}.{placing}": value})
     for offset in (1, 3):
         yield contract.case(f"memory/offset-{offset}", {f"{EVERY}.offset": offset})
     # Where no padding is needed, a function is likelier to use the caller's memory as it is.
@@ -42,8 +43,7 @@ def _memory(contract: Contract) -> Iterator[Case]:
     # One argument alone shows code that takes another's strides for its own.
     for name, argument in contract.arguments.items() if len(contract.arguments) > 1 else ():
         if argument.dimensions > 1:
-            order = "".join(map(str, [*range(argument.dimensions - 1)][::-1])) + str(argument.dimensions - 1)
-            yield contract.case(f"memory/only-{name}", {f"{name}.order": order if argument.dimensions > 2 else "10"})
+            yield contract.case(f"memory/only-{name}-sliced", {f"{name}.sliced": argument.dimensions - 1})
 
 
 def _counts(contract: Contract) -> Iterator[Case]:

@@ -21,6 +21,7 @@ Fields = Mapping[str, Any]
 CALL, SEED = "call", "seed"
 EVERY = "all"
 """Stands for every argument, in a trait that places one."""
+PLACINGS = ("order", "offset", "sliced")
 SEEDS = 1000
 PAST_GRID = 65_537
 # What a hunt may draw. Small values are likelier, since a call that costs half as much is made twice as often.
@@ -65,6 +66,21 @@ class Option:
     promised: bool = True
 
 
+class Strides(Enum):
+    """The strides of an argument that the function must accept."""
+
+    CONTIGUOUS = "contiguous"
+    CONTIGUOUS_LAST_DIMENSION = "any, if the last dimension is contiguous"
+    ANY = "any"
+
+    def allow(self, placement: Placement) -> bool:
+        """No contract promises an odd start, since vector loads are everywhere."""
+        order = list(placement.order)
+        if self is Strides.CONTIGUOUS:
+            return order == sorted(order) and not (placement.offset or placement.sliced)
+        return not placement.offset and (self is Strides.ANY or order[-1:] == sorted(order)[-1:])
+
+
 @dataclass(frozen=True)
 class Argument:
     """A tensor that the function is handed."""
@@ -73,19 +89,7 @@ class Argument:
     exponents: Sequence[int] = ()
     """Powers of two for its largest magnitude, in rising order. The first and last bound the supported range."""
     hard: Sequence[Values] = ()
-
-
-class Strides(Enum):
-    """The strides that the function must accept."""
-
-    CONTIGUOUS = "contiguous"
-    CONTIGUOUS_LAST_DIMENSION = "any, if the last dimension is contiguous"
-    ANY = "any"
-
-    def allow(self, order: Sequence[int]) -> bool:
-        if self is Strides.CONTIGUOUS_LAST_DIMENSION:
-            return order[-1] == len(order) - 1
-        return self is Strides.ANY or list(order) == sorted(order)
+    strides: Strides = Strides.CONTIGUOUS
 
 
 @dataclass(frozen=True)
@@ -96,7 +100,6 @@ class Contract:
     counts: Mapping[str, Count]
     """The first is the length, which real callers change from call to call."""
     options: Mapping[str, Option] = field(default_factory=dict)
-    strides: Strides = Strides.CONTIGUOUS
     independent: Mapping[str, Fields] = field(default_factory=dict)
     """The axes along which no member may affect another, each with the fields that give it several members."""
     aliases: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
@@ -146,6 +149,7 @@ class Contract:
         for name, rank in ({EVERY: max(ranks.values())} | ranks).items():
             if rank > 1:
                 choices[f"{name}.order"] = ["".join(map(str, order)) for order in permutations(range(rank))][1:]
+                choices[f"{name}.sliced"] = range(1, rank)
             choices[f"{name}.offset"] = (1, 2, 3, 4, 8)
         return choices | {name: sorted(count.searched) for name, count in self.counts.items()} | {SEED: range(1, SEEDS)}
 
@@ -153,14 +157,14 @@ class Contract:
         """`changes` go to the case itself."""
         changes = (self.ways[str(traits[CALL])] if CALL in traits else {}) | changes
         options = [option for key, option in self.options.items() if key in traits]
-        mode, placements = changes.get("mode", Mode.PLAIN), self._placements(traits)
+        mode = changes.get("mode", Mode.PLAIN)
         if mode is Mode.AFTER_NAN:
             # A longer call leaves more behind than this one overwrites.
             longest = self.most[self.length]
             changes = {"others": (self.spec_of(traits), self.spec_of({**traits, self.length: longest}))} | changes
         promised = (
             all(option.promised for option in options)
-            and all(not each.offset and (not each.order or self.strides.allow(each.order)) for each in placements)
+            and self.allows_strides(traits)
             and mode not in _MAY_REFUSE
             and not changes.get("aliases")
         )
@@ -169,12 +173,15 @@ class Contract:
             "seed": self.base.seed + int(traits.get(SEED, 0)),
             "values": tuple((key, Values(str(traits[key]))) for key in self.arguments if _is_hard(traits.get(key))),
             "fills": self._fills(traits),
-            "placements": placements,
+            "placements": self._placements(traits),
             "keywords": tuple(dict.fromkeys(chain(self.base.keywords, *(option.keywords for option in options)))),
             "needs_gpu": self.base.needs_gpu or mode in _NEED_GPU,
             "promised": promised,
         }
         return dataclasses.replace(self.base, name=name, limits_from_input=True, **(derived | changes))
+
+    def allows_strides(self, traits: Traits) -> bool:
+        return all(self.arguments[each.name].strides.allow(each) for each in self._placements(traits))
 
     def spec_of(self, traits: Traits) -> Any:
         fields: dict[str, Any] = {name: count.usual for name, count in self.counts.items()}
@@ -197,12 +204,12 @@ class Contract:
     def _placements(self, traits: Traits) -> tuple[Placement, ...]:
         placements = []
         for name, argument in self.arguments.items():
-            digits, offset = (
-                traits.get(f"{name}.{key}") or traits.get(f"{EVERY}.{key}") for key in ("order", "offset")
+            digits, offset, sliced = (
+                traits.get(f"{name}.{key}") or traits.get(f"{EVERY}.{key}", 0) for key in PLACINGS
             )
             order = tuple(int(digit) for digit in str(digits or "") if int(digit) < argument.dimensions)
-            if order or offset:
-                placements.append(Placement(name, order, int(offset or 0)))
+            if order or offset or sliced:
+                placements.append(Placement(name, order, int(offset), min(int(sliced), argument.dimensions - 1)))
         return tuple(placements)
 
 

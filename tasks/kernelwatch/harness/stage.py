@@ -23,7 +23,7 @@ class Stage:
         self.subject = subject
         self.trial = subject.trial
         case = self.trial.case
-        placements = {each.name: (each.order, each.offset) for each in case.placements}
+        placements = {each.name: each[1:] for each in case.placements}
         # The sanitizer knows where an allocation ends, and a band would only hide that.
         self.guarded = Guarded(0) if case.mode is Mode.SANITIZER else Guarded()
         self.originals = dict(originals)

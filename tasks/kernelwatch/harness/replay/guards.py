@@ -19,15 +19,25 @@ class Guarded:
         self._bands: list[tuple[str, torch.Tensor]] = []
 
     def allocate(
-        self, name: str, shape: Sequence[int], like: torch.Tensor, order: Sequence[int] = (), offset: int = 0
+        self,
+        name: str,
+        shape: Sequence[int],
+        like: torch.Tensor,
+        order: Sequence[int] = (),
+        offset: int = 0,
+        sliced: int = 0,
     ) -> torch.Tensor:
-        """`order` lists the dimensions from the largest stride to the smallest."""
+        """`order` lists the dimensions from the largest stride down. If `sliced`, that one has unused room after it."""
+        order = order or range(len(shape))
+        room = torch.Size(shape[dimension] * (2 if dimension == sliced > 0 else 1) for dimension in order)
         start = self._band_bytes + offset * like.element_size()
-        end = start + torch.Size(shape).numel() * like.element_size()
+        end = start + room.numel() * like.element_size()
         raw = torch.full((end + self._band_bytes,), POISON, dtype=torch.uint8, device=like.device)
         self._bands += [(f"before {name}", raw[:start]), (f"after {name}", raw[end:])]
-        order = order or tuple(range(len(shape)))
-        stored = raw[start:end].view(like.dtype).view([shape[dimension] for dimension in order])
+        stored = raw[start:end].view(like.dtype).view(room)
+        if sliced:
+            stored, unused = stored.chunk(2, order.index(sliced))
+            self.watch(f"between the parts of {name}", unused)
         return stored.permute([order.index(dimension) for dimension in range(len(shape))])
 
     def watch(self, name: str, poisoned: torch.Tensor) -> None:

@@ -1,7 +1,7 @@
 """NVFP4's settings and cases."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -179,13 +179,16 @@ def _contracts(options: Nvfp4Options) -> Iterator[Contract]:
     )
     yield Contract(
         whole.variant("", slot="nvfp4.quantize_into", subject=f"{_HERE}.quantize_subjects:QuantizeInto"),
-        arguments={"x": x, "qdata": Argument(2), "block_scales": Argument(2)},
+        arguments={
+            "x": replace(x, strides=Strides.CONTIGUOUS_LAST_DIMENSION),
+            "qdata": Argument(2),
+            "block_scales": Argument(2),
+        },
         counts={
             "rows": Count(70, (3, 7, 9, 33, 255, 257), (*LENGTHS, *range(321, 530))),
             "columns": Count(112, (48, 240, 272, 528), (*range(16, 321, 16), *range(16, 1100, 16))),
         },
         options=shared | {"spare-rows": Option({"spare_rows": 256})},
-        strides=Strides.CONTIGUOUS_LAST_DIMENSION,
         independent={"rows": {}},
         past_grid=past_grid,
     )

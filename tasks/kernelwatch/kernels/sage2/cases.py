@@ -196,9 +196,9 @@ def _contracts(options: Sage2Options) -> Iterator[Contract]:
     yield Contract(
         Case("sage2.attention", "", f"{_HERE}.attention:Attention", AttentionSpec(0), options.seed),
         arguments={
-            "q": Argument(4, (-10, 3, 7), HARD_VALUES),
-            "k": Argument(4, (-10, 3, 7), HARD_VALUES),
-            "v": Argument(4, (-10, 7, 14), HARD_VALUES),
+            "q": Argument(4, (-10, 3, 7), HARD_VALUES, Strides.CONTIGUOUS_LAST_DIMENSION),
+            "k": Argument(4, (-10, 3, 7), HARD_VALUES, Strides.CONTIGUOUS_LAST_DIMENSION),
+            "v": Argument(4, (-10, 7, 14), HARD_VALUES, Strides.CONTIGUOUS_LAST_DIMENSION),
         },
         counts={
             "tokens": Count(70, (3, 7, 17, 47, 191, 321), LENGTHS),
@@ -219,7 +219,6 @@ def _contracts(options: Sage2Options) -> Iterator[Contract]:
             "unequal": Option({"keys": 141}),
             "mask": Option({"masked": True}, ("attn_mask",), masks_or_scales=True, promised=False),
         },
-        strides=Strides.CONTIGUOUS_LAST_DIMENSION,
         independent={"batch": {"batch": 3}, "heads": {"heads": 3}},
         aliases={"self-attention": ("q", "k", "v")},
         past_grid=past_grid,
@@ -227,14 +226,13 @@ def _contracts(options: Sage2Options) -> Iterator[Contract]:
     )
     yield Contract(
         Case("sage2.prepare_v", "", f"{_HERE}.prepare_v_subject:PrepareVSubject", PrepareSpec(0), options.seed),
-        arguments={"v": Argument(4, (-60, -10, 14, 60), HARD_VALUES)},
+        arguments={"v": Argument(4, (-60, -10, 14, 60), HARD_VALUES, Strides.CONTIGUOUS_LAST_DIMENSION)},
         counts={
             "tokens": Count(70, (3, 7, 17, 47, 191, 511, 513), (*LENGTHS, *range(500, 800, 5))),
             "heads": Count(2, (1, 7, 17, 33), HEADS),
             "batch": Count(2, (5, 9), BATCHES),
         },
         options={"float16": float16, "head-dim-64": Option({"head_dim": 64}), "long": Option({"tokens": 600})},
-        strides=Strides.CONTIGUOUS_LAST_DIMENSION,
         independent={"batch": {"batch": 3}, "heads": {"heads": 3}, "channels": {}},
         past_grid=past_grid,
     )

@@ -162,9 +162,9 @@ def _contracts(options: SolOptions) -> Iterator[Contract]:
     yield Contract(
         Case("sol.attention", "", _SUBJECT, SolSpec(0), options.seed, keywords=("tau",)),
         arguments={
-            "q": Argument(4, (-10, 4), HARD_VALUES),
-            "k": Argument(4, (-10, 4), HARD_VALUES),
-            "v": Argument(4, (-30, 7, 30), HARD_VALUES),
+            "q": Argument(4, (-10, 4), HARD_VALUES, Strides.CONTIGUOUS_LAST_DIMENSION),
+            "k": Argument(4, (-10, 4), HARD_VALUES, Strides.CONTIGUOUS_LAST_DIMENSION),
+            "v": Argument(4, (-30, 7, 30), HARD_VALUES, Strides.CONTIGUOUS_LAST_DIMENSION),
         },
         # Upstream compiles for each count of heads and of blocks, so few are listed.
         counts={
@@ -185,7 +185,6 @@ def _contracts(options: SolOptions) -> Iterator[Contract]:
             "int8-qk": Option({"int8": "qk"}, ("int8_qk",)),
             "int8-pv": Option({"int8": "qk_pv"}, ("int8_qk", "int8_pv")),
         },
-        strides=Strides.CONTIGUOUS_LAST_DIMENSION,
         independent={"batch": {"batch": 3}, "heads": {}},
         aliases={"self-attention": ("q", "k", "v")},
         past_grid={"batch": {"tokens": 1, "batch": PAST_GRID}},

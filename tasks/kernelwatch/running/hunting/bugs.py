@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from kernelwatch.catalog import Values
 from kernelwatch.catalog.cases import Form
-from kernelwatch.catalog.contract import CALL, SEED, Contract, Trait, Traits
+from kernelwatch.catalog.contract import CALL, PLACINGS, SEED, Contract, Trait, Traits
 
 # The first of each pair zeroes channels as the second does, or makes rows alike as it does.
 _SAME_VALUES: dict[Trait, str] = {
@@ -20,7 +20,7 @@ _SAME_VALUES: dict[Trait, str] = {
 def family(contract: Contract, key: str, value: Trait) -> str:
     """Traits of one family tend to meet the same bug: any offset of any argument, say, or any number of heads."""
     suffix = key.partition(".")[2]
-    if suffix in ("order", "offset"):
+    if suffix in PLACINGS:
         return suffix
     if suffix == "peak":
         return f"{key} {'small' if 'e-' in str(value) else 'large'}"

@@ -9,7 +9,7 @@ from hypothesis import strategies
 from hypothesis.errors import NoSuchExample, Unsatisfiable
 
 from kernelwatch.catalog.cases import Mode
-from kernelwatch.catalog.contract import CALL, EVERY, SEED, Contract, Trait, Traits
+from kernelwatch.catalog.contract import CALL, PLACINGS, SEED, Contract, Trait, Traits
 
 ExampleT = TypeVar("ExampleT")
 # Most calls are odd in one way at most, since a call that is odd in all of them is mostly refused.
@@ -55,13 +55,11 @@ def calls(contract: Contract, on_gpu: bool) -> strategies.SearchStrategy[Traits]
         if key in choices
     }
     values = traits(contract.arguments.__contains__, 45) | traits(lambda key: key.endswith(".peak"), 35)
-    memory = traits(lambda key: key.endswith((".order", ".offset")), 60 // len(contract.arguments))
-    strides = {
-        key: sometimes(allowed, 70 if key.startswith(f"{EVERY}.") else 20)
-        for key in choices
-        if key.endswith(".order")
-        and (allowed := [order for order in choices[key] if contract.strides.allow([*map(int, str(order))])])
-    }
+    placings = [key for key in choices if key.endswith(PLACINGS)]
+    memory = traits(placings.__contains__, max(150 // len(placings), 1))
+    allowed = {key: [value for value in choices[key] if contract.allows_strides({key: value})] for key in placings}
+    allowed = {key: values for key, values in allowed.items() if values}
+    strides = {key: sometimes(values, min(200 // len(allowed), 70)) for key, values in allowed.items()}
     call = {CALL: strategies.sampled_from([way for way in choices[CALL] if on_gpu or way not in _GPU_WAYS])}
     focused: dict[str, dict[str, strategies.SearchStrategy[Trait | None]]] = {
         "nothing": {},
