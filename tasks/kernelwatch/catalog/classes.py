@@ -97,10 +97,10 @@ def _callers(contract: Contract) -> Iterator[Case]:
 
 
 def _sanitizer(contract: Contract) -> Iterator[Case]:
-    calls: dict[str, Traits] = {"usual": {}, "short": {contract.length: _SHORT}}
-    calls |= {name: {name: True} for name, option in contract.options.items() if option.promised}
-    for name, traits in calls.items():
-        yield contract.case(f"sanitizer/{name}", traits, mode=Mode.SANITIZER, full_size=True)
+    calls: dict[str, Traits] = {name: {name: True} for name, option in contract.options.items() if option.promised}
+    for name, traits in {"usual": {}, **calls}.items():
+        for suffix, length in (("", {}), ("+short", {contract.length: _SHORT})):
+            yield contract.case(f"sanitizer/{name}{suffix}", {**traits, **length}, mode=Mode.SANITIZER, full_size=True)
 
 
 def contract_cases(contract: Contract) -> Iterator[Case]:

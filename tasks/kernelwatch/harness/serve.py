@@ -8,7 +8,7 @@ import signal
 import sys
 import threading
 import warnings
-from multiprocessing import parent_process
+from multiprocessing import parent_process, set_start_method
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -36,6 +36,7 @@ def serve(job: Job, connection: Connection, log: Path) -> None:
     sys.path[:0] = [str(source.folder) for _, source in first]
     sys.path.append(str(job.folder))
     distrust_stale_bytecode()
+    set_start_method("fork", force=True)  # Or each lock that a library makes is reported as leaked when we are killed.
     warnings.filterwarnings("ignore", message=".*deterministic.*")
     torch.set_grad_enabled(False)
 

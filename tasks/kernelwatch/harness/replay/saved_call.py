@@ -65,6 +65,8 @@ def _span(values: torch.Tensor, strides: list[int], offset: int) -> int:
 class Placed(Tensors):
     """A call's tensors, each with its own strides and between poisoned bands."""
 
+    real: Tensors
+
     def __init__(self, values: Tensors, layouts: dict[str, Any], device: torch.device, band: int) -> None:
         self.values_before, self._bands = values, []
         for name, layout in layouts.items():
@@ -111,9 +113,9 @@ class SavedCall:
     @contextmanager
     def decoys(self, tensors: Placed, unseen: bool = False) -> Iterator[None]:
         """Other values at the same addresses. With `unseen`, torch's version counter misses the real ones' return."""
-        before = {name: tensor.clone() for name, tensor in tensors.items()}
+        tensors.real = {name: tensor.clone() for name, tensor in tensors.items()}  # They may be read long after this.
         for name, decoy in self._of(DECOYS).items():
             tensors[name].copy_(decoy)
         yield
         for name, tensor in tensors.items():
-            (tensor.data if unseen else tensor).copy_(before[name])
+            (tensor.data if unseen else tensor).copy_(tensors.real[name])

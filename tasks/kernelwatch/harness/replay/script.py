@@ -54,7 +54,8 @@ def _attempt(
 ) -> int:
     try:
         saved, function = Replay(folder, banded), load()
-        torch.zeros(1, device=saved.device)
+        # Freed at once, so that a stray read of the allocator's spare memory finds NaN.
+        [torch.full((2**17,), torch.nan, device=saved.device) for _ in range(64)]
     except Exception as error:
         print(f"Cannot tell: {error}")
         return 2

@@ -3,7 +3,7 @@
 from collections.abc import Set
 from dataclasses import dataclass
 
-from kernelwatch.catalog import Values
+from kernelwatch.catalog import Mode, Values
 from kernelwatch.catalog.cases import Form
 from kernelwatch.catalog.contract import CALL, PLACINGS, SEED, Contract, Trait, Traits
 
@@ -25,7 +25,8 @@ def family(contract: Contract, key: str, value: Trait) -> str:
     if suffix == "peak":
         return f"{key} {'small' if 'e-' in str(value) else 'large'}"
     if key == CALL:
-        return f"{key} {contract.ways[str(value)].get('mode', value)}"
+        way = contract.ways[str(value)].get("mode", value)
+        return f"{key} {Mode.SIDE_STREAM if way is Mode.GRAPH else way}"  # A graph is captured on a side stream.
     return f"{key} {_SAME_VALUES.get(value, value)}" if key in contract.arguments else key
 
 

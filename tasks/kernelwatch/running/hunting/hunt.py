@@ -23,7 +23,6 @@ from kernelwatch.running.worker import Worker
 _PATIENCE_ON_CPU, _PATIENCE_ON_GPU = 10, 60
 """Seconds for one call of the search. What looks like a hang then gets the full time before it is reported."""
 _PROGRESS_SECONDS = 5
-_VAGUE_FAULTS = (Fault.NON_FINITE, Fault.MISMATCH)
 
 
 class Found(NamedTuple):
@@ -56,11 +55,10 @@ def run_hunt(
 
 
 def _symptom(result: CaseResult) -> str | None:
-    if result.status is Status.ERROR:
-        return Status.ERROR
+    """NaN and a mismatch are one symptom, since a race or a stray read gives now one and now the other."""
     if result.status is not Status.FAIL:
-        return None
-    fault = min(result.faults, key=lambda each: _VAGUE_FAULTS.index(each) if each in _VAGUE_FAULTS else -1)
+        return Status.ERROR if result.status is Status.ERROR else None
+    fault = next((each for each in result.faults if each not in (Fault.NON_FINITE, Fault.MISMATCH)), Fault.MISMATCH)
     return f"{fault} {result.message.partition(':')[0]}" if fault is Fault.EXCEPTION else fault
 
 

@@ -54,7 +54,7 @@ def calls(contract: Contract, on_gpu: bool) -> strategies.SearchStrategy[Traits]
         for key in contract.options
         if key in choices
     }
-    values = traits(contract.arguments.__contains__, 45) | traits(lambda key: key.endswith(".peak"), 35)
+    values = traits(contract.arguments.__contains__, 45) | traits(lambda key: key.endswith(".peak"), 50)
     placings = [key for key in choices if key.endswith(PLACINGS)]
     memory = traits(placings.__contains__, max(150 // len(placings), 1))
     allowed = {key: [value for value in choices[key] if contract.allows_strides({key: value})] for key in placings}
