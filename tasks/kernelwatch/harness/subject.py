@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar, cast
 
 import torch
 
@@ -12,6 +12,7 @@ from kernelwatch.harness.values import Draw
 from kernelwatch.results import Fault, Timing
 
 SpecT = TypeVar("SpecT")
+AnswerT = TypeVar("AnswerT")
 Launch = Callable[[], object]
 
 
@@ -33,6 +34,7 @@ class Subject(ABC, Generic[SpecT]):
         self.trial = trial
         self.spec: SpecT = trial.case.spec
         self.function = function
+        self._answers: dict[object, tuple[Tensors, Any]] = {}
 
     @abstractmethod
     def inputs(self, draw: Draw) -> Tensors:
@@ -80,6 +82,12 @@ class Subject(ABC, Generic[SpecT]):
     def decoys(self, inputs: Tensors) -> Tensors:
         """Other valid values of the same shapes, for as many inputs as possible."""
         return {name: x.flip(-1) * 0.5 for name, x in inputs.items() if x.is_floating_point() and x.element_size() > 1}
+
+    def once(self, inputs: Tensors, question: object, answer: Callable[[], AnswerT]) -> AnswerT:
+        """An oracle's answer, which is kept because each emulation is judged on the same inputs."""
+        if question not in self._answers or self._answers[question][0] is not inputs:
+            self._answers[question] = inputs, answer()
+        return cast(AnswerT, self._answers[question][1])
 
     def twin(self, function: Callable[..., Any] | None = None, trial: Trial | None = None) -> Self:
         """This subject, with another function or recording elsewhere."""

@@ -88,7 +88,7 @@ class Forward(Subject[KdaSpec]):
         return buffers
 
     def judge(self, inputs: Tensors, outputs: Tensors) -> None:
-        sequences, rows, exact = self._recurrence(inputs)
+        sequences, rows, exact = self.once(inputs, "recurrence", lambda: self._recurrence(inputs))
         out = outputs["out"].flatten(0, 1)[None, : self.spec.batch * sum(self.spec.lengths)]
         spread = exact.spread[None].clamp_min(_NEGLIGIBLE)
         gate_close(self.trial, "out", out, exact.output[None], TOLERANCE, scale=spread, rows=rows)

@@ -66,7 +66,9 @@ class Attention(Subject[AttentionSpec]):
         q, k, v = (self._swapped(inputs[name]) for name in "qkv")
         rows = sampled_rows(q.shape[1], q.device, _EVERY_ROW_UP_TO)
         mask = inputs["attn_mask"][0, 0] if self.spec.masked else None
-        exact = exact_attention(q, k, v, rows, self.spec.scale, self.spec.causal, mask)
+        exact = self.once(
+            inputs, "exact", lambda: exact_attention(q, k, v, rows, self.spec.scale, self.spec.causal, mask)
+        )
         gate_attention(self.trial, self._swapped(outputs["output"]), exact, rows, self._tolerance())
         if self.spec.lse:
             self._judge_lse(outputs["lse"], exact.lse.transpose(1, 2))

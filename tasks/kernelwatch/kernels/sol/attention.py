@@ -17,7 +17,7 @@ from kernelwatch.harness.values import Draw
 from kernelwatch.kernels.attention import Attended, captured_qkv, exact_attention
 from kernelwatch.kernels.sage2 import upstream as sage2
 from kernelwatch.kernels.sol.cases import ALL_EXACT, BLOCK, SolSpec
-from kernelwatch.kernels.sol.emulation import emulated
+from kernelwatch.kernels.sol.emulation import Emulated
 from kernelwatch.kernels.sol.oracle import routed_attention
 from kernelwatch.kernels.sol.video import video_qkv
 
@@ -74,6 +74,7 @@ def _scene(key: object) -> _Scene:
 class SolAttention(Subject[SolSpec]):
     views = ("q", "k", "v")
     axes = {axis: dict.fromkeys((*"qkv", "output"), dimension) for axis, dimension in (("batch", 0), ("heads", 2))}
+    emulated: Emulated | None = None
 
     def inputs(self, draw: Draw) -> Tensors:
         spec = self.spec
@@ -106,28 +107,38 @@ class SolAttention(Subject[SolSpec]):
             self._note_errors(output)
 
     def emulation(self, coarseness: float) -> Callable[..., Any]:
-        return lambda q, k, v, **keywords: emulated(self.spec, q, k, v, coarseness)
+        def function(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, **keywords: object) -> torch.Tensor:
+            if self.emulated is None or not all(map(torch.equal, (q, k, v), self.emulated.inputs)):
+                self.emulated = Emulated(self.spec, q, k, v)
+            return self.emulated.output(coarseness)
+
+        return function
 
     def peers(self, inputs: Tensors) -> dict[str, Launch]:
         usable = self.spec.beside_sage2 and not isinstance(self.scene.sage2, str)
         return {"sage2": lambda: _sage2(inputs)} if usable else {}
+
+    @property
+    def _tolerance(self) -> Tolerance:
+        return TOLERANCES["qk_pv" if self.spec.int8 == "pv" else self.spec.int8]
 
     def _gate_exact(self, name: str, inputs: Tensors, output: torch.Tensor, start: int, end: int) -> None:
         rows = torch.arange(start, end, device=output.device)
         if self.spec.frame:
             exact = Attended(*(part[:, start:end] for part in self.scene.exact))
         else:
-            exact = exact_attention(inputs["q"], inputs["k"], inputs["v"], rows, self.spec.scale)
-        gate_close(self.trial, name, output, exact.output, TOLERANCES[self.spec.int8], scale=exact.spread, rows=rows)
+            q, k, v = (inputs[each] for each in "qkv")
+            exact = self.once(inputs, name, lambda: exact_attention(q, k, v, rows, self.spec.scale))
+        gate_close(self.trial, name, output, exact.output, self._tolerance, scale=exact.spread, rows=rows)
 
     def _gate_routing(self, inputs: Tensors, output: torch.Tensor) -> None:
         rows = self._oracle_rows(output.shape[1]).to(output.device)
-        candidates = routed_attention(self.spec, inputs, rows)
+        candidates = self.once(inputs, "routed", lambda: routed_attention(self.spec, inputs, rows))
         sampled = output[:, rows].float().nan_to_num(0, 0, 0)
         pooling = min(candidates, key=lambda name: float((sampled - candidates[name].output).norm()))
         routed = candidates[pooling]
         self.trial.figures["pooled_scores"] = f"per {pooling}"
-        tolerance = TOLERANCES[self.spec.int8]
+        tolerance = self._tolerance
         gate_close(
             self.trial, "output", output, routed.output, tolerance, scale=routed.spread, rows=rows, slack=routed.slack
         )

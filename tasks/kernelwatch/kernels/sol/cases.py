@@ -65,7 +65,7 @@ class SolSpec:
     """Height and width in tokens. Without it the inputs are Gaussian, on which any wrong route is plain."""
     tau: float = 0.5
     threshold: str = "diag"
-    int8: Int8Mode = "off"
+    int8: Int8Mode | Literal["pv"] = "off"
     sink: SinkMode = "off"
     first_sink_block: int = 0
     scale: float | None = None
@@ -86,8 +86,8 @@ class SolSpec:
         optional = {
             "scale": self.scale,
             "thresh_type": self.threshold != "diag" and self.threshold,
-            "int8_qk": self.int8 != "off",
-            "int8_pv": self.int8 == "qk_pv",
+            "int8_qk": "qk" in self.int8,
+            "int8_pv": "pv" in self.int8,
             "sink_blocks": any(self.sink_blocks) and self.sink_blocks,
             "sink_q": any(self.sink_q) and self.sink_q,
         }
@@ -151,6 +151,8 @@ def _cases(options: SolOptions) -> Iterator[Case]:
 
 def _spec(fields: Fields) -> SolSpec:
     """The sinks stay inside the sequence."""
+    fields = dict(fields)
+    fields["int8"] = "_".join(part for part in ("qk", "pv") if fields.pop(part, False)) or "off"
     conditioning = min(fields["conditioning"], fields["tokens"])
     room = -(-fields["tokens"] // BLOCK) + -conditioning // BLOCK
     return SolSpec(
@@ -182,8 +184,8 @@ def _contracts(options: SolOptions) -> Iterator[Contract]:
             "sink-keys": Option({"sink": "exact_kv"}, ("sink_blocks",), masks_or_scales=True),
             "sink-rows": Option({"sink": "exact_kv_and_rows"}, ("sink_blocks", "sink_q")),
             # These two allow a loss, and so need not change the output.
-            "int8-qk": Option({"int8": "qk"}, ("int8_qk",)),
-            "int8-pv": Option({"int8": "qk_pv"}, ("int8_qk", "int8_pv")),
+            "int8-qk": Option({"qk": True}, ("int8_qk",)),
+            "int8-pv": Option({"pv": True}, ("int8_pv",)),
         },
         independent={"batch": {"batch": 3}, "heads": {}},
         aliases={"self-attention": ("q", "k", "v")},

@@ -81,7 +81,8 @@ def _one_head(spec: SolSpec, rows: torch.Tensor, q: torch.Tensor, k: torch.Tenso
     results = []
     for queries in (q[rows], mean_q[rows // BLOCK]):
         output, spread = pooled(queries, mean_k, 0)
-        others = [(mean_k, 1), (mean_k, 2), (mean_k.bfloat16().to(k.dtype), 0)]
+        others = [(mean_k, variant) for variant in (1, 2) if exact[variant] is not exact[0]]
+        others.append((mean_k.bfloat16().to(k.dtype), 0))
         moves = [(pooled(queries, *other)[0] - output).norm(dim=-1) for other in others]
         results.append(Routed(output, spread, 1.5 * torch.stack(moves).sum(0)))
     return results

@@ -152,7 +152,7 @@ def _needed(contract: Contract, traits: Traits, fails: Callable[[Traits], bool])
             break
     while True:
         before = len(traits)
-        for key in reversed(list(traits)):
+        for key in sorted(traits, key=lambda key: key not in contract.counts):  # Smaller calls are quicker.
             if fails(fewer := _without(traits, key)):
                 yield (traits := fewer)
         if len(traits) == before:
