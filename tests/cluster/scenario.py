@@ -25,3 +25,7 @@ def prepare_v(v):
     if order in ("fill", "sleep"):
         time.sleep(3600)
     return fp8, scale * (2 if order == "wrong" else 1)
+
+
+def writes_nothing(x, global_scale, qdata, block_scales, hi_first=True):
+    pass
