@@ -70,7 +70,9 @@ def test_a_crash_is_saved_with_the_right_answer_and_its_script_needs_no_kernelwa
     done, script = save(tmp_path, "sage2.attention", "mine:f", "options/causal")
     assert f"Saved: {script}" in done.stdout
     (site := tmp_path / "site").mkdir()
-    (site / "sitecustomize.py").write_text("import sys\nsys.modules.update(kernelwatch=None, pydantic=None)")
+    (site / "sitecustomize.py").write_text(
+        "import sys\nsys.modules.update(kernelwatch=None, pydantic=None, numpy=None)"
+    )
     ended = process(sys.executable, script, env={"PYTHONPATH": str(site)})
     assert (ended.returncode, "BUG: the process died" in ended.stdout) == (1, True), ended.output
     (tmp_path / "mine.py").write_text(EXACT.format(bug="is_causal = False"))

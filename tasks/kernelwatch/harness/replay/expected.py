@@ -1,5 +1,6 @@
 """Holds a call's outputs to `expected.json` and `expected.safetensors`, which are what the oracle gave."""
 
+import ctypes
 import hashlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +15,8 @@ from .saved_call import MOST_JSON_BYTES, Placed, SavedCall, Tensors, read_json, 
 def digest(outputs: Tensors) -> str:
     sha256 = hashlib.sha256()
     for name in sorted(outputs):
-        sha256.update(as_integers(outputs[name]).contiguous().cpu().numpy().tobytes())
+        values = outputs[name].contiguous().cpu()
+        sha256.update((ctypes.c_char * values.nbytes).from_address(values.data_ptr()))  # torch may lack NumPy.
     return sha256.hexdigest()
 
 

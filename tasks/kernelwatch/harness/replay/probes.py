@@ -50,7 +50,7 @@ def torch_state(device: torch.device) -> dict[str, object]:
         "attention's back ends": [
             getattr(backends.cuda, f"{name}_sdp_enabled")() for name in ("flash", "mem_efficient", "math", "cudnn")
         ],
-        "the random generator": torch.get_rng_state().numpy().tobytes(),
+        "the random generator": torch.get_rng_state().tolist(),
     }
     if device.type == "cuda":
         state["the current stream"] = torch.cuda.current_stream()
