@@ -9,7 +9,6 @@ import os
 import sys
 import time
 from contextlib import closing
-from importlib import import_module
 from pathlib import Path
 
 from kernelwatch.catalog.findings import hunt_id, is_finding
@@ -21,7 +20,6 @@ from kernelwatch.running.hunting.hunt import run_hunt
 from kernelwatch.running.worker import Worker
 from kernelwatch.settings import Settings
 
-PLANTED = ("planted", "planted_later")
 # Exact ones, and emulations that round otherwise than those which set the limits.
 RIGHT = {
     "impls.attention:exact": "sage2.attention",
@@ -45,12 +43,12 @@ def hunt(slot, function, seconds, seed):
 
 
 def planted(names, seconds, seed):
-    bugs = {name: (module, slot) for module in PLANTED for name, slot in import_module(module).BUGS.items()}
+    from planted import BUGS
+
     found = 0
-    for name in names or bugs:
-        module, slot = bugs[name]
+    for name in names or BUGS:
         started = time.monotonic()
-        with closing(hunt(slot, f"{module}:{name}", seconds, seed)) as results:
+        with closing(hunt(BUGS[name], f"planted:{name}", seconds, seed)) as results:
             first = next(results)
         found += (is_found := is_finding(first.id) and first.status is Status.FAIL)
         print(
@@ -58,7 +56,7 @@ def planted(names, seconds, seed):
             first.id if is_found else f"missed: {first.message}",
             flush=True,
         )
-    print(f"found {found} of {len(names or bugs)}")
+    print(f"found {found} of {len(names or BUGS)}")
 
 
 def right(functions, calls, seed):
