@@ -114,12 +114,14 @@ def test_a_hang_is_a_finding(tmp_path):
         (["sage2", "--slot", "sage2.attention", "--impl", "sage2.prepare_v=os:abort"], 2, "is not hunted in"),
         (["nvfp4", "--impl", "nvfp4.gemm=os:abort"], 2, "with a contract"),
         (["sage2", "--slot", "sage2.attention@sm80"], 3, "no case was run"),
+        (["sol"], 3, "no case was run (not today)"),
         (["sage2", "--profile", "nightly"], 3, "needs a GPU"),
         (["sage2", "--impl", "sage2.prepare_v=broken:f"], 1, "undefined symbol"),
     ],
 )
 def test_a_hunt_that_cannot_search_is_never_green(tmp_path, arguments, status, words):
     (tmp_path / "broken.py").write_text("raise ImportError('undefined symbol')")
+    (tmp_path / "kernelwatch.toml").write_text('skip = [{cases = ["sol.*"], reason = "not today"}]')
     done = kernelwatch("hunt", *arguments)
     assert (done.returncode, words in done.output) == (status, True), done.output
 

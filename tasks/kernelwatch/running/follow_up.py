@@ -3,6 +3,7 @@
 import math
 import re
 import shutil
+import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,24 +25,23 @@ class FollowUp:
     is_known: Callable[[CaseResult, Environment | None], bool] = lambda result, environment: False
     """A hunt spends no more time on such a finding."""
 
-    def run_again(self, worker: Worker, case: Case) -> CaseResult:
+    def run_again(self, worker: Worker, case: Case, is_wanted: Callable[[CaseResult], bool] = bool) -> CaseResult:
         """Saves the call as it goes, if that was asked for."""
         if self.save is None:
             return worker.run(CaseRequest(case))
-        folder = self.save.absolute() / _folder_name(case)
-        script = folder / "repro.py"
-        script.unlink(missing_ok=True)
-        result = worker.run(CaseRequest(case, save=folder))
-        if script.exists() and not result.not_saved:
-            result.saved = str(folder)
-            return result
-        shutil.rmtree(folder, ignore_errors=True)
-        reason = result.not_saved or result.message
-        return worker.run(CaseRequest(case)).model_copy(update={"not_saved": reason})
-
-    def discard(self, result: CaseResult) -> None:
-        if result.saved:
-            shutil.rmtree(result.saved)
+        # Beside its place, so that an earlier folder of that name is touched only once this one is whole.
+        with tempfile.TemporaryDirectory(dir=self.save.absolute(), prefix=".saving-") as scratch:
+            result = worker.run(CaseRequest(case, save=Path(scratch)))
+            if not Path(scratch, "repro.py").exists() or result.not_saved:
+                reason = result.not_saved or result.message
+                return worker.run(CaseRequest(case)).model_copy(update={"not_saved": reason})
+            if is_wanted(result):
+                result.saved = str(self.save.absolute() / _folder_name(case))
+                for path in (path for path in Path(scratch).rglob("*") if path.is_file()):
+                    copy = result.saved / path.relative_to(scratch)
+                    copy.parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(path, copy)
+        return result
 
     def failures(self, worker: Worker, results: Iterable[tuple[Case, CaseResult]]) -> None:
         failed = [(case, result) for case, result in results if result.status is Status.FAIL]

@@ -35,7 +35,7 @@ def install_sources(settings: Settings, kernel: str, source: str | None, scratch
 def run_cases(worker: Worker, cases: Sequence[Case], timed: bool) -> Iterator[tuple[Case, CaseResult]]:
     unloadable: dict[str, CaseResult] = {}
     for case in cases:
-        if result := _left_out(worker.job, case):
+        if result := left_out(worker.job, case):
             pass
         elif case.callee in unloadable:
             result = unloadable[case.callee].model_copy(update={"id": case.id, "definition": case.definition})
@@ -49,7 +49,7 @@ def run_cases(worker: Worker, cases: Sequence[Case], timed: bool) -> Iterator[tu
         yield case, result
 
 
-def _left_out(job: Job, case: Case) -> CaseResult | None:
+def left_out(job: Job, case: Case) -> CaseResult | None:
     if rule := next((rule for rule in job.settings.skip if matches(case.id, rule.cases)), None):
         skip, reason = Skip.SETTINGS, rule.reason
     elif case.full_size and job.profile is Profile.QUICK:

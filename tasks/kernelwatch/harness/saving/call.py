@@ -102,7 +102,6 @@ def write_tensors(path: Path, tensors: Tensors) -> None:
         raise UnsavableError(f"its tensors are larger than the limit of {MOST_FILE_BYTES >> 30} GiB")
     copies = {name: x.to("cpu", memory_format=torch.contiguous_format, copy=True) for name, x in tensors.items()}
     save_file(copies, path)
-    path.chmod(path.parent.stat().st_mode & 0o666)  # safetensors leaves a file that only its owner can read.
 
 
 def write_json(path: Path, document: dict[str, Any]) -> None:

@@ -41,7 +41,6 @@ class FailureFolder:
             "device": environment.device,
             "torch": str(torch.__version__),
         }
-        self.folder.mkdir(parents=True, exist_ok=True)
         write_call(self.folder, stage, arguments, origin)
         emulation = None if case.full_size and case.mode is not Mode.SANITIZER else stage.subject.emulation(1)
         if emulation:
@@ -49,9 +48,7 @@ class FailureFolder:
         else:
             write_nothing_expected(self.folder)
         helpers = Path(replay.__file__).parent
-        shutil.copytree(
-            helpers, self.folder / "replay", ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True
-        )
+        shutil.copytree(helpers, self.folder / "replay", ignore=shutil.ignore_patterns("__pycache__"))
         (self.folder / "repro.py").write_text(self._script(arguments, origin), encoding="utf-8")
 
     def finish(self, wrong: Tensors | None) -> None:

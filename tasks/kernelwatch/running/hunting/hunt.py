@@ -11,13 +11,14 @@ from hypothesis.configuration import set_hypothesis_home_dir
 
 from kernelwatch.catalog import Contract
 from kernelwatch.catalog.contract import Traits
-from kernelwatch.catalog.findings import HUNTING, case_of, hunt_id
+from kernelwatch.catalog.findings import HUNT, HUNTING, case_of, hunt_id
 from kernelwatch.catalog.registry import get_kernel
 from kernelwatch.plan import Plan
 from kernelwatch.plan.messages import CaseRequest
 from kernelwatch.results import CaseResult, Fault, Skip, Status
 from kernelwatch.running.follow_up import FollowUp
 from kernelwatch.running.hunting.search import Failure, Search
+from kernelwatch.running.suite import left_out
 from kernelwatch.running.worker import Worker
 
 _PATIENCE_ON_CPU, _PATIENCE_ON_GPU = 10, 60
@@ -81,6 +82,9 @@ class _SlotHunt:
     def run(self, seed: int, seconds: float) -> Iterator[Found]:
         # The first call imports and compiles, so it gets the full time.
         usual = CaseRequest(case_of(self.contract, {}))
+        if skipped := left_out(self.worker.job, usual.case.variant(HUNT)):
+            yield Found(skipped, skipped)
+            return
         first = Found(self.worker.run(usual), self.base.run(usual) if self.base else None)
         is_stuck = first.result.status is Status.NOT_RUN or Fault.IMPORT in first.result.faults
         if not is_stuck:
@@ -114,11 +118,11 @@ class _SlotHunt:
         if self.follow_up.is_known(found.result, self.worker.environment) and not self.base:
             return found
         self.worker.stop()
-        again = self.follow_up.run_again(self.worker, case)
+        is_hang = Fault.HANG in found.result.faults
+        again = self.follow_up.run_again(self.worker, case, lambda result: not is_hang or result.status.is_red)
         if _symptom(again) or (self.base and again.is_declined):
             return Found(again, found.base)
-        if Fault.HANG in found.result.faults:
-            self.follow_up.discard(again)
+        if is_hang:
             return None  # It was only slow.
         found.result.message += "; it did not fail in a fresh process, so it may be a race or depend on earlier calls"
         found.result.saved = again.saved
