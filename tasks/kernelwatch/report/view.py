@@ -3,6 +3,7 @@
 import re
 import shlex
 import statistics
+from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -148,6 +149,16 @@ def notes(report: Report) -> list[Note]:
         for title, why, test in kinds
     ]
     return [note for note in found if note.cases]
+
+
+def by_reason(report: Report, note: Note) -> list[tuple[str, str | None, list[str]]]:
+    """A note's cases, under the reason and the link that they share. Hundreds may have one cause."""
+    names: defaultdict[tuple[str, str | None], list[str]] = defaultdict(list)
+    for check, case in note.cases:
+        reason = case.message[:300] if case.status in (Status.KNOWN, Status.NOT_RUN) else ""
+        key = (f"{case.known.reason} Expires {case.known.expires}.", case.known.link) if case.known else (reason, None)
+        names[key].append(title_of(report, check, case.id))
+    return [(*key, listed) for key, listed in names.items()]
 
 
 def races(report: Report) -> list[tuple[str, ...]]:
