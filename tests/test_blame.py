@@ -154,3 +154,9 @@ def test_a_setting_that_the_image_lacks_is_named_and_not_called_corrupt(nights, 
     assert kernelwatch(*arguments, env={"KERNELWATCH_TERMINATION_LOG": "last words"}).returncode == 3
     said = json.loads((tmp_path / "last words").read_text())
     assert (said["cause"], words in said["detail"]) == ("outdated_image", True)
+
+
+def test_a_case_that_an_older_image_lacks_says_so(nights):
+    nights.judge(case(), planned=["sage2.attention/a", "sage2.attention/new"], facts={"kernelwatch": "0.1.0"})
+    lacking = nights.report.checks[0].cases[1]
+    assert (lacking.status, "ran kernelwatch 0.1.0, which may lack" in lacking.message) == ("error", True)

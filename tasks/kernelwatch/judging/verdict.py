@@ -15,6 +15,7 @@ from kernelwatch.judging.past import Past
 from kernelwatch.plan import Kind, Plan, PlannedCheck, only
 from kernelwatch.results import Attempt, Cause, Problem, Status
 from kernelwatch.support.collector import collector_paused
+from kernelwatch.support.version import __version__
 
 EXPERIMENT = "This is an experiment."
 NO_GPU_KERNEL = "No GPU kernel was tested."
@@ -102,13 +103,20 @@ def _judge_cases(plan: Plan, planned: PlannedCheck, attempt: Attempt, past: Past
         if context := contexts.get(case_id):
             case = judge_case(context, past.ledger)
         else:
-            case = CaseVerdict(id=case_id, status=Status.ERROR, message="planned, but it did not report")
+            case = CaseVerdict(
+                id=case_id, status=Status.ERROR, message=f"planned, but it did not report{_if_outdated(attempt)}"
+            )
         if (case.status not in (Status.PASS, Status.NOT_RUN) or case.drift) and not is_hunt(case_id):
             # What only the past can show needs the store that holds it.
             from_past = plan.past and (case.exceeded or (case.known and case.status is Status.FAIL))
             case.reproduce = shlex.join([*command, *unlisted, *(with_past if from_past else ()), *only(case_id)])
         cases[case_id] = case
     return cases
+
+
+def _if_outdated(attempt: Attempt) -> str:
+    version = attempt.environment.facts.get("kernelwatch", __version__) if attempt.environment else __version__
+    return f"; the check ran kernelwatch {version}, which may lack this case" * (version != __version__)
 
 
 def judge_run(plan: Plan, checks: list[CheckVerdict], past: Past | None = None) -> Report:
