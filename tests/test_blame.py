@@ -17,6 +17,7 @@ from kernelwatch.results import Profile
 from kernelwatch.running import worker as workers
 from kernelwatch.settings import Settings
 from kernelwatch.support.gpu import GpuState
+from made_up import case
 from services import kernelwatch, wait_for
 
 RIGHT = "from kernelwatch.kernels.sage2.portable import prepare_v as right\n"

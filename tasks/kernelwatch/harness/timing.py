@@ -12,6 +12,7 @@ import torch
 from kernelwatch.results import Timing
 from kernelwatch.settings.model import TimingSettings
 from kernelwatch.support.gpu import Clocks, read_clocks
+from kernelwatch.support.records import six_digits
 
 # A change of method makes old timings incomparable, so these names are part of the history's key.
 GRAPH, QUEUED, HOST = "graph-1", "queued-1", "host-1"
@@ -71,7 +72,7 @@ class Stopwatch:
         sm_clocks = [clocks.sm_mhz for clocks in self._clocks if clocks.sm_mhz]
         return Timing(
             method=self.method,
-            samples_ms=[float(f"{sample:.6g}") for sample in samples],
+            samples_ms=[six_digits(sample) for sample in samples],
             median_ms=statistics.median(samples),
             mean_ms=statistics.fmean(samples),
             min_ms=min(samples),

@@ -7,6 +7,7 @@ from kernelwatch.history.series import CHANCE_SIGMAS, FIRST_NIGHTS, LASTING_NIGH
 from kernelwatch.history.summaries import KNOWN_ERROR, LACKS_OPTION, MEMORY, TIME, CaseSummary
 from kernelwatch.results import Status
 from kernelwatch.stats.noise import spread
+from kernelwatch.support.records import six_digits
 
 # How much better a night must be to count towards a lasting improvement. Any other metric is an error.
 _MARGINS = {TIME: 0.02, MEMORY: 0.05, LACKS_OPTION: 0.5, KNOWN_ERROR: math.inf}
@@ -43,7 +44,7 @@ def _learn_time(series: Series, case: CaseSummary, ms: float, is_slow: bool, mac
     if effect.rest_of_card and not is_slow:
         rest = effect.rest_of_card * math.log(ms / usual)
         ms, effect = ms * math.exp(-rest), effect._replace(offset=effect.offset + rest)
-    ms = float(f"{ms:.6g}")
+    ms = six_digits(ms)
 
     # A night that passed only on a doubt shows nothing about its software.
     is_sound = not is_slow and not (effect.doubt and case.limit_ms and ms > case.limit_ms)

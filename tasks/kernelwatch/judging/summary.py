@@ -7,6 +7,7 @@ from kernelwatch.history import CaseSummary, CheckSummary, RunSummary
 from kernelwatch.history.summaries import BITS, LACKS_OPTION, MEMORY, TIME
 from kernelwatch.judging.model import CaseVerdict, CheckVerdict, Report
 from kernelwatch.results import CaseResult, Fault, Override, Status
+from kernelwatch.support.records import six_digits
 
 
 def summarize(report: Report, folder: str) -> RunSummary:
@@ -64,9 +65,9 @@ def as_measured(result: CaseResult) -> CaseSummary:
         function=result.implementation.name if result.implementation else None,
         stand_in=result.stood_in,
         data=result.data,
-        errors={output: _short(error.value) for output, error in result.whole_errors.items()},
+        errors={output: six_digits(error.value) for output, error in result.whole_errors.items()},
         throttled=bool(timing and timing.throttle_reasons),
-        host_ms=_short(timing.host_ms) if timing else None,
+        host_ms=six_digits(timing.host_ms) if timing else None,
         first_call_ms=first_call if timing and isinstance(first_call, float) else None,
     )
 
@@ -79,8 +80,8 @@ def _judged_cases(check: CheckVerdict) -> Iterable[tuple[str, CaseSummary]]:
             )
             if speed := case.speed:
                 summary = summary._replace(
-                    median_ms=_short(speed.median_ms),
-                    card_factor=_short(speed.card_factor),
+                    median_ms=six_digits(speed.median_ms),
+                    card_factor=six_digits(speed.card_factor),
                     limit_ms=speed.steady_limit_ms,
                 )
             yield case.id, summary
@@ -95,7 +96,3 @@ def _in_format_1(case: CaseVerdict) -> dict[str, float | None]:
         Fault.DRIFT: (BITS, None),
     }
     return dict(levels[fault] for fault in case.faults if fault in levels)
-
-
-def _short(value: float) -> float:
-    return float(f"{value:.6g}")

@@ -66,6 +66,11 @@ class Section(BaseModel):
         return table
 
 
+def six_digits(value: float) -> float:
+    """As many as a stored measurement is worth."""
+    return float(f"{value:.6g}")
+
+
 def settings_folder(info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder") or Path.cwd()
     return folder
