@@ -137,3 +137,15 @@ def test_the_fast_oracle_is_the_recurrence(lengths, lower_bound, seed):
         for f in (recur, recur_in_chunks)
     )
     torch.testing.assert_close((fast.output, fast.state), (slow.output, slow.state))
+
+
+@pytest.mark.parametrize(("bug", "name"), [("turns_off_gradients", "torch-state"), ("keeps_parameters", "many-calls")])
+def test_what_the_harness_itself_does_hides_nothing(bug, name):
+    assert check("sage2.prepare_v", f"impls.by_class:prepare_v_{bug}", f"in-a-row/{name}")[0].verdict == "regression"
+
+
+def test_a_module_passes_as_a_function_does(tmp_path):
+    code = "import torch\nclass A(torch.nn.Module):\n"
+    code += "    def forward(self, q, k, v, tensor_layout): return right(q, k, v, tensor_layout)"
+    (tmp_path / "mine.py").write_text(f"{ATTENTION}{code}\nf = A()")
+    assert check("sage2.attention", "mine:f", "callers/compile", "in-a-row/after-nan")[0]

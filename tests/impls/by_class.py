@@ -74,6 +74,16 @@ def _turns_on_tf32_once(right, x):
     return right(x)
 
 
+def _turns_off_gradients(right, x):
+    torch.set_grad_enabled(False)
+    return right(x)
+
+
+def _keeps_parameters(right, x):
+    _kept.append(torch.nn.Parameter(x.clone()))
+    return right(x)
+
+
 def _compiles_each_length(right, x):
     with torch._dynamo.config.patch(recompile_limit=100):
         return right(torch.compile(_plus_zero, backend="eager", dynamic=False)(x))

@@ -85,6 +85,8 @@ def many_lengths(stage: Stage) -> Tensors:
 
 
 def torch_state(stage: Stage) -> Tensors:
+    with probes.as_callers_have_it():
+        stage.run()
     outputs, disturbed = stage.run(), stage.trial.disturbed
     stage.trial.gate("global settings changed", len(disturbed), 0, Fault.GLOBAL_STATE, ", ".join(sorted(disturbed)))
     return outputs

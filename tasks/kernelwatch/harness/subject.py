@@ -92,7 +92,7 @@ class Subject(ABC, Generic[SpecT]):
     def twin(self, function: Callable[..., Any] | None = None, trial: Trial | None = None) -> Self:
         """This subject, with another function or recording elsewhere."""
         twin = copy.copy(self)
-        twin.function, twin.trial = function or self.function, trial or self.trial
+        twin.function, twin.trial = self.function if function is None else function, trial or self.trial
         twin.spec = twin.trial.case.spec
         return twin
 

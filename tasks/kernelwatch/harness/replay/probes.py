@@ -2,8 +2,9 @@
 
 import gc
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -61,6 +62,18 @@ def torch_state(device: torch.device) -> dict[str, object]:
 _PRECISIONS = (("cuda", "matmul"), ("cuda", "conv"), ("mkldnn", "matmul"))
 
 
+@contextmanager
+def as_callers_have_it() -> Iterator[None]:
+    """Checks run with no gradients and on one thread, where a function that sets just that would go unseen."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(threads + 1)
+    try:
+        with torch.enable_grad():
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 def changed_since(before: dict[str, object], device: torch.device) -> list[str]:
     return [name for name, value in torch_state(device).items() if value != before[name]]
 
@@ -79,8 +92,16 @@ def _tensor_bytes(device: torch.device) -> int:
     gc.collect()
     if device.type == "cuda":
         return torch.cuda.memory_allocated()
-    storages = (each.untyped_storage() for each in _instances(torch.Tensor) if each.layout is torch.strided)
+    storages = (
+        each.untyped_storage() for each in _instances(*_tensor_types(torch.Tensor)) if each.layout is torch.strided
+    )
     return sum({storage._cdata: storage.nbytes() for storage in storages}.values())
+
+
+def _tensor_types(kind: type) -> list[type]:
+    """Without the stand-ins that torch's compiler traces with."""
+    real = (each for each in kind.__subclasses__() if not each.__module__.startswith("torch._"))
+    return [kind, *(each for subclass in real for each in _tensor_types(subclass))]
 
 
 def _instances(*kinds: type) -> list[Any]:
