@@ -1,6 +1,5 @@
 """The search, on made-up functions, and `hunt` as a user runs it. benchmarks/hunts.py measures how much it finds."""
 
-import math
 from pathlib import Path
 
 import pytest
@@ -12,6 +11,7 @@ from kernelwatch.catalog.findings import case_named, case_of
 from kernelwatch.catalog.registry import all_kernels
 from kernelwatch.judging.model import Report
 from kernelwatch.running.hunting import search
+from kernelwatch.running.hunting.failures import Failure
 from kernelwatch.running.hunting.strategy import calls
 from kernelwatch.settings import Settings
 from services import kernelwatch
@@ -30,7 +30,7 @@ def searched(monkeypatch, symptom, most=500, seed=1):
 
     def call(traits):
         made.append(case := case_of(contract, traits))
-        return search.Failure(found, math.inf) if (found := symptom(case)) else None
+        return Failure(*found.split()[:1], size=float(*found.split()[1:] or [1])) if (found := symptom(case)) else None
 
     findings = search.Search(contract, call, seed, most, on_gpu=False).findings()
     return sorted(case_of(contract, each).name.removeprefix("hunt/") for each in findings), made
@@ -57,6 +57,20 @@ def test_each_bug_is_reported_once_at_its_smallest_and_a_crash_is_then_avoided(m
 def test_a_bug_of_the_usual_call_hides_no_other(monkeypatch):
     found, _ = searched(monkeypatch, lambda case: "mismatch" if case.spec.batch > 1 or case.spec.causal else None, 150)
     assert found == ["causal+tokens=1+heads=1+batch=1+head_dim=8", "tokens=1+heads=1+head_dim=8"]
+
+
+@pytest.mark.parametrize(
+    ("symptom", "lengths"),
+    [
+        (lambda spec: "mismatch" if spec.tokens == 1 or spec.tokens > 140 else None, ["1", "141"]),
+        (lambda spec: "mismatch 50" if spec.tokens > 140 else "mismatch" if spec.tokens < 20 else None, ["1", "141"]),
+        (lambda spec: "mismatch" if spec.tokens % 16 == 5 else None, ["5"]),
+        (lambda spec: "mismatch" if spec.tokens > 140 else None, ["141"]),
+    ],
+)
+def test_bugs_of_one_count_are_told_apart_by_their_errors_and_their_extent(monkeypatch, symptom, lengths):
+    found, _ = searched(monkeypatch, lambda case: symptom(case.spec), 600)
+    assert [name.partition("+")[0] for name in found] == [f"tokens={length}" for length in lengths]
 
 
 def test_a_function_that_is_always_wrong_has_one_finding(monkeypatch):
@@ -95,6 +109,16 @@ def test_a_finding_is_saved_can_be_checked_by_its_id_and_is_green_once_listed(tm
     again = hunt()
     assert (again.returncode, "1 known to fail" in again.stdout) == (0, True), again.output
     assert not (tmp_path / ".hypothesis").exists()
+
+
+def test_a_known_finding_excuses_no_call_beyond_its_max_error(tmp_path):
+    entry = 'cases = ["*/hunt/tokens=1+*"], builds = ["*"], faults = ["mismatch"], reason = "r", expires = 2099-01-01'
+    (tmp_path / "kernelwatch.toml").write_text(f"known_failures = [{{{entry}, max_error = 0.5}}]")
+    (tmp_path / "mine.py").write_text(PREPARE + "    return right(v * (-1 if v.shape[1] > 75 else 1.25))")
+    done = hunt()
+    assert (done.returncode, "1 known to fail" in done.stdout, "hunt/tokens=76+" in done.stdout) == (1, True, True), (
+        done.output
+    )
 
 
 def test_a_hang_is_a_finding(tmp_path):

@@ -35,7 +35,7 @@ def test_each_way_of_calling_has_a_script_that_fails_until_the_fix(tmp_path, cas
     bug, fault = by_class.FAILS[case]
     _, script = save(tmp_path, "sage2.prepare_v", f"impls.by_class:prepare_v{bug.__name__}", case)
     assert fault in json.loads((tmp_path / "result.json").read_text())["cases"][0]["faults"]
-    assert len(script.read_text().splitlines()) < 50
+    assert len(script.read_text().splitlines()) < 55
     assert status_of(script) == 1
     (tmp_path / "fixed").touch()
     assert status_of(script) == 0
@@ -155,3 +155,35 @@ def test_the_printed_entry_excuses_that_failure_and_no_other(tmp_path):
     (tmp_path / "kernelwatch.toml").write_text(printed[printed.index("[[known_failures]]") :])
     assert kernelwatch(*arguments, "*attention/length/2").returncode == 0
     assert kernelwatch(*arguments, "*attention/length/1").returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("then", "status"),
+    [
+        ("return None", 1),
+        ("return q, k", 1),
+        ("k.zero_(); raise ValueError", 1),
+        ("import a_missing_dependency", 2),
+        ("raise ValueError", 0),
+    ],
+)
+def test_outside_the_contract_only_a_clean_refusal_is_a_fix(tmp_path, then, status):
+    (tmp_path / "mine.py").write_text(EXACT.format(bug="v = -v"))
+    _, script = save(tmp_path, "sage2.attention", "mine:f", "memory/order-0132")
+    (tmp_path / "mine.py").write_text(EXACT.format(bug=then))
+    assert status_of(script) == status
+    expected = script.with_name("expected.json")
+    expected.write_text(json.dumps(json.loads(expected.read_text()) | {"outputs": {"output": ["result"]}}))
+    (tmp_path / "fixed").touch()
+    assert status_of(script) == 2
+
+
+def test_a_script_never_calls_fixed_what_it_has_not_seen_fail(tmp_path):
+    (tmp_path / "mine.py").write_text(EXACT.format(bug="v = v * (f.__dict__.setdefault('first', q.shape) == q.shape)"))
+    done, script = save(tmp_path, "sage2.attention", "mine:f", "length/6[34]")
+    assert ("did not fail in a fresh process" in done.stdout, "intermittent = true" in done.stdout) == (True, True)
+    assert status_of(script) == 2
+    (tmp_path / "mine.py").write_text(EXACT.format(bug="f.calls = getattr(f, 'calls', 0) + 1; v = v * (f.calls != 3)"))
+    assert status_of(script) == 1
+    shutil.rmtree(script.with_name("replay"))
+    assert status_of(script) == 2

@@ -184,13 +184,16 @@ class Contract:
         return all(self.arguments[each.name].strides.allow(each) for each in self._placements(traits))
 
     def spec_of(self, traits: Traits) -> Any:
+        fields = self.fields_of(traits)
+        return self.spec(fields) if self.spec else dataclasses.replace(self.base.spec, **fields)
+
+    def fields_of(self, traits: Traits) -> Fields:
         fields: dict[str, Any] = {name: count.usual for name, count in self.counts.items()}
         if axis := self.ways.get(str(traits.get(CALL)), {}).get("axis"):
             fields |= self.independent[axis]
         for name, option in self.options.items():
             fields |= option.fields if name in traits else {}
-        fields |= {name: traits[name] for name in self.counts if name in traits}
-        return self.spec(fields) if self.spec else dataclasses.replace(self.base.spec, **fields)
+        return fields | {name: traits[name] for name in self.counts if name in traits}
 
     def _fills(self, traits: Traits) -> tuple[Fill, ...]:
         fills = []

@@ -1,5 +1,6 @@
 """`hunt`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -32,6 +33,8 @@ def hunt(
     """Search for calls that a kernel gets wrong. Exits 1 on a finding that is not a known failure."""
     functions = common.functions_by_slot(impl)
     checks = Choices(kernel, profile, None, functions, settings_file, no_known_failures).plan_check(source)
-    plan = plan_hunt(checks, common.hunt_of(seconds, seed), slot or list(functions))
+    hunt = common.hunt_of(seconds, seed)
+    plan = plan_hunt(checks, hunt, slot or list(functions))
     common.require_writable_folder(output)
+    print(f"Hunting for {seconds:g} s, with seed {hunt.seed}", file=sys.stderr)
     common.finish(common.check_with_progress(plan, verbose, FollowUp(save=output))[1])

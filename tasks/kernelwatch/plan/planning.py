@@ -56,6 +56,8 @@ def make_plan(
     if not chosen:
         raise UsageError("the settings enable no kernel")
     patterns = [pattern.strip() for pattern in (case_filter or "*").split(",")]
+    for pattern in (each for each in patterns if is_finding(each) and each != glob.escape(each)):
+        raise UsageError(f"{pattern!r} would be a hunt's findings, which are on no list; give one by its whole id")
     cases = {kernel: all_cases(settings, kernel) + _findings_among(settings, kernel, patterns) for kernel in chosen}
     profile = profile or settings.default_profile
     if profile is Profile.QUICK and not case_filter:  # Hundreds of cases that no CPU can run would only be noise.

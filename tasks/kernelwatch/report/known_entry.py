@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from datetime import timedelta
 
+from kernelwatch.catalog.findings import is_finding
 from kernelwatch.judging.known import build_labels
 from kernelwatch.judging.model import CaseVerdict, Report
 from kernelwatch.report.view import Entry, plain
@@ -37,7 +38,10 @@ def _entry(report: Report, build: str, faults: tuple[Fault, ...], cases: list[Ca
         "reason": plain(cases[0].message.partition(";")[0])[:_LONGEST_REASON] or "It fails.",
     }
     errors = [error.value for case in cases if case.result for error in case.result.whole_errors.values()]
-    if 0 < (worst := max(errors, default=0)) < math.inf:
+    if any(case.result and case.result.recurred is False for case in cases):
+        table["intermittent"] = True
+    # A finding stands for larger calls too, whose whole error its own says nothing about.
+    if 0 < (worst := max(errors, default=0)) < math.inf and not any(is_finding(case.id) for case in cases):
         table["max_error"] = float(f"{_ROOM_TO_GROW * worst:.2g}")
     # JSON's strings, lists and numbers are TOML's too.
     lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in table.items()]

@@ -90,9 +90,14 @@ def accept_command(report: Report, entry: Entry) -> str:
 
 
 def where_saved(case: CaseVerdict) -> str:
-    if case.result and case.result.saved:
-        return f"Saved: {case.result.saved}/repro.py"
-    return f"Not saved: {case.result.not_saved}" if case.result and case.result.not_saved else ""
+    if (result := case.result) is None:
+        return ""
+    doubt = "It did not fail in a fresh process, so it is a race or depends on earlier calls. " * (
+        result.recurred is False
+    )
+    if result.saved:
+        return f"{doubt}Saved: {result.saved}/repro.py"
+    return f"{doubt}Not saved: {result.not_saved}" if result.not_saved else doubt.strip()
 
 
 def remarks(report: Report) -> list[str]:

@@ -90,6 +90,8 @@ class CaseResult(Record):
     second_timing: Timing | None = None
     """A suspected slowdown, measured again in a fresh process."""
     peers: dict[str, Timing] = {}
+    recurred: bool | None = None
+    """Whether it failed again in a fresh process, if that was tried."""
     saved: str | None = None
     """The folder of its `repro.py`."""
     not_saved: str | None = None

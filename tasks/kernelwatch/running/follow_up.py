@@ -26,7 +26,8 @@ class FollowUp:
     """A hunt spends no more time on such a finding."""
 
     def run_again(self, worker: Worker, case: Case, is_wanted: Callable[[CaseResult], bool] = bool) -> CaseResult:
-        """Saves the call as it goes, if that was asked for."""
+        """In a fresh process, as its script will. The call is saved as it goes, if that was asked for."""
+        worker.stop()
         if self.save is None:
             return worker.run(CaseRequest(case))
         # Beside its place, so that an earlier folder of that name is touched only once this one is whole.
@@ -47,7 +48,11 @@ class FollowUp:
         failed = [(case, result) for case, result in results if result.status is Status.FAIL]
         for case, result in failed if self.save else ():
             again = self.run_again(worker, case)
-            result.saved, result.not_saved = again.saved, again.not_saved
+            result.saved, result.not_saved, result.recurred = (
+                again.saved,
+                again.not_saved,
+                again.status is not Status.PASS,
+            )
         if failed and (console := self.console):
             case, result = min(failed, key=lambda pair: self.is_known(pair[1], worker.environment))
             heading = [f"{case.id}: {result.message}\n"]

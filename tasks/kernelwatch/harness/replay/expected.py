@@ -20,19 +20,34 @@ def digest(outputs: Tensors) -> str:
     return sha256.hexdigest()
 
 
+class WrongFormError(Exception):
+    pass
+
+
 class Replay(SavedCall):
     def __init__(self, folder: Path, banded: bool = True) -> None:
         super().__init__(folder, banded)
         self._path = folder / "expected.json"
         self._document, self._expected = read_json(self._path), read_tensors(folder / "expected.safetensors")
+        self.recurred = bool(self._read("recurred"))
 
     def outputs(self, tensors: Tensors, result: Any) -> Tensors:
         """Copies, by name."""
-        found = {}
-        for name, (source, key) in self._read("outputs").items():
-            output = tensors[key] if source == "argument" else result if key is None else result[key]
-            found[name] = output.clone(memory_format=torch.contiguous_format)
-        return found
+        with reading(self._path, MOST_JSON_BYTES):
+            sources = [
+                (name, tensors[key] if source == "argument" else None, key)
+                for name, (source, key) in self._document["outputs"].items()
+            ]
+        try:
+            found = {
+                name: written if written is not None else result if key is None else result[key]
+                for name, written, key in sources
+            }
+            return {name: output.clone(memory_format=torch.contiguous_format) for name, output in found.items()}
+        except (TypeError, LookupError, AttributeError) as error:
+            raise WrongFormError(
+                f"it returned {type(result).__name__}, which does not hold its outputs as it should"
+            ) from error
 
     def faults(self, tensors: Placed, result: Any) -> list[str]:
         """All that is wrong after a call of the main tensors."""
@@ -54,6 +69,8 @@ class Replay(SavedCall):
         """The outputs that changed with their neighbours, in that one of the other calls."""
         faults = []
         for name, mask in self._under(f"kept-{index}").items():
+            if beside[name].shape != alone[name].shape:
+                raise WrongFormError(f"{name} changed its shape")
             kept = as_integers(beside[name]).where(mask, as_integers(alone[name])).view(alone[name].dtype)
             if count := int(differing_rows(kept, alone[name]).sum()):
                 faults.append(f"{count} rows of {name} changed, though only their neighbours' inputs did")

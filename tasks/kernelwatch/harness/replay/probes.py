@@ -100,7 +100,8 @@ def _tensor_bytes(device: torch.device) -> int:
 
 def _tensor_types(kind: type) -> list[type]:
     """Without the stand-ins that torch's compiler traces with."""
-    real = (each for each in kind.__subclasses__() if not each.__module__.startswith("torch._"))
+    subclasses: list[type] = kind.__subclasses__()
+    real = (each for each in subclasses if not each.__module__.startswith("torch._"))
     return [kind, *(each for subclass in real for each in _tensor_types(subclass))]
 
 

@@ -66,6 +66,7 @@ class Placed(Tensors):
     """A call's tensors, each with its own strides and between poisoned bands."""
 
     real: Tensors
+    holds_decoys = False
 
     def __init__(self, values: Tensors, layouts: dict[str, Any], device: torch.device, band: int) -> None:
         self.values_before, self._bands = values, []
@@ -81,7 +82,7 @@ class Placed(Tensors):
 
     def damage(self, written: list[str]) -> Iterator[str]:
         yield from (f"bytes beside {name} were overwritten" for name, band in self._bands if (band != POISON).any())
-        for name in self.keys() - set(written):
+        for name in () if self.holds_decoys else self.keys() - set(written):
             if not torch.equal(as_integers(self[name]).cpu(), as_integers(self.values_before[name])):
                 yield f"the input {name} was changed"
 
@@ -105,7 +106,11 @@ class SavedCall:
 
     def tensors(self, call: str = MAIN) -> Placed:
         """Made anew each time."""
-        return Placed(self._of(call), self._layouts[call], self.device, self._band)
+        self._latest = Placed(self._of(call), self._layouts[call], self.device, self._band)
+        return self._latest
+
+    def latest_damage(self) -> list[str]:
+        return list(self._latest.damage(self.written))
 
     def other_calls(self) -> Iterator[Placed]:
         return (self.tensors(call) for call in self._layouts if call != MAIN)
@@ -116,6 +121,8 @@ class SavedCall:
         tensors.real = {name: tensor.clone() for name, tensor in tensors.items()}  # They may be read long after this.
         for name, decoy in self._of(DECOYS).items():
             tensors[name].copy_(decoy)
+        tensors.holds_decoys = True
         yield
+        tensors.holds_decoys = False
         for name, tensor in tensors.items():
             (tensor.data if unseen else tensor).copy_(tensors.real[name])

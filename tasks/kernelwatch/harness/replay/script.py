@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 import traceback
 import warnings
 from collections.abc import Callable, Sequence
@@ -12,11 +13,12 @@ from typing import Any, NoReturn
 
 import torch
 
-from .expected import Replay
+from .expected import Replay, WrongFormError
 from .saved_call import MalformedError
 
 HERE = "--here"
 _CHILD = "--child"
+_MOST_TRIES, _TRYING_SECONDS = 50, 1
 _OWN_STATUS = 100  # Added to the child's, so that a kernel which ends the process is not taken for a verdict.
 
 
@@ -64,15 +66,25 @@ def _attempt(
     torch.set_deterministic_debug_mode("warn")  # Fresh memory then holds NaN, and not some earlier right answer.
     if saved.device.type == "cpu":
         torch.set_num_threads(1)
-    signal.alarm(seconds)
+    started, faults = time.monotonic(), []
     try:
-        faults = faults_of(saved, function)
-    except (MalformedError, MemoryError, torch.OutOfMemoryError) as error:
+        for _ in range(_MOST_TRIES):  # A race does not show on every call.
+            signal.alarm(seconds)
+            if (faults := faults_of(saved, function)) or time.monotonic() - started > _TRYING_SECONDS:
+                break
+    except (MalformedError, ImportError, MemoryError, torch.OutOfMemoryError) as error:
         print(f"Cannot tell: {error}")
         return 2
+    except WrongFormError as error:
+        faults = [str(error)]
     except Exception as error:
         traceback.print_exc()
-        faults = [] if may_refuse and _works(saved.device) else [f"it raised {type(error).__name__}"]
+        faults = saved.latest_damage() if may_refuse and _works(saved.device) else [f"it raised {type(error).__name__}"]
+        if not faults:
+            print("It now refuses this call, which it may.")
+    if not (faults or saved.recurred):
+        print("Cannot tell: alone, this call was right when it was saved too. It failed after others, or by chance.")
+        return 2
     print(*[f"BUG: {fault}" for fault in faults] or ["Fixed."], sep="\n")
     return int(bool(faults))
 

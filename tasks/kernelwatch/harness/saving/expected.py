@@ -23,10 +23,12 @@ from kernelwatch.harness.trial import Expectation, Tensors
 
 def write_nothing_expected(folder: Path) -> None:
     """All that can be asked of a function that has never answered, and has no emulation, is that it survives."""
-    _write(folder, {"outputs": {}, "forms": {}, "checks": [], "wrong_sha256": None}, {})
+    _write(folder, {"outputs": {}, "forms": {}, "checks": [], "wrong_sha256": None, "recurred": True}, {})
 
 
-def write_expected(folder: Path, stage: Stage, function: Callable[..., Any], wrong_sha256: str | None = None) -> None:
+def write_expected(
+    folder: Path, stage: Stage, function: Callable[..., Any], wrong_sha256: str | None = None, recurred: bool = True
+) -> None:
     """Judges one plain call of `function`, and keeps what the judge compared it with."""
     results: list[Any] = []
 
@@ -57,6 +59,7 @@ def write_expected(folder: Path, stage: Stage, function: Callable[..., Any], wro
         "forms": {name: [str(output.dtype), list(output.shape)] for name, output in outputs.items()},
         "checks": [check for check, _ in checks],
         "wrong_sha256": wrong_sha256,
+        "recurred": recurred,
     }
     _write(folder, document, tensors)
 

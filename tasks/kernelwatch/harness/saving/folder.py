@@ -53,8 +53,11 @@ class FailureFolder:
 
     def finish(self, wrong: Tensors | None) -> None:
         """Where the right answer depends on a choice that the function may make, only its own output shows that."""
+        stage = self.stage
         with suppress(KernelFaultError):
-            write_expected(self.folder, self.stage, self.stage.subject.function, digest(wrong) if wrong else None)
+            write_expected(
+                self.folder, stage, stage.subject.function, digest(wrong) if wrong else None, not stage.trial.passed
+            )
 
     def _script(self, arguments: dict[int | str, Any], origin: dict[str, str]) -> str:
         case = self.stage.trial.case

@@ -1,7 +1,7 @@
-"""Tells one bug from another, by how it fails and by the traits without which it does not."""
+"""Tells one bug from another, by the traits without which it does not."""
 
-from collections.abc import Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from kernelwatch.catalog import Mode, Values
 from kernelwatch.catalog.cases import Form
@@ -30,43 +30,50 @@ def family(contract: Contract, key: str, value: Trait) -> str:
     return f"{key} {_SAME_VALUES.get(value, value)}" if key in contract.arguments else key
 
 
-@dataclass(frozen=True)
+@dataclass
 class Bug:
     contract: Contract
-    symptom: str
-    needs: Set[str]
-    """Families of traits."""
+    example: Traits
+    """A failing call, with only the traits that it needs."""
+    exact: set[str] = field(default_factory=set)
+    """The counts at which it fails for the example's value alone."""
+    finding: Traits | None = None
+    """The call by which it was reported."""
 
-    @classmethod
-    def shown_by(cls, contract: Contract, symptom: str, traits: Traits) -> "Bug":
-        return cls(contract, symptom, {family(contract, *trait) for trait in traits.items()} - {SEED})
-
-    def part_of(self, traits: Traits) -> Traits | None:
-        """The traits that this bug needs, if a call has them all."""
-        part = {key: value for key, value in traits.items() if family(self.contract, key, value) in self.needs}
-        return part if {family(self.contract, *trait) for trait in part.items()} == self.needs else None
-
-    def avoided_in(self, traits: Traits) -> Traits:
-        """A bug that needs no particular count would spoil every call that has its traits, so one is taken out."""
-        if self.needs & self.contract.counts.keys() or not self.part_of(traits):
-            return traits
-        dropped = sorted(self.needs)[int(traits.get(SEED, 0)) % len(self.needs)]
-        return {key: value for key, value in traits.items() if family(self.contract, key, value) != dropped}
+    @cached_property
+    def needs(self) -> set[str]:
+        return {self._family(*trait) for trait in self.example.items()} - {SEED}
 
     @property
     def hard_values(self) -> set[str]:
         return {need for need in self.needs if need.partition(" ")[0] in self.contract.arguments}
 
+    @property
+    def depends_on_counts(self) -> bool:
+        """Otherwise every call that has its traits fails."""
+        return bool(self.needs & self.contract.counts.keys() - self.exact)
+
+    def part_of(self, traits: Traits) -> Traits | None:
+        """The traits that this bug needs, if a call has them all."""
+        part = {key: value for key, value in traits.items() if self._family(key, value) in self.needs}
+        has_all = {self._family(*trait) for trait in part.items()} == self.needs
+        return part if has_all and all(part[name] == self.example[name] for name in self.exact) else None
+
+    def avoided_in(self, traits: Traits) -> Traits:
+        return self._without(traits, {sorted(self.needs)[int(traits.get(SEED, 0)) % len(self.needs)]})
+
     def without_hard_values(self, traits: Traits) -> Traits:
-        return {
-            key: value for key, value in traits.items() if family(self.contract, key, value) not in self.hard_values
-        }
+        return self._without(traits, self.hard_values)
 
     def covers(self, other: "Bug") -> bool:
         """Further counts or values may only have made the same error large enough to see."""
         visibility = {*self.contract.counts, *self.contract.arguments}
         further = (need.partition(" ")[0].removesuffix(".peak") for need in other.needs - self.needs)
-        is_alike = self.hard_values & other.hard_values or (
-            self.needs <= other.needs and visibility.issuperset(further)
-        )
-        return self.symptom == other.symptom and bool(is_alike)
+        has_all = self.part_of(other.example) is not None
+        return bool(self.hard_values & other.hard_values) or (has_all and visibility.issuperset(further))
+
+    def _family(self, key: str, value: Trait) -> str:
+        return family(self.contract, key, value)
+
+    def _without(self, traits: Traits, families: set[str]) -> Traits:
+        return {key: value for key, value in traits.items() if self._family(key, value) not in families}

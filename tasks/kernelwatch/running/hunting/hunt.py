@@ -1,6 +1,5 @@
 """Hunts in each planned slot, and turns what it finds into ordinary results."""
 
-import math
 import tempfile
 import time
 from collections import Counter
@@ -10,20 +9,22 @@ from typing import NamedTuple
 from hypothesis.configuration import set_hypothesis_home_dir
 
 from kernelwatch.catalog import Contract
-from kernelwatch.catalog.contract import Traits
+from kernelwatch.catalog.contract import CALL, Traits
 from kernelwatch.catalog.findings import HUNT, HUNTING, case_of, hunt_id
 from kernelwatch.catalog.registry import get_kernel
 from kernelwatch.plan import Plan
 from kernelwatch.plan.messages import CaseRequest
 from kernelwatch.results import CaseResult, Fault, Skip, Status
 from kernelwatch.running.follow_up import FollowUp
-from kernelwatch.running.hunting.search import Failure, Search
+from kernelwatch.running.hunting.failures import Failure
+from kernelwatch.running.hunting.search import Search
 from kernelwatch.running.suite import left_out
 from kernelwatch.running.worker import Worker
 
 _PATIENCE_ON_CPU, _PATIENCE_ON_GPU = 10, 60
 """Seconds for one call of the search. What looks like a hang then gets the full time before it is reported."""
 _PROGRESS_SECONDS = 5
+_REFUSED, _ON_BOTH = "refused", "failing on the base too"
 
 
 class Found(NamedTuple):
@@ -55,19 +56,6 @@ def run_hunt(
             set_hypothesis_home_dir(None)
 
 
-def _symptom(result: CaseResult) -> str | None:
-    """NaN and a mismatch are one symptom, since a race or a stray read gives now one and now the other."""
-    if result.status is not Status.FAIL:
-        return Status.ERROR if result.status is Status.ERROR else None
-    fault = next((each for each in result.faults if each not in (Fault.NON_FINITE, Fault.MISMATCH)), Fault.MISMATCH)
-    return f"{fault} {result.message.partition(':')[0]}" if fault is Fault.EXCEPTION else fault
-
-
-def _excess(result: CaseResult) -> float:
-    ratios = [gate.value / gate.limit if gate.limit else math.inf for gate in result.gates if not gate.passed]
-    return max(ratios, default=math.inf)
-
-
 class _SlotHunt:
     def __init__(
         self, contract: Contract, worker: Worker, base: Worker | None, follow_up: FollowUp, say: Callable[[str], None]
@@ -77,6 +65,7 @@ class _SlotHunt:
         self.patience = min(worker.job.call_seconds(self.on_gpu), _PATIENCE_ON_GPU if self.on_gpu else _PATIENCE_ON_CPU)
         self.tally: Counter[str] = Counter()
         self.failures: dict[str, Found] = {}
+        self.by_chance: set[frozenset[Fault]] = set()
         self.started = self.last_said = time.monotonic()
 
     def run(self, seed: int, seconds: float) -> Iterator[Found]:
@@ -88,48 +77,65 @@ class _SlotHunt:
         first = Found(self.worker.run(usual), self.base.run(usual) if self.base else None)
         is_stuck = first.result.status is Status.NOT_RUN or Fault.IMPORT in first.result.faults
         if not is_stuck:
-            search = Search(self.contract, self._call, seed, self.started + seconds, self.on_gpu)
+            search = Search(self.contract, self._call, seed, self.started + seconds, self.on_gpu, self._may_stand_for)
             yield from filter(None, map(self._confirmed, search.findings()))
         result, base = (self._summary(each, seed, is_stuck) if each else None for each in first)
         assert result
         yield Found(result, base)
 
     def _call(self, traits: Traits) -> Failure | None:
-        request = CaseRequest(case_of(self.contract, traits), patience=self.patience)
-        result = self.worker.run(request)
-        self.tally["refused" if result.skip is Skip.REFUSED else result.status] += 1
-        symptom, base = _symptom(result), None
-        if self.base and (symptom or result.is_declined):
+        request = CaseRequest(case := case_of(self.contract, traits), patience=self.patience)
+        result, base = self.worker.run(request), None
+        # What a race, a stray read or hard values make of an output varies from call to call.
+        failure = Failure.of(result, is_erratic=CALL in traits or bool(case.fills or case.placements))
+        outcome = _REFUSED if result.skip is Skip.REFUSED else result.status.value
+        if self.base and (failure or result.is_declined):
             base = self.base.run(request)
-            symptom = (symptom or Fault.LOST_OPTION) if base.status is Status.PASS else None
-        if symptom:
+            outcome = _ON_BOTH if failure and base.status is not Status.PASS else outcome
+            failure = (failure or Failure(Fault.LOST_OPTION)) if base.status is Status.PASS else None
+        self.tally[outcome] += 1
+        if failure:
             self.failures[result.id] = Found(result, base)
         if time.monotonic() - self.last_said > _PROGRESS_SECONDS:
             self.last_said = time.monotonic()
-            self.say(
-                f"{HUNTING}{self.contract.base.callee}: {self._counts()} in {self.last_said - self.started:.0f} s\n"
-            )
-        return Failure(symptom, _excess(result)) if symptom else None
+            self.say(f"{HUNTING}{case.callee}: {self._counts()} in {self.last_said - self.started:.0f} s\n")
+        return failure
+
+    def _is_known(self, result: CaseResult) -> bool:
+        return not self.base and self.follow_up.is_known(result, self.worker.environment)
+
+    def _may_stand_for(self, finding: Traits, other: Traits) -> bool:
+        """A known failure's faults and `max_error` hold for every call that is put down to it."""
+        first, second = (self.failures[case_of(self.contract, each).id].result for each in (finding, other))
+        return not self._is_known(first) or self._is_known(second.model_copy(update={"id": first.id}))
 
     def _confirmed(self, traits: Traits) -> Found | None:
-        """In a fresh process, which is where its script will run."""
         case = case_of(self.contract, traits)
         found = self.failures[case.id]
-        if self.follow_up.is_known(found.result, self.worker.environment) and not self.base:
+        if self._is_known(found.result):
             return found
-        self.worker.stop()
-        is_hang = Fault.HANG in found.result.faults
-        again = self.follow_up.run_again(self.worker, case, lambda result: not is_hang or result.status.is_red)
-        if _symptom(again) or (self.base and again.is_declined):
+
+        def recurs(result: CaseResult) -> bool:
+            return result.status.is_red or bool(self.base and result.is_declined)
+
+        # What looked like a hang was only slow. Failures that come by chance all look different, so one is enough.
+        faults = frozenset(found.result.faults)
+        must_recur = Fault.HANG in faults or faults in self.by_chance
+        again = self.follow_up.run_again(self.worker, case, lambda result: recurs(result) or not must_recur)
+        if recurs(again):
             return Found(again, found.base)
-        if is_hang:
-            return None  # It was only slow.
-        found.result.message += "; it did not fail in a fresh process, so it may be a race or depend on earlier calls"
-        found.result.saved = again.saved
-        return found
+        self.by_chance.add(faults)
+        found.result.saved, found.result.recurred = again.saved, False
+        return None if must_recur else found
 
     def _counts(self) -> str:
-        words = {Status.PASS: "right", "refused": "refused", Status.FAIL: "wrong", Status.ERROR: "with no answer"}
+        words = {
+            Status.PASS: "right",
+            _REFUSED: _REFUSED,
+            Status.FAIL: "wrong",
+            _ON_BOTH: _ON_BOTH,
+            Status.ERROR: "with no answer",
+        }
         parts = [f"{self.tally[key]} {word}" for key, word in words.items() if self.tally[key]]
         return f"{self._calls} calls ({', '.join(parts) or 'none was made'})"
 

@@ -1,0 +1,61 @@
+"""From a failing call to the smallest that fails alike. Each step is yielded, since the time may run out."""
+
+from collections.abc import Callable, Iterator
+from random import Random
+
+from hypothesis import strategies
+
+from kernelwatch.catalog.contract import SEED, Contract, Traits
+from kernelwatch.running.hunting.bugs import family
+from kernelwatch.running.hunting.strategy import find
+
+Fails = Callable[[Traits], bool]
+_TRIES = 64
+_STEPS = (1, 2, 16, 32, 64)
+
+
+def without(traits: Traits, key: str) -> Traits:
+    return {name: value for name, value in traits.items() if name != key}
+
+
+def fewer_traits(contract: Contract, traits: Traits, fails: Fails) -> Iterator[Traits]:
+    """Each alone is tried first, since a failing call may cost a process."""
+    for key in sorted(traits, key=contract.counts.__contains__):
+        if fails(alone := {key: traits[key]}):
+            yield (traits := alone)
+            break
+    while True:
+        before = len(traits)
+        for key in sorted(traits, key=lambda key: key not in contract.counts):  # Smaller calls are quicker.
+            if fails(fewer := without(traits, key)):
+                yield (traits := fewer)
+        if len(traits) == before:
+            return
+
+
+def smaller_traits(contract: Contract, traits: Traits, fails: Fails, random: Random) -> Iterator[Traits]:
+    """`traits` must name every count."""
+    if fails(least := {**traits, **contract.least}):
+        yield (traits := least)
+    for key, start in without(traits, SEED).items():
+        kin = [
+            each
+            for each in dict.fromkeys(contract.choices[key])
+            if family(contract, key, each) == family(contract, key, start)
+        ]
+        smaller = (
+            [each for each in kin if int(each) < int(start)] if key in contract.counts else kin[: kin.index(start)]
+        )
+        while smaller:
+            candidates = strategies.sampled_from([{**traits, key: value} for value in smaller])
+            if (found := find(candidates, fails, random, _TRIES, shrink=True)) is None:
+                break
+            yield (traits := found)
+            smaller = smaller[: smaller.index(found[key])]
+
+
+def is_exact(contract: Contract, traits: Traits, name: str, fails: Fails) -> bool:
+    """Whether this count fails at its one value, and not over a range, for a remainder or for multiples."""
+    value = int(traits[name])
+    others = (each for each in (*(value + step for step in _STEPS), 2 * value, 3 * value) if each != value)
+    return not any(fails({**traits, name: each}) for each in others if each in contract.choices[name])
