@@ -77,6 +77,30 @@ def test_a_function_that_is_always_wrong_has_one_finding(monkeypatch):
     assert searched(monkeypatch, lambda case: "mismatch", 50)[0] == ["tokens=1+heads=1+batch=1+head_dim=8"]
 
 
+def test_a_marginal_error_on_hard_values_is_made_plain():
+    def call(traits):
+        if traits.get("k") in ("offset", "repeated"):
+            return Failure(
+                "mismatch",
+                50 if (traits["k"], traits.get("v")) == ("repeated", "constant") else 1.2 + (traits["k"] == "repeated"),
+            )
+        return None
+
+    found = next(search.Search(CONTRACTS["sage2.attention"], call, 1, math.inf, on_gpu=False).findings())
+    assert found.items() - CONTRACTS["sage2.attention"].least.items() == {("k", "repeated"), ("v", "constant")}
+
+
+def test_on_a_gpu_the_counts_that_compile_change_seldom(monkeypatch):
+    made = []
+
+    def call(traits):
+        made.append((traits.get("tokens"), traits.get("heads")))
+
+    monkeypatch.setattr(search, "time", type("clock", (), {"monotonic": lambda: len(made)}))
+    assert list(search.Search(CONTRACTS["sol.attention"], call, 1, 200, on_gpu=True).findings()) == []
+    assert 3 < len(set(made)) < 8
+
+
 def test_a_seed_decides_the_calls(monkeypatch):
     one, again, other = (searched(monkeypatch, lambda case: None, 30, seed)[1] for seed in (1, 1, 2))
     assert one == again != other

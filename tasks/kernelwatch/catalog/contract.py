@@ -106,6 +106,8 @@ class Contract:
     """Named groups of arguments for which real callers pass one tensor."""
     past_grid: Mapping[str, Traits] = field(default_factory=dict)
     """Named calls with a count past 65,535, which is as far as a launch grid's second and third dimensions go."""
+    compiled_for: Sequence[str] = ()
+    """The counts for each value of which the GPU kernel compiles. A hunt keeps those for many calls in a row."""
     spec: Callable[[Fields], Any] | None = None
     """Makes the spec from the counts and the options' fields, if they are not simply its own fields."""
 

@@ -191,6 +191,7 @@ def _contracts(options: Nvfp4Options) -> Iterator[Contract]:
         options=shared | {"spare-rows": Option({"spare_rows": 256})},
         independent={"rows": {}},
         past_grid=past_grid,
+        compiled_for=("columns",),
     )
 
 

@@ -190,6 +190,7 @@ def _contracts(options: SolOptions) -> Iterator[Contract]:
         independent={"batch": {"batch": 3}, "heads": {}},
         aliases={"self-attention": ("q", "k", "v")},
         past_grid={"batch": {"tokens": 1, "batch": PAST_GRID}},
+        compiled_for=("tokens", "heads"),
         spec=_spec,
     )
 

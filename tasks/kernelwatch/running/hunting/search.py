@@ -9,12 +9,13 @@ from kernelwatch.catalog.contract import Contract, Traits
 from kernelwatch.running.hunting.bugs import Bug
 from kernelwatch.running.hunting.failures import Failure
 from kernelwatch.running.hunting.novelty import Novelty
-from kernelwatch.running.hunting.shrinking import fewer_traits, is_exact, smaller_traits, without
+from kernelwatch.running.hunting.shrinking import fewer_traits, harder_values, is_exact, smaller_traits, without
 from kernelwatch.running.hunting.strategy import calls, find
 
 _CALLS_A_ROUND = 500  # Hypothesis slows down as its record of what it has tried grows.
-_CLEARLY = 3
-"""Shrinking stops short of an error that is less than this many times its limit, unless it began so."""
+_CLEARLY = 10
+"""Times its limit. Shrinking keeps half of that, or half of what the error began with."""
+_CALLS_A_COMPILATION = 40
 _GRACE_SECONDS = 15
 """For shrinking a failure that came at the last moment."""
 
@@ -37,7 +38,10 @@ class Search:
         self.contract, self._call, self._deadline, self._may_stand_for = contract, call, deadline, may_stand_for
         self._random, self._calls = Random(f"{seed} {contract.base.callee}"), calls(contract, on_gpu)
         self._novelty = Novelty(contract)
-        self._taken: dict[frozenset[object], bool] = {}
+        self._taken: dict[frozenset[object], Traits | None] = {}
+        self._compiled_for = contract.compiled_for if on_gpu else ()
+        self._held: Traits = {}
+        self._calls_taken = 0
         self._seen: dict[frozenset[object], Failure | None] = {}
         self._bugs: list[Bug] = []
         self._usual: Traits = {name: count.usual for name, count in contract.counts.items()}
@@ -53,7 +57,7 @@ class Search:
             while time.monotonic() < self._deadline:
                 self._limit = self._deadline
                 if (drawn := find(self._calls, self._is_new_failure, self._random, _CALLS_A_ROUND, False)) is not None:
-                    yield from self._follow(self._steered(drawn))
+                    yield from self._follow(self._steered(self._call_for(drawn) or {}))
 
     def _in_full(self, traits: Traits) -> Traits:
         """As the contract reads them, and without the counts that change nothing."""
@@ -89,12 +93,19 @@ class Search:
                 traits = bug.avoided_in(traits)
         return traits
 
+    def _call_for(self, drawn: Traits) -> Traits | None:
+        """None if it is too much like earlier ones. Hypothesis asks twice, and must hear the same."""
+        if (key := frozenset(drawn.items())) not in self._taken:
+            if self._calls_taken % _CALLS_A_COMPILATION == 0:
+                self._held = {name: drawn[name] for name in self._compiled_for}
+            self._taken[key] = traits if self._novelty.takes(traits := {**drawn, **self._held}) else None
+            self._calls_taken += self._taken[key] is not None
+        return self._taken[key]
+
     def _is_new_failure(self, drawn: Traits) -> bool:
-        if (key := frozenset(drawn.items())) not in self._taken:  # Hypothesis asks twice, and must hear the same.
-            self._taken[key] = self._novelty.takes(drawn)
-        return (
-            self._taken[key] and bool(self._failure(traits := self._steered(drawn))) and not self._is_explained(traits)
-        )
+        if (call := self._call_for(drawn)) is None:
+            return False
+        return bool(self._failure(traits := self._steered(call))) and not self._is_explained(traits)
 
     def _is_explained(self, traits: Traits) -> bool:
         for bug in (bug for bug in self._bugs if self._fails_like(bug, traits)):
@@ -108,10 +119,16 @@ class Search:
         contract, first = self.contract, self._failure(traits)
         assert first
 
-        def fails(candidate: Traits) -> bool:
+        def excess(candidate: Traits) -> float:
             failure = self._failure(candidate)
-            is_clear = failure is not None and failure.excess >= min(first.excess, _CLEARLY)
-            return is_clear and first.is_like(failure) and not self._is_explained(candidate)
+            return failure.excess if failure and first.is_like(failure) and not self._is_explained(candidate) else 0
+
+        if traits.keys() & contract.arguments.keys():
+            traits = _last(traits, harder_values(contract, traits, excess, _CLEARLY))
+        least_excess = min((self._failure(traits) or first).excess, _CLEARLY) / 2
+
+        def fails(candidate: Traits) -> bool:
+            return excess(candidate) > least_excess
 
         bug = Bug(contract, _last(traits, fewer_traits(contract, traits, fails)))
         alike = (each for each in self._bugs if each.covers(bug) and self._fails_like(each, bug.example))

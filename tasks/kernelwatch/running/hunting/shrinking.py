@@ -5,17 +5,34 @@ from random import Random
 
 from hypothesis import strategies
 
+from kernelwatch.catalog.cases import Form
 from kernelwatch.catalog.contract import SEED, Contract, Traits
 from kernelwatch.running.hunting.bugs import family
 from kernelwatch.running.hunting.strategy import find
 
 Fails = Callable[[Traits], bool]
 _TRIES = 64
+_WORTHWHILE = 1.5
 _STEPS = (1, 2, 16, 32, 64)
 
 
 def without(traits: Traits, key: str) -> Traits:
     return {name: value for name, value in traits.items() if name != key}
+
+
+def harder_values(
+    contract: Contract, traits: Traits, excess: Callable[[Traits], float], enough: float
+) -> Iterator[Traits]:
+    """Ever larger errors. One that is barely over its limit convinces nobody, and needs every trait that it has."""
+    changes: list[Traits] = []
+    for name in (name for name in contract.arguments if name in contract.choices):
+        changes += [{name: Form.REPEATED.value}]
+        changes += [{name: Form.CONSTANT.value, f"{name}.peak": peak} for peak in contract.choices[f"{name}.peak"]]
+    for change in changes:
+        if excess(traits) >= enough:
+            return
+        if excess(harder := {**traits, **change}) > _WORTHWHILE * excess(traits):
+            yield (traits := harder)
 
 
 def fewer_traits(contract: Contract, traits: Traits, fails: Fails) -> Iterator[Traits]:
