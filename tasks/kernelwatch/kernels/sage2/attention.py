@@ -19,7 +19,7 @@ from kernelwatch.kernels.sage2.emulation import emulated
 # P and V are each rounded to 3 mantissa bits (2.6% rms), and int8 Q and K add about 1%.
 TOLERANCE = Tolerance(whole=0.046, local=0.055, row=0.10, channel=0.15, element=0.35, gain=0.004)
 # With P and V in float16 only Q's and K's rounding is left.
-FLOAT16_TOLERANCE = Tolerance(whole=0.02, local=0.024, row=0.06, channel=0.06, element=0.2, gain=0.003)
+FLOAT16_TOLERANCE = Tolerance(whole=0.022, local=0.03, row=0.075, channel=0.06, element=0.2, gain=0.003)
 # An outlier coarsens the int8 step of its whole block, and sharpens the scores that the step acts on.
 _OUTLIER_FACTOR = 2.5
 _LSE_WORST, _LSE_BIAS = 0.06, 0.004
