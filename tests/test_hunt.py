@@ -1,5 +1,6 @@
 """The search, on made-up functions, and `hunt` as a user runs it. benchmarks/hunts.py measures how much it finds."""
 
+import math
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from kernelwatch.catalog.registry import all_kernels
 from kernelwatch.judging.model import Report
 from kernelwatch.running.hunting import search
 from kernelwatch.running.hunting.failures import Failure
+from kernelwatch.running.hunting.shrinking import fewer_traits
 from kernelwatch.running.hunting.strategy import calls
 from kernelwatch.settings import Settings
 from services import kernelwatch
@@ -99,6 +101,14 @@ def test_on_a_gpu_the_counts_that_compile_change_seldom(monkeypatch):
     monkeypatch.setattr(search, "time", type("clock", (), {"monotonic": lambda: len(made)}))
     assert list(search.Search(CONTRACTS["sol.attention"], call, 1, 200, on_gpu=True).findings()) == []
     assert 3 < len(set(made)) < 8
+
+
+def test_a_way_of_calling_is_not_blamed_for_the_count_that_it_brings():
+    contract, start = CONTRACTS["sage2.attention"], {"heads": 3, "call": "heads-nan"}
+    *_, fewest = fewer_traits(
+        contract, {**start, "causal": True}, lambda x: "causal" in x and contract.spec_of(x).heads == 3
+    )
+    assert fewest == {"heads": 3, "causal": True}
 
 
 def test_a_seed_decides_the_calls(monkeypatch):

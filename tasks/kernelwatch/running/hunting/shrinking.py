@@ -6,7 +6,7 @@ from random import Random
 from hypothesis import strategies
 
 from kernelwatch.catalog.cases import Form
-from kernelwatch.catalog.contract import SEED, Contract, Traits
+from kernelwatch.catalog.contract import CALL, SEED, Contract, Traits
 from kernelwatch.running.hunting.bugs import family
 from kernelwatch.running.hunting.strategy import find
 
@@ -42,12 +42,18 @@ def fewer_traits(contract: Contract, traits: Traits, fails: Fails) -> Iterator[T
             yield (traits := alone)
             break
     while True:
-        before = len(traits)
+        before = traits
         for key in sorted(traits, key=lambda key: key not in contract.counts):  # Smaller calls are quicker.
-            if fails(fewer := without(traits, key)):
+            if fails(fewer := without({**_counts_of_way(contract, traits), **traits} if key == CALL else traits, key)):
                 yield (traits := fewer)
-        if len(traits) == before:
+        if traits == before:
             return
+
+
+def _counts_of_way(contract: Contract, traits: Traits) -> Traits:
+    """A way of calling may seem needed only because it brings more heads, say."""
+    fields = contract.independent.get(contract.ways[str(traits[CALL])].get("axis", ""), {})
+    return {name: value for name, value in fields.items() if name in contract.counts}
 
 
 def smaller_traits(contract: Contract, traits: Traits, fails: Fails, random: Random) -> Iterator[Traits]:
