@@ -177,6 +177,7 @@ def _contracts(options: FlashKdaOptions) -> Iterator[Contract]:
             "float32-state": Option({"state": "float32"}),
             "scale": Option({"scale": 0.5}, masks_or_scales=True),
             "lower-bound": Option({"lower_bound": -1.5}, masks_or_scales=True),
+            "little-decay": Option({"lower_bound": -0.25}),
             "padded": Option({"padding": 15}, promised=False),
             "int32-bounds": Option({"bounds": "int32"}, promised=False),
         },
