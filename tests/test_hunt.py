@@ -75,6 +75,10 @@ def test_bugs_of_one_count_are_told_apart_by_their_errors_and_their_extent(monke
     assert [name.partition("+")[0] for name in found] == [f"tokens={length}" for length in lengths]
 
 
+def test_a_failure_is_reported_however_late_it_comes(monkeypatch):
+    assert searched(monkeypatch, lambda case: "hang", -2000)[0] == ["usual"]
+
+
 def test_a_function_that_is_always_wrong_has_one_finding(monkeypatch):
     assert searched(monkeypatch, lambda case: "mismatch", 50)[0] == ["tokens=1+heads=1+batch=1+head_dim=8"]
 
@@ -153,6 +157,14 @@ def test_a_known_finding_excuses_no_call_beyond_its_max_error(tmp_path):
     assert (done.returncode, "1 known to fail" in done.stdout, "hunt/tokens=76+" in done.stdout) == (1, True, True), (
         done.output
     )
+
+
+def test_a_hang_that_comes_once_is_still_a_finding(tmp_path):
+    (tmp_path / "kernelwatch.toml").write_text("case_timeout_seconds = 1")
+    once = "    if v.shape[1] != 70 and not os.path.exists('hung'): open('hung', 'w'); time.sleep(99)\n"
+    (tmp_path / "mine.py").write_text(f"{PREPARE}{once}    return right(v)")
+    done = hunt()
+    assert (done.returncode, "did not fail in a fresh process" in done.stdout) == (1, True), done.output
 
 
 def test_a_hang_is_a_finding(tmp_path):

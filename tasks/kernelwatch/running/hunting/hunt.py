@@ -22,7 +22,7 @@ from kernelwatch.running.suite import left_out
 from kernelwatch.running.worker import Worker
 
 _PATIENCE_ON_CPU, _PATIENCE_ON_GPU = 10, 60
-"""Seconds for one call of the search. What looks like a hang then gets the full time before it is reported."""
+"""Seconds for one call of the search. What looks like a hang is then tried again with the full time."""
 _PROGRESS_SECONDS = 5
 _REFUSED, _ON_BOTH = "refused", "failing on the base too"
 
@@ -74,7 +74,7 @@ class _SlotHunt:
         if skipped := left_out(self.worker.job, usual.case.variant(HUNT)):
             yield Found(skipped, skipped)
             return
-        first = Found(self.worker.run(usual), self.base.run(usual) if self.base else None)
+        self.first = first = Found(self.worker.run(usual), self.base.run(usual) if self.base else None)
         is_stuck = first.result.status is Status.NOT_RUN or Fault.IMPORT in first.result.faults
         if not is_stuck:
             search = Search(self.contract, self._call, seed, self.started + seconds, self.on_gpu, self._may_stand_for)
@@ -85,7 +85,7 @@ class _SlotHunt:
 
     def _call(self, traits: Traits) -> Failure | None:
         request = CaseRequest(case := case_of(self.contract, traits), patience=self.patience)
-        result, base = self.worker.run(request), None
+        result, base = self.worker.run(request) if traits else self.first.result, None
         # What a race, a stray read or hard values make of an output varies from call to call.
         failure = Failure.of(result, is_erratic=CALL in traits or bool(case.fills or case.placements))
         outcome = _REFUSED if result.skip is Skip.REFUSED else result.status.value
@@ -118,15 +118,21 @@ class _SlotHunt:
         def recurs(result: CaseResult) -> bool:
             return result.status.is_red or bool(self.base and result.is_declined)
 
-        # What looked like a hang was only slow. Failures that come by chance all look different, so one is enough.
         faults = frozenset(found.result.faults)
-        must_recur = Fault.HANG in faults or faults in self.by_chance
-        again = self.follow_up.run_again(self.worker, case, lambda result: recurs(result) or not must_recur)
+
+        def is_news(again: CaseResult) -> bool:
+            """Failures that come by chance all look different, so one is enough. And a slow call is no hang."""
+            was_slow = Fault.HANG in faults and again.seconds > self.patience / 2
+            return recurs(again) or not (was_slow or faults in self.by_chance)
+
+        again = self.follow_up.run_again(self.worker, case, is_news)
+        if not is_news(again):
+            return None
         if recurs(again):
             return Found(again, found.base)
         self.by_chance.add(faults)
         found.result.saved, found.result.recurred = again.saved, False
-        return None if must_recur else found
+        return found
 
     def _counts(self) -> str:
         words = {

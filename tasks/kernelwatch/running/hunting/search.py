@@ -1,5 +1,6 @@
 """Draws calls until the time is up, and shrinks each failure that no earlier one explains."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -50,12 +51,13 @@ class Search:
         self._limit = deadline + _GRACE_SECONDS
 
     def findings(self) -> Iterator[Traits]:
-        with suppress(_OutOfTime):
-            if self._failure({}):
+        self._seen[frozenset()] = self._call({})  # However late it is.
+        if self._failure({}):
+            with suppress(_OutOfTime):
                 self._rest = self._usual if self._failure(self.contract.least) else self.contract.least
-                yield from self._follow(self._usual)
+            yield from self._follow(self._usual)
+        with suppress(_OutOfTime):
             while time.monotonic() < self._deadline:
-                self._limit = self._deadline
                 if (drawn := find(self._calls, self._is_new_failure, self._random, _CALLS_A_ROUND, False)) is not None:
                     yield from self._follow(self._steered(self._call_for(drawn) or {}))
 
@@ -103,9 +105,11 @@ class Search:
         return self._taken[key]
 
     def _is_new_failure(self, drawn: Traits) -> bool:
-        if (call := self._call_for(drawn)) is None:
+        self._limit = self._deadline
+        if (call := self._call_for(drawn)) is None or not self._failure(traits := self._steered(call)):
             return False
-        return bool(self._failure(traits := self._steered(call))) and not self._is_explained(traits)
+        self._limit = math.inf  # A failure that has been seen must not be lost to the clock.
+        return not self._is_explained(traits)
 
     def _is_explained(self, traits: Traits) -> bool:
         for bug in (bug for bug in self._bugs if self._fails_like(bug, traits)):
