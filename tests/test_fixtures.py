@@ -7,9 +7,9 @@ import torch
 from kernelwatch.catalog import Case
 from kernelwatch.harness.trial import Trial
 from kernelwatch.kernels.sage2 import portable
-from kernelwatch.kernels.sage2.cases import FixtureSpec
 from kernelwatch.kernels.sage2.fixture_files import INPUT_NAMES, read_fixtures
 from kernelwatch.kernels.sage2.fixtures import Capture
+from kernelwatch.kernels.sage2.specs import FixtureSpec
 from kernelwatch.sources import file_sha256
 from services import REPOSITORY, kernelwatch
 

@@ -41,7 +41,7 @@ def place(
     views: Sequence[str],
     layout: Layout,
     guarded: Guarded,
-    placements: Mapping[str, tuple[tuple[int, ...], int, int]],
+    placements: Mapping[str, tuple[tuple[int, ...], int, int]] = {},
 ) -> Tensors:
     """Copies of the inputs, with those named in `views` laid out as asked."""
     placed = {} if layout is Layout.CONTIGUOUS else _views(inputs, views, layout, guarded)

@@ -16,8 +16,8 @@ from kernelwatch.harness.subject import Subject
 from kernelwatch.harness.trial import NotRunError, Tensors
 from kernelwatch.harness.values import Draw, dtype_named
 from kernelwatch.kernels.flashkda import portable
-from kernelwatch.kernels.flashkda.cases import KdaSpec
 from kernelwatch.kernels.flashkda.oracle import Recurred, recur, recur_in_chunks
+from kernelwatch.kernels.flashkda.specs import KdaSpec
 from kernelwatch.results import Skip, Timing
 from kernelwatch.sources import file_sha256
 

@@ -13,9 +13,10 @@ import torch
 from kernelwatch.harness.subject import Subject
 from kernelwatch.harness.trial import NotRunError, Tensors
 from kernelwatch.harness.values import Draw
-from kernelwatch.kernels.nvfp4.cases import FEATURES, KERNEL, RingSpec
+from kernelwatch.kernels.nvfp4.cases import KERNEL
 from kernelwatch.kernels.nvfp4.projections import Projection
 from kernelwatch.kernels.nvfp4.ring import Gemm, Weight
+from kernelwatch.kernels.nvfp4.specs import FEATURES, RingSpec
 from kernelwatch.results import Skip
 
 _BLOCK_SCALED_MMA = re.compile(r"^\s*mma\.sync\S*(?=\S*\.block_scale)\S*\.kind::mxf4nvf4", re.MULTILINE)

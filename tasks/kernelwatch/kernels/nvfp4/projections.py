@@ -15,9 +15,9 @@ from kernelwatch.harness.subject import Launch, Subject
 from kernelwatch.harness.trial import Tensors
 from kernelwatch.harness.values import Draw
 from kernelwatch.kernels.nvfp4 import layout, portable
-from kernelwatch.kernels.nvfp4.cases import RingSpec
 from kernelwatch.kernels.nvfp4.checkpoint import find_layer
 from kernelwatch.kernels.nvfp4.ring import DequantizingGemm, Gemm, RowRing, Weight, comfy_gemm
+from kernelwatch.kernels.nvfp4.specs import RingSpec
 from kernelwatch.results import Timing
 from kernelwatch.workloads.tensor_files import TensorFile
 

@@ -14,8 +14,8 @@ from kernelwatch.harness.subject import Launch, Subject, unpack
 from kernelwatch.harness.trial import Tensors
 from kernelwatch.harness.values import Draw, dtype_named
 from kernelwatch.kernels.nvfp4 import layout, portable
-from kernelwatch.kernels.nvfp4.cases import QuantizeSpec
 from kernelwatch.kernels.nvfp4.layout import E2M1_MAX, E4M3_MAX, GROUP
+from kernelwatch.kernels.nvfp4.specs import QuantizeSpec
 from kernelwatch.results import Fault
 
 # Back ends divide, or multiply by an approximate reciprocal: a few units in a float32's last place.

@@ -13,8 +13,8 @@ from kernelwatch.harness.subject import Subject, unpack
 from kernelwatch.harness.trial import Tensors, Trial
 from kernelwatch.harness.values import Draw, dtype_named
 from kernelwatch.kernels.attention import Attended, captured_qkv, exact_attention
-from kernelwatch.kernels.sage2.cases import FLOAT16_PATHS, AttentionSpec
 from kernelwatch.kernels.sage2.emulation import emulated
+from kernelwatch.kernels.sage2.specs import FLOAT16_PATHS, AttentionSpec
 
 # P and V are each rounded to 3 mantissa bits (2.6% rms), and int8 Q and K add about 1%.
 TOLERANCE = Tolerance(whole=0.046, local=0.055, row=0.10, channel=0.15, element=0.35, gain=0.004)

@@ -13,8 +13,8 @@ from kernelwatch.harness.values import Draw
 from kernelwatch.kernels.attention import exact_attention
 from kernelwatch.kernels.sage2 import upstream
 from kernelwatch.kernels.sage2.attention import gate_attention
-from kernelwatch.kernels.sage2.cases import FixtureSpec
 from kernelwatch.kernels.sage2.fixture_files import INPUT_NAMES, MAIN_LOOP, SHAPE, read_fixtures, write_fixtures
+from kernelwatch.kernels.sage2.specs import FixtureSpec
 from kernelwatch.results import Fault
 
 _NHD, _NOT_CAUSAL, _PER_WARP, _NO_LSE = 0, 0, 2, 0

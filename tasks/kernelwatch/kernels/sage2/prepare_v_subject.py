@@ -13,8 +13,8 @@ from kernelwatch.harness.trial import Tensors
 from kernelwatch.harness.values import Draw, dtype_named
 from kernelwatch.kernels.attention import captured_qkv
 from kernelwatch.kernels.sage2 import portable, upstream
-from kernelwatch.kernels.sage2.cases import PrepareSpec
 from kernelwatch.kernels.sage2.portable import SCALE_MAX
+from kernelwatch.kernels.sage2.specs import PrepareSpec
 from kernelwatch.results import Fault, Profile
 
 # Upstream divides with fast math, which is off by up to 2 units in the last place of a float32.

@@ -16,9 +16,9 @@ from kernelwatch.harness.trial import Tensors
 from kernelwatch.harness.values import Draw
 from kernelwatch.kernels.attention import Attended, captured_qkv, exact_attention
 from kernelwatch.kernels.sage2 import upstream as sage2
-from kernelwatch.kernels.sol.cases import ALL_EXACT, BLOCK, SolSpec
 from kernelwatch.kernels.sol.emulation import Emulated
 from kernelwatch.kernels.sol.oracle import routed_attention
+from kernelwatch.kernels.sol.specs import ALL_EXACT, BLOCK, SolSpec
 from kernelwatch.kernels.sol.video import video_qkv
 
 TOLERANCES = {

@@ -3,8 +3,8 @@
 import torch
 
 from kernelwatch.kernels.attention import exact_attention, through_int8
-from kernelwatch.kernels.sol.cases import BLOCK, SolSpec
 from kernelwatch.kernels.sol.oracle import routed_attention
+from kernelwatch.kernels.sol.specs import BLOCK, SolSpec
 
 
 class Emulated:

@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 
 from kernelwatch.harness.trial import Tensors
 from kernelwatch.kernels.attention import Attended, attend
-from kernelwatch.kernels.sol.cases import BLOCK, SolSpec
+from kernelwatch.kernels.sol.specs import BLOCK, SolSpec
 
 # Upstream scores a pooled block for each query; comfy-kitchen scores it once for each block of queries.
 POOLINGS = ("row", "block")

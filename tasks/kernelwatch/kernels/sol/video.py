@@ -9,7 +9,7 @@ import torch
 
 from kernelwatch.harness.trial import Tensors
 from kernelwatch.harness.values import Draw
-from kernelwatch.kernels.sol.cases import SolSpec
+from kernelwatch.kernels.sol.specs import SolSpec
 
 _CHANNELS = 128
 _PEAK_SCORE = 10.0
