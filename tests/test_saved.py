@@ -11,6 +11,12 @@ from impls import by_class
 from impls.scripts import status_of
 from kernelwatch.harness.replay.expected import Replay
 from kernelwatch.harness.replay.saved_call import MalformedError
+from kernelwatch.plan import all_cases
+from kernelwatch.plan.messages import Job
+from kernelwatch.results import Profile
+from kernelwatch.running.follow_up import FollowUp
+from kernelwatch.running.worker import Worker
+from kernelwatch.settings import Settings
 from services import REPOSITORY, kernelwatch, process
 
 EXACT = """
@@ -187,3 +193,14 @@ def test_a_script_never_calls_fixed_what_it_has_not_seen_fail(tmp_path):
     assert status_of(script) == 1
     shutil.rmtree(script.with_name("replay"))
     assert status_of(script) == 2
+
+
+def test_a_full_size_crash_is_saved_with_no_answer(tmp_path):
+    (tmp_path / "mine.py").write_text(EXACT.format(bug="raise ValueError"))
+    settings = Settings().with_impl("sage2.attention", "mine:f")
+    case = all_cases(settings, "sage2")[0].variant("large", full_size=True)
+    with Worker(Job("sage2", Profile.QUICK, settings)) as worker:
+        script = f"{FollowUp(save=tmp_path).run_again(worker, case).saved}/repro.py"
+    assert status_of(script) == 1
+    (tmp_path / "fixed").touch()
+    assert status_of(script) == 0

@@ -42,8 +42,8 @@ class FailureFolder:
             "torch": str(torch.__version__),
         }
         write_call(self.folder, stage, arguments, origin)
-        emulation = None if case.full_size and case.mode is not Mode.SANITIZER else stage.subject.emulation(1)
-        if emulation:
+        # At full size the emulation would not fit, and under the sanitizer it would take minutes.
+        if emulation := None if case.full_size else stage.subject.emulation(1):
             write_expected(self.folder, stage, emulation)
         else:
             write_nothing_expected(self.folder)

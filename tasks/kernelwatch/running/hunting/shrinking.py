@@ -12,7 +12,7 @@ from kernelwatch.running.hunting.strategy import find
 
 Fails = Callable[[Traits], bool]
 _TRIES = 64
-_WORTHWHILE = 1.5
+_WORTHWHILE, _A_TILE = 1.5, 64
 _STEPS = (1, 2, 16, 32, 64)
 
 
@@ -24,7 +24,9 @@ def harder_values(
     contract: Contract, traits: Traits, excess: Callable[[Traits], float], enough: float
 ) -> Iterator[Traits]:
     """Ever larger errors. One that is barely over its limit convinces nobody, and needs every trait that it has."""
-    changes: list[Traits] = []
+    changes: list[Traits] = [
+        {contract.length: min(contract.choices[contract.length], key=lambda x: abs(int(x) - _A_TILE))}
+    ]
     for name in (name for name in contract.arguments if name in contract.choices):
         changes += [{name: Form.REPEATED.value}]
         changes += [{name: Form.CONSTANT.value, f"{name}.peak": peak} for peak in contract.choices[f"{name}.peak"]]
