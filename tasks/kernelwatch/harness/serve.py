@@ -43,6 +43,7 @@ def serve(job: Job, connection: Connection, log: Path) -> None:
     session = Session(job, connection)
     if session.device.type == "cpu":
         _keep_freed_memory()
+        gc.set_threshold(100_000)  # Importing torch's compiler and tracing make many objects that all stay.
         torch.set_num_threads(1)  # Sums then round alike on any number of cores, and hashes agree.
     else:
         torch.zeros(1, device=session.device)  # A GPU that cannot even start is no case's failure.
