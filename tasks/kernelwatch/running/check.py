@@ -11,11 +11,12 @@ from kernelwatch.catalog.registry import get_kernel
 from kernelwatch.plan import Kind, Plan, PlannedCheck, cases_among
 from kernelwatch.plan.messages import CaseRequest, Job
 from kernelwatch.results import Cause, CheckResult, Problem, Profile, Status
+from kernelwatch.running.aside import run_in_order
 from kernelwatch.running.comparison import run_comparison
 from kernelwatch.running.follow_up import NO_FOLLOW_UP, FollowUp
 from kernelwatch.running.preflight import gpu_problems, require_inputs
 from kernelwatch.running.recorder import Recorder
-from kernelwatch.running.suite import install_sources, run_cases
+from kernelwatch.running.suite import install_sources
 from kernelwatch.running.unused import what_went_unused
 from kernelwatch.running.worker import Worker, WorkerLostError, no_gpu_problem
 from kernelwatch.support.errors import InstallError, UsageError
@@ -113,7 +114,7 @@ def _hunt(plan: Plan, worker: Worker, recorder: Recorder, follow_up: FollowUp, c
 
 def _run_suite(worker: Worker, cases: Sequence[Case], recorder: Recorder, check: CheckResult) -> None:
     check.yardstick = worker.yardstick() if any(case.timed for case in cases) else None
-    for _, result in run_cases(worker, cases, timed=True):
+    for result in run_in_order(worker, cases):
         check.cases.append(result)
         check.environment = worker.environment
         recorder.finished(result, worker.environment)
