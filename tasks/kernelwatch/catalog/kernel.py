@@ -13,11 +13,12 @@ from kernelwatch.catalog.classes import contract_cases
 from kernelwatch.catalog.contract import Contract
 from kernelwatch.results import CaseResult
 from kernelwatch.sources import SourceText
+from kernelwatch.support.functions import FunctionName, FunctionText
 from kernelwatch.support.records import Section
 
 
 def package_of(function: str) -> str:
-    return function.partition(":")[0].partition(".")[0]
+    return FunctionName.parse(function).package
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class DispatchPath:
 
 @dataclass(frozen=True)
 class Slot:
-    """A function under test. Functions are named `module:function`."""
+    """A function under test."""
 
     name: str
     default: str | None
@@ -53,7 +54,7 @@ class KernelOptions(Section):
 
     enabled: bool = True
     source: SourceText | None = None
-    impl: dict[str, str] = {}
+    impl: dict[str, FunctionText] = {}
     warmup: int | None = Field(default=None, ge=0)
     iterations: int | None = Field(default=None, gt=0)
 

@@ -1,12 +1,10 @@
 """Finds the function that fills a slot, and proves where it came from."""
 
-import importlib
 import inspect
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib.machinery import PathFinder, SourceFileLoader
 from importlib.util import cache_from_source, find_spec
-from operator import attrgetter
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -18,10 +16,12 @@ from kernelwatch.catalog import Case
 from kernelwatch.catalog.kernel import package_of
 from kernelwatch.catalog.registry import get_kernel
 from kernelwatch.harness.provenance import package_root
+from kernelwatch.harness.replay.functions import find_in, load_module
 from kernelwatch.harness.trial import KernelFaultError, NotRunError, Trial
 from kernelwatch.plan.messages import Job
 from kernelwatch.results import Fault, Implementation, Profile, Skip
 from kernelwatch.support.errors import KernelwatchError, UsageError
+from kernelwatch.support.functions import FunctionName
 
 
 def choose(job: Job, trial: Trial) -> Implementation:
@@ -33,7 +33,7 @@ def choose(job: Job, trial: Trial) -> Implementation:
     if name is None:
         raise NotRunError(Skip.NOT_SUPPLIED, f"nothing is plugged into the slot {slot.name}")
     package = package_of(name)
-    installed = find_spec(package) is not None
+    installed = FunctionName.parse(name).file is not None or find_spec(package) is not None
     if plugged and not installed:
         raise UsageError(f"{slot.name}: there is no module {package!r} on the import path or in {job.folder}")
     may_stand_in = job.profile is Profile.QUICK and not plugged and not (job.comparing and _supplied(job, package))
@@ -80,16 +80,16 @@ def distrust_stale_bytecode() -> None:
 
 
 def load(trial: Trial, implementation: Implementation) -> Callable[..., Any]:
-    module_name, _, attribute = implementation.name.partition(":")
+    name = FunctionName.parse(implementation.name)
     with trial.in_kernel(Fault.IMPORT):
         try:
-            module = importlib.import_module(module_name)
+            module = load_module(name.module, name.file)
         except ModuleNotFoundError as error:
-            if error.name is None or not f"{module_name}.".startswith(f"{error.name}."):
+            if error.name is None or not f"{name.module}.".startswith(f"{error.name}."):
                 raise
             module = None
     try:
-        function: Callable[..., Any] = attrgetter(attribute)(module)
+        function: Callable[..., Any] = find_in(module, name.attribute)
     except AttributeError:
         message = f"{trial.case.slot}: {implementation.name} does not exist"
         if implementation.name in trial.options.impl.values():
@@ -104,16 +104,27 @@ def load(trial: Trial, implementation: Implementation) -> Callable[..., Any]:
     return function
 
 
-def require_keywords(trial: Trial, implementation: Implementation, function: Callable[..., Any]) -> None:
+def signature_of(function: Any) -> inspect.Signature | None:
+    if isinstance(function, torch._ops.OpOverloadPacket):
+        function = getattr(function, function.overloads()[0])
+    if isinstance(function, torch._ops.OpOverload):
+        return inspect.Signature(
+            [
+                inspect.Parameter(each.name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=each.default_value)
+                for each in function._schema.arguments
+            ]
+        )
     try:
-        parameters = inspect.signature(
-            function.forward if isinstance(function, torch.nn.Module) else function
-        ).parameters
-    except ValueError:  # A function of a C extension has no signature to ask.
+        return inspect.signature(function.forward if isinstance(function, torch.nn.Module) else function)
+    except ValueError:  # A function of a C extension has none.
+        return None
+
+
+def require_keywords(trial: Trial, implementation: Implementation, function: Callable[..., Any]) -> None:
+    signature = signature_of(function)
+    if signature is None or any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values()):
         return
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-        return
-    if lacking := [keyword for keyword in trial.case.keywords if keyword not in parameters]:
+    if lacking := [keyword for keyword in trial.case.keywords if keyword not in signature.parameters]:
         raise NotRunError(Skip.MISSING_OPTION, f"{implementation.name} takes no {' or '.join(lacking)}")
 
 

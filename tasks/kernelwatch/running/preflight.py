@@ -7,12 +7,12 @@ from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 
-from kernelwatch.catalog.kernel import package_of
 from kernelwatch.results import Cause, Problem
 from kernelwatch.settings import Settings
 from kernelwatch.settings.targets import Target
 from kernelwatch.sources import Source
 from kernelwatch.support.errors import UsageError
+from kernelwatch.support.functions import FunctionName
 from kernelwatch.support.gpu import GpuState
 
 # From inside a container NVML may not list other processes, but it still counts their memory.
@@ -46,10 +46,15 @@ def require_inputs(settings: Settings, kernels: Iterable[str]) -> None:
         settings.known_failures_of(kernel)
         if options.source:
             Source.parse(options.source, Path.cwd()).require_present()
-            continue  # The source may be what provides a plugged-in function.
         for slot, function in options.impl.items():
-            package = package_of(function)
-            if not (package in sys.modules or find_spec(package) or PathFinder.find_spec(package, [str(Path.cwd())])):
-                raise UsageError(
-                    f"{kernel}.{slot}: there is no module {package!r} on the import path or in {Path.cwd()}"
-                )
+            _require_function(f"{kernel}.{slot}", FunctionName.parse(function), has_source=bool(options.source))
+
+
+def _require_function(callee: str, name: FunctionName, has_source: bool) -> None:
+    """A source may be what provides the module."""
+    package, here = name.package, Path.cwd()
+    if name.file:
+        if not Path(name.file).is_file():
+            raise UsageError(f"{callee}: there is no file {name.file}")
+    elif not (has_source or package in sys.modules or find_spec(package) or PathFinder.find_spec(package, [str(here)])):
+        raise UsageError(f"{callee}: there is no module {package!r} on the import path or in {here}")

@@ -15,6 +15,7 @@ from kernelwatch.settings.known import KnownFailure, shipped_known_failures
 from kernelwatch.settings.targets import Target
 from kernelwatch.store import Store, open_store
 from kernelwatch.support.errors import UsageError, unknown
+from kernelwatch.support.functions import absolute_function
 from kernelwatch.support.records import Name, Section, SettingsPath, is_stored, settings_folder
 
 _MEMORY_SLACK_BYTES = 64 * 1024
@@ -182,13 +183,12 @@ class Settings(Section):
         return self.model_copy(update={"kernels": tables})
 
     def with_impl(self, slot: str, function: str) -> Self:
-        """Put a `module:function` in a slot."""
         owners = {each.name: kernel.name for kernel in all_kernels().values() for each in kernel.slots}
         if slot not in owners:
             raise UsageError(unknown("slot", slot, owners))
-        if not re.fullmatch(r"[^\W\d][\w.]*:[^\W\d][\w.]*", function):
-            raise UsageError(f"{slot}: write {function!r} as module:function")
-        if function.startswith("__main__:"):
-            raise UsageError(f"{slot}: another process cannot import {function}; move the function into a module")
+        try:
+            function = absolute_function(function, Path.cwd())
+        except ValueError as error:
+            raise UsageError(f"{slot}: {error}") from error
         plugged = self.options(owners[slot]).impl | {slot.partition(".")[2]: function}
         return self.with_options(owners[slot], impl=plugged)

@@ -30,8 +30,8 @@ def load_with(
         settings = settings.noting(Override(flag="--no-known-failures"))
         settings = settings.model_copy(update={"known_failures": [], "use_shipped_known_failures": False})
     for slot, function in (impl or {}).items():
-        override = Override(flag="--impl", of=slot, value=function, named=settings.function(slot))
-        settings = settings.with_impl(slot, function).noting(override)
+        named, settings = settings.function(slot), settings.with_impl(slot, function)
+        settings = settings.noting(Override(flag="--impl", of=slot, value=settings.function(slot), named=named))
         if kernel and slot.partition(".")[0] != kernel:
             raise UsageError(f"{slot} is not a slot of {kernel}, so nothing would test it")
     if kernel and source is not None:

@@ -20,6 +20,7 @@ from kernelwatch.harness.stage import Stage
 from kernelwatch.harness.trial import KernelFaultError, Tensors
 from kernelwatch.plan.messages import Job
 from kernelwatch.results import Environment, Implementation
+from kernelwatch.support.functions import FunctionName
 from kernelwatch.support.redaction import redact
 from kernelwatch.support.sanitizer import sanitizer_command
 
@@ -74,7 +75,7 @@ class FailureFolder:
             header=[f"{name}: {redact(text)!r}" for name, text in origin.items()],
             way_back=repr(os.path.relpath(self.job.folder, self.folder.resolve())),
             setup=self.stage.subject.setup_lines(),
-            function=repr(origin["function"]),
+            function=", ".join(map(repr, filter(None, FunctionName.parse(origin["function"])))),
             arguments=[argument(key, entry) for key, entry in arguments.items()],
             mode=case.mode.value,
             may_refuse=not case.promised,

@@ -5,11 +5,11 @@ import importlib.metadata
 import re
 from collections.abc import Callable
 from importlib.util import find_spec
-from pkgutil import resolve_name
 from typing import Any
 
 import torch
 
+from kernelwatch.harness.replay.functions import resolve
 from kernelwatch.harness.subject import Subject
 from kernelwatch.harness.trial import NotRunError, Tensors
 from kernelwatch.harness.values import Draw
@@ -18,6 +18,7 @@ from kernelwatch.kernels.nvfp4.projections import Projection
 from kernelwatch.kernels.nvfp4.ring import Gemm, Weight
 from kernelwatch.kernels.nvfp4.specs import FEATURES, RingSpec
 from kernelwatch.results import Skip
+from kernelwatch.support.functions import FunctionName
 
 _BLOCK_SCALED_MMA = re.compile(r"^\s*mma\.sync\S*(?=\S*\.block_scale)\S*\.kind::mxf4nvf4", re.MULTILINE)
 
@@ -60,7 +61,7 @@ class Sm120Projection(Projection):
 
     def quantizer(self) -> Callable[..., None]:
         name = self.trial.options.impl.get("quantize_into") or KERNEL.slot("nvfp4.quantize_into").default
-        function: Callable[..., None] = resolve_name(name or "")
+        function: Callable[..., None] = resolve(*FunctionName.parse(name or ""))
         return function
 
     def must_match_bits(self) -> bool:

@@ -1,0 +1,41 @@
+"""Loads a function from a module, a Python file or a library of torch's operators."""
+
+import importlib
+import importlib.util
+import sys
+from operator import attrgetter
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+
+
+def load_module(name: str, file: str | None = None) -> ModuleType:
+    if file is None or name in sys.modules:
+        return importlib.import_module(name)
+    spec = importlib.util.spec_from_file_location(name, file)
+    assert spec and spec.loader
+    if file.endswith(".so"):
+        torch.ops.load_library(file)
+        sys.modules[name] = module = ModuleType(name)
+        module.__file__ = file
+        return module
+    sys.path.insert(0, str(Path(file).parent))  # As for a script, so that it finds the modules beside it.
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module
+
+
+def find_in(module: ModuleType | None, attribute: str) -> Any:
+    if attribute.startswith("torch.ops."):
+        return attrgetter(attribute.removeprefix("torch."))(torch)
+    return attrgetter(attribute)(module)
+
+
+def resolve(module: str, attribute: str, file: str | None = None) -> Any:
+    return find_in(load_module(module, file), attribute)
