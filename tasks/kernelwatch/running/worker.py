@@ -44,6 +44,7 @@ from kernelwatch.results import (
     Yardstick,
 )
 from kernelwatch.running.sanitizer import add_findings, become_sanitized
+from kernelwatch.running.worker_log import CASE_LOG_CHARACTERS, WorkerLog
 from kernelwatch.support.errors import KernelwatchError, UsageError
 from kernelwatch.support.gpu import read_gpu
 from kernelwatch.support.redaction import redact
@@ -52,8 +53,6 @@ from kernelwatch.support.sanitizer import find_sanitizer
 _HARNESS = "kernelwatch.harness.serve"  # Named, never imported here: it needs torch.
 _START_SECONDS = 300  # For all that is not a call of the kernel.
 _TICK_SECONDS = 2
-_LOG_READ_BYTES = 64 * 1024
-_CASE_LOG_CHARACTERS = 4000
 _OUTSIDE_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _HIDING_MAIN = threading.Lock()
 
@@ -95,15 +94,13 @@ class Worker:
         self.stalls: Counter[str] = Counter()
         self.console: Callable[[str], str] = lambda text: ""
         """Shows what a debugger in the worker says, and returns the next line for it."""
-        self._on_output = on_output
         self._running: tuple[BaseProcess, Connection] | None = None
         self._card_at_start = read_gpu()
         self._ready = False
-        self._log = tempfile.NamedTemporaryFile(prefix="kernelwatch-", suffix=".log")  # noqa: SIM115
+        self._log = WorkerLog(on_output)
         self._sanitizer_log = tempfile.NamedTemporaryFile(prefix="kernelwatch-", suffix=".log")  # noqa: SIM115
         self._is_sanitized = False
         self._no_sanitizer = "" if find_sanitizer() else "compute-sanitizer is not installed"
-        self._case_log = ""
         self._in_kernel = False
         self._implementation: Implementation | None = None
 
@@ -123,7 +120,7 @@ class Worker:
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload([_HARNESS])
         ours, theirs = context.Pipe()
-        logs = Path(self._log.name), Path(self._sanitizer_log.name) if sanitized else None
+        logs = self._log.path, Path(self._sanitizer_log.name) if sanitized else None
         process = context.Process(target=_serve, args=(self.job, theirs, logs[0], dict(os.environ), logs[1]))
         try:
             with _main_hidden():
@@ -146,7 +143,7 @@ class Worker:
                 os.killpg(cast(int, process.pid), signal.SIGKILL)
             process.join(30)
             connection.close()
-            self._drain_log()
+            self._log.drain(whole_lines=False)
 
     def describe(self) -> Environment:
         self.start()
@@ -163,7 +160,7 @@ class Worker:
             return CaseResult(id=case.id, definition=case.definition, status=Status.NOT_RUN, skip=skip, message=reason)
         if self._is_sanitized and not sanitized:
             self.stop()
-        self._case_log, self._implementation = "", None
+        self._log.of_case, self._implementation = "", None
         try:
             reply = self._ask(request, request.patience)
         except WorkerLostError as lost:
@@ -191,8 +188,8 @@ class Worker:
             )
         if reply.tainted:
             self.stop()
-        reply.result.message = redact(reply.result.message)[:_CASE_LOG_CHARACTERS]
-        reply.result.log = self._case_log if reply.result.status.is_red else ""
+        reply.result.message = redact(reply.result.message)[:CASE_LOG_CHARACTERS]
+        reply.result.log = self._log.of_case if reply.result.status.is_red else ""
         return reply.result
 
     def sample(self, seconds: float) -> list[float]:
@@ -233,7 +230,7 @@ class Worker:
             raise self._lost() from None
         while self._absorb(reply := self._receive(limit if self._in_call else max(limit, _START_SECONDS))):
             pass
-        self._drain_log()
+        self._log.drain(whole_lines=True)
         if isinstance(reply, Refused):
             raise UsageError(reply.message)
         return reply
@@ -272,7 +269,7 @@ class Worker:
         started = time.monotonic()
         process, connection = self._running
         while not connection.poll(min(_TICK_SECONDS, limit)):
-            self._drain_log()
+            self._log.drain(whole_lines=True)
             if not process.is_alive():  # A child of the kernel's may be keeping the pipe open.
                 raise self._lost()
             if time.monotonic() - started > limit:
@@ -297,19 +294,8 @@ class Worker:
         how = f"died of {signal.strsignal(-code)}" if code < 0 else f"exited with status {code}"
         if self._in_kernel:
             return WorkerLostError(f"the process {how} in the kernel", Fault.CRASH)
-        last_line = self._case_log.strip().rpartition("\n")[2]
+        last_line = self._log.of_case.strip().rpartition("\n")[2]
         return WorkerLostError(f"the worker {how} outside the kernel: {last_line}", None)
-
-    def _drain_log(self) -> None:
-        """Whole lines only while the worker lives, since half a secret would not be recognised."""
-        data = self._log.read()
-        if self._running:
-            unfinished = len(data.rpartition(b"\n")[2])
-            self._log.seek(-unfinished, 1)
-            data = data[: len(data) - unfinished]
-        if text := redact(data.decode(errors="replace"))[-_LOG_READ_BYTES:]:
-            self._case_log = (self._case_log + text)[-_CASE_LOG_CHARACTERS:]
-            self._on_output(text)
 
 
 def no_gpu_problem(worker: Worker) -> Problem | None:

@@ -1,0 +1,32 @@
+"""What a worker prints, passed on with no secret in it."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from kernelwatch.support.redaction import redact
+
+CASE_LOG_CHARACTERS = 4000
+_READ_BYTES = 64 * 1024
+
+
+class WorkerLog:
+    def __init__(self, on_output: Callable[[str], None]) -> None:
+        self._file = tempfile.NamedTemporaryFile(prefix="kernelwatch-", suffix=".log")  # noqa: SIM115
+        self._on_output = on_output
+        self.path = Path(self._file.name)
+        self.of_case = ""
+
+    def drain(self, whole_lines: bool) -> None:
+        """A worker that lives may be in the middle of a line, and half a secret would not be recognised."""
+        data = self._file.read()
+        if whole_lines:
+            unfinished = len(data.rpartition(b"\n")[2])
+            self._file.seek(-unfinished, 1)
+            data = data[: len(data) - unfinished]
+        if text := redact(data.decode(errors="replace"))[-_READ_BYTES:]:
+            self.of_case = (self.of_case + text)[-CASE_LOG_CHARACTERS:]
+            self._on_output(text)
+
+    def close(self) -> None:
+        self._file.close()
