@@ -112,7 +112,7 @@ class Case:
     promised: bool = True
     """False outside the slot's contract, where the function may refuse by raising. It may never be wrong."""
     path: str | None = None
-    """One of the slot's dispatch paths, to call in place of its function."""
+    """One of the slot's dispatch paths or named implementations, to call in place of its function."""
     fills: tuple[Fill, ...] = ()
     placements: tuple[Placement, ...] = ()
     aliases: tuple[str, ...] = ()

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
-from pydantic import Field
+from pydantic import Field, JsonValue, model_validator
 
 from kernelwatch.catalog.cases import Case, Mode
 from kernelwatch.catalog.charts import Chart
@@ -14,7 +14,7 @@ from kernelwatch.catalog.contract import Contract
 from kernelwatch.results import CaseResult
 from kernelwatch.sources import SourceText
 from kernelwatch.support.functions import FunctionName, FunctionText
-from kernelwatch.support.records import Section
+from kernelwatch.support.records import Name, Section
 
 
 def package_of(function: str) -> str:
@@ -31,6 +31,8 @@ class DispatchPath:
     runs_on: Container[int] = range(1000)
     picked_on: Container[int] = ()
     """There the default takes this path, and so has its known failures."""
+    is_named: bool = False
+    """It is one of the settings' named implementations, and does not come with the kernel."""
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,25 @@ class Slot:
     """The oldest card that the default runs on: 89 for sm_89. On an older one its cases are not run."""
     paths: Sequence[DispatchPath] = ()
 
-    def path(self, name: str) -> DispatchPath:
-        return next(path for path in self.paths if path.name == name)
+    def all_paths(self, options: "KernelOptions") -> dict[str, DispatchPath]:
+        named = options.implementations.get(self.name.partition(".")[2], {})
+        return {path.name: path for path in self.paths} | {name: each.as_path(name) for name, each in named.items()}
+
+
+class NamedImplementation(Section):
+    function: FunctionText
+    keywords: dict[str, JsonValue] = {}
+    architectures: list[Annotated[str, Field(pattern=r"^sm_\d+$")]] | None = Field(default=None, min_length=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _may_be_only_a_function(cls, table: Any) -> Any:
+        return {"function": table} if isinstance(table, str) else table
+
+    def as_path(self, name: str) -> DispatchPath:
+        path = DispatchPath(name, self.function, self.keywords, is_named=True)
+        cards = [int(each.removeprefix("sm_")) for each in self.architectures or ()]
+        return replace(path, runs_on=cards) if cards else path
 
 
 class KernelOptions(Section):
@@ -55,8 +74,15 @@ class KernelOptions(Section):
     enabled: bool = True
     source: SourceText | None = None
     impl: dict[str, FunctionText] = {}
+    implementations: dict[str, dict[Name, NamedImplementation]] = {}
+    """By slot and then by name. They are checked beside the slot's own function, as `SLOT@NAME`."""
     warmup: int | None = Field(default=None, ge=0)
     iterations: int | None = Field(default=None, gt=0)
+
+    def own_functions(self) -> dict[str, str]:
+        """Those that the user names, by `SLOT` and `SLOT@NAME` less the kernel's name."""
+        named = self.implementations.items()
+        return self.impl | {f"{slot}@{name}": each.function for slot, table in named for name, each in table.items()}
 
     def check_files(self) -> None:
         """Raise `UsageError` for a named file that cannot serve. Called where the checks run."""
@@ -89,18 +115,18 @@ class Kernel(Generic[OptionsT]):
     def all_contracts(self, options: OptionsT) -> dict[str, Contract]:
         """By slot, and by `SLOT@PATH`."""
         own = list(self.contracts(options))
-        on_paths = [each.on_path(path.name) for each in own for path in self.slot(each.base.slot).paths]
+        on_paths = [each.on_path(name) for each in own for name in self.slot(each.base.slot).all_paths(options)]
         return {contract.base.callee: contract for contract in (*own, *on_paths)}
 
     def all_cases(self, options: OptionsT) -> list[Case]:
-        """What is not timed runs on each path too."""
+        """A named implementation runs all the cases of its slot, and a path those that are not timed."""
         own = list(self.cases(options))
         on_paths = [
             replace(case, path=path.name)
             for slot in self.slots
-            for path in slot.paths
+            for path in slot.all_paths(options).values()
             for case in own
-            if case.slot == slot.name and not case.timed
+            if case.slot == slot.name and (path.is_named or not case.timed)
         ]
         derived = [case for contract in self.all_contracts(options).values() for case in contract_cases(contract)]
         # The sanitizer's cases share a process that is slow to start.

@@ -71,5 +71,10 @@ def cases(
     settings = common.settings_from(settings_file)
     for name in [kernel] if kernel else settings.enabled_kernels:
         for case in all_cases(settings, name):
-            marks = {"nightly only": case.full_size, "needs a GPU": case.needs_gpu or case.path, "timed": case.timed}
+            path = settings.path(case.callee)
+            marks = {
+                "nightly only": case.full_size,
+                "needs a GPU": case.needs_gpu or (path and not path.is_named),
+                "timed": case.timed,
+            }
             common.say(f"{case.id:64} {', '.join(mark for mark, applies in marks.items() if applies)}".rstrip())

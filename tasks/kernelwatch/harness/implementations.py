@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 import torch
 
-from kernelwatch.catalog import Case
+from kernelwatch.catalog import Case, DispatchPath
 from kernelwatch.catalog.kernel import package_of
 from kernelwatch.catalog.registry import get_kernel
 from kernelwatch.harness.provenance import package_root
@@ -24,23 +24,27 @@ from kernelwatch.support.errors import KernelwatchError, UsageError
 from kernelwatch.support.functions import FunctionName
 
 
+def path_of(job: Job, case: Case) -> DispatchPath | None:
+    return job.settings.path(case.callee) if case.path else None
+
+
 def choose(job: Job, trial: Trial) -> Implementation:
-    slot = get_kernel(job.kernel).slot(trial.case.slot)
+    slot, path = get_kernel(job.kernel).slot(trial.case.slot), path_of(job, trial.case)
     plugged = trial.options.impl.get(slot.name.partition(".")[2])
-    if trial.case.path and plugged not in (None, slot.default):
+    if path and not path.is_named and plugged not in (None, slot.default):
         raise NotRunError(Skip.NOT_SUPPLIED, f"only {slot.default} has this path, and {plugged} is in its place")
-    name = slot.path(trial.case.path).function if trial.case.path else plugged or slot.default
+    name = path.function if path else plugged or slot.default
     if name is None:
         raise NotRunError(Skip.NOT_SUPPLIED, f"nothing is plugged into the slot {slot.name}")
     package = package_of(name)
     installed = FunctionName.parse(name).file is not None or find_spec(package) is not None
-    if plugged and not installed:
-        raise UsageError(f"{slot.name}: there is no module {package!r} on the import path or in {job.folder}")
+    if not installed and (_is_the_users(job, path) if path else plugged):
+        raise UsageError(f"{trial.case.callee}: there is no module {package!r} on the import path or in {job.folder}")
     may_stand_in = job.profile is Profile.QUICK and not plugged and not (job.comparing and _supplied(job, package))
     if (
         slot.portable
         and may_stand_in
-        and not trial.case.path
+        and not path
         and not (installed and trial.on_gpu and not too_old_for(job, trial, name))
     ):
         return Implementation(name=slot.portable, package=package_of(slot.portable), portable=True)
@@ -49,21 +53,39 @@ def choose(job: Job, trial: Trial) -> Implementation:
     return Implementation(name=name, package=package)
 
 
+def _is_the_users(job: Job, path: DispatchPath) -> bool:
+    """A named implementation that is part of the kernel's own build needs what that build needs."""
+    return path.is_named and package_of(path.function) not in get_kernel(job.kernel).packages
+
+
 def too_old_for(job: Job, trial: Trial, function: str) -> str | None:
     """Why this card cannot run a slot's default, or one of its paths. What a plugged-in function needs is not known."""
-    slot, path = get_kernel(job.kernel).slot(trial.case.slot), trial.case.path
+    slot, path = get_kernel(job.kernel).slot(trial.case.slot), path_of(job, trial.case)
     if not trial.on_gpu:
-        return f"the path {path} needs a GPU" if path else None
+        needs_gpu = path and (not path.is_named or (slot.least_architecture and not _is_the_users(job, path)))
+        return f"{trial.case.callee} needs a GPU" if needs_gpu else None
     major, minor = torch.cuda.get_device_capability(trial.device)
-    if path and 10 * major + minor not in slot.path(path).runs_on:
-        return f"the path {path} does not run on sm_{major}{minor}"
+    if path and 10 * major + minor not in path.runs_on:
+        return f"{trial.case.callee} does not run on sm_{major}{minor}"
     if function == slot.default and 10 * major + minor < (slot.least_architecture or 0):
         return f"{function} needs sm_{slot.least_architecture}, and this card is sm_{major}{minor}"
     return None
 
 
-def fixed_keywords(job: Job, case: Case) -> Mapping[str, Any]:
-    return get_kernel(job.kernel).slot(case.slot).path(case.path).keywords if case.path else {}
+def with_keywords(function: Callable[..., Any], fixed: Mapping[str, Any], callee: str) -> Callable[..., Any]:
+    """A case that asks for another value than the fixed one would test some other implementation."""
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        for name in fixed:
+            if name in keywords and _plain(keywords[name]) != _plain(fixed[name]):
+                raise NotRunError(Skip.NOT_SUPPLIED, f"the case sets {name}, which {callee} fixes at {fixed[name]!r}")
+        return function(*arguments, **{**fixed, **keywords})
+
+    return call
+
+
+def _plain(value: object) -> object:
+    return list(value) if isinstance(value, tuple) else value
 
 
 def distrust_stale_bytecode() -> None:
@@ -91,16 +113,16 @@ def load(trial: Trial, implementation: Implementation) -> Callable[..., Any]:
     try:
         function: Callable[..., Any] = find_in(module, name.attribute)
     except AttributeError:
-        message = f"{trial.case.slot}: {implementation.name} does not exist"
-        if implementation.name in trial.options.impl.values():
+        message = f"{trial.case.callee}: {implementation.name} does not exist"
+        if implementation.name in trial.options.own_functions().values():
             raise UsageError(message) from None
         if implementation.portable:
             raise NotRunError(Skip.NOT_INSTALLED, message) from None
         if trial.case.path:
             raise NotRunError(Skip.MISSING_OPTION, message) from None
         raise KernelFaultError(Fault.IMPORT, message) from None
-    if not callable(function) and implementation.name in trial.options.impl.values():
-        raise UsageError(f"{trial.case.slot}: {implementation.name} cannot be called")
+    if not callable(function) and implementation.name in trial.options.own_functions().values():
+        raise UsageError(f"{trial.case.callee}: {implementation.name} cannot be called")
     return function
 
 
@@ -134,7 +156,9 @@ def prove_origin(job: Job, trial: Trial, implementation: Implementation) -> None
     if source is None or implementation.portable:
         return
     own = set(get_kernel(job.kernel).packages)
-    wanted = own | {package_of(function) for function in trial.options.impl.values()} or {implementation.package}
+    wanted = own | {package_of(function) for function in trial.options.own_functions().values()} or {
+        implementation.package
+    }
     supplied = {package for package in wanted if _supplied(job, package)}
     if not supplied:
         raise KernelwatchError(f"the source {source.source} provides none of {', '.join(sorted(wanted))}")

@@ -146,11 +146,16 @@ class Session:
         self.report_environment(implementation)
         implementations.require_keywords(trial, implementation, function)
 
-        if keywords := implementations.fixed_keywords(self.job, case):
-            function = partial(function, **keywords)
+        kind: type[Subject[Any]] = resolve_name(case.subject)
+        path = implementations.path_of(self.job, case)
+        if keywords := path.keywords if path else {}:
+            function = implementations.with_keywords(function, keywords, case.callee)
+            trial.case = case = kind.under(case, keywords)
+            if case.mode is Mode.TAKES_EFFECT and case.spec in case.others:
+                raise NotRunError(Skip.NOT_SUPPLIED, f"{case.callee} always has this option")
         if request.debug:
             function = stopping_at_each_call(function, self.connection)
-        subject: Subject[Any] = resolve_name(case.subject)(trial, function)
+        subject = kind(trial, function)
         draw = Draw(case, self.device)
         stage = Stage(subject, subject.inputs(draw), case.layout)
         result.data = draw.data

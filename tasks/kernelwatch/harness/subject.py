@@ -7,6 +7,7 @@ from typing import Any, Generic, Self, TypeVar, cast
 
 import torch
 
+from kernelwatch.catalog import Case
 from kernelwatch.harness.trial import KernelFaultError, Tensors, Trial
 from kernelwatch.harness.values import Draw
 from kernelwatch.results import Fault, Timing
@@ -35,6 +36,11 @@ class Subject(ABC, Generic[SpecT]):
         self.spec: SpecT = trial.case.spec
         self.function = function
         self._answers: dict[object, tuple[Tensors, Any]] = {}
+
+    @classmethod
+    def under(cls, case: Case, keywords: Mapping[str, Any]) -> Case:
+        """The case for a function with these keywords fixed. Override it if some change the right answer."""
+        return case
 
     @abstractmethod
     def inputs(self, draw: Draw) -> Tensors:

@@ -69,7 +69,7 @@ def _departures(result: CheckResult, settings: Settings) -> Iterator[Override]:
     }
     chosen = {each.of: each.value for each in result.overrides if each.flag == "--impl"}
     for slot, function in (chosen | functions).items():
-        if slot in all_slots() or slot in chosen:
+        if slot.partition("@")[0] in all_slots() or slot in chosen:
             yield Override(flag="--impl", of=slot, value=function, named=settings.named_function(slot))
     pin = settings.kernels.get(result.kernel, {}).get("source")
     yield from (each.model_copy(update={"named": pin}) for each in result.overrides if each.flag == "--source")

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 
 from kernelwatch.catalog import Case
 from kernelwatch.catalog.findings import case_named, hunt_id, is_finding, is_hunt
-from kernelwatch.catalog.registry import get_kernel
+from kernelwatch.catalog.registry import all_slots, get_kernel
 from kernelwatch.plan.model import Bump, Hunt, Plan, PlannedCheck, run_name
 from kernelwatch.results import Profile
 from kernelwatch.settings import Settings
@@ -42,6 +42,10 @@ def cases_among(settings: Settings, kernel: str, ids: Sequence[str]) -> list[Cas
     return [case for case in all_cases(settings, kernel) if case.id in wanted] + _findings_among(settings, kernel, ids)
 
 
+def _is_on_dispatch_path(case: Case) -> bool:
+    return any(path.name == case.path for path in all_slots()[case.slot].paths) if case.path else False
+
+
 def make_plan(
     settings: Settings,
     *,
@@ -60,8 +64,12 @@ def make_plan(
         raise UsageError(f"{pattern!r} would be a hunt's findings, which are on no list; give one by its whole id")
     cases = {kernel: all_cases(settings, kernel) + _findings_among(settings, kernel, patterns) for kernel in chosen}
     profile = profile or settings.default_profile
-    if profile is Profile.QUICK and not case_filter:  # Hundreds of cases that no CPU can run would only be noise.
-        cases = {kernel: [case for case in listed if not case.path] for kernel, listed in cases.items()}
+    if profile is Profile.QUICK:  # Hundreds of cases that no CPU can run would only be noise.
+        asked = [pattern for pattern in patterns if "@" in pattern]
+        cases = {
+            kernel: [case for case in listed if not _is_on_dispatch_path(case) or matches(case.id, asked)]
+            for kernel, listed in cases.items()
+        }
     ids = [case.id for listed in cases.values() for case in listed]
     for pattern in patterns:
         if not any(fnmatchcase(case_id, pattern) for case_id in ids):
@@ -104,7 +112,7 @@ def with_hunt(plan: Plan, hunt: Hunt, slots: Sequence[str] = ()) -> Plan:
         hunted = [
             name
             for name, each in contracts.items()
-            if (name in slots if slots else name in planned and not each.base.path)
+            if (name in slots if slots else name in planned and not _is_on_dispatch_path(each.base))
         ]
         checks.append(check.model_copy(update={"cases": [*check.cases, *map(hunt_id, hunted)]}))
     if checks == plan.checks:

@@ -7,6 +7,7 @@ from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 
+from kernelwatch.catalog.registry import get_kernel
 from kernelwatch.results import Cause, Problem
 from kernelwatch.settings import Settings
 from kernelwatch.settings.targets import Target
@@ -46,8 +47,10 @@ def require_inputs(settings: Settings, kernels: Iterable[str]) -> None:
         settings.known_failures_of(kernel)
         if options.source:
             Source.parse(options.source, Path.cwd()).require_present()
-        for slot, function in options.impl.items():
-            _require_function(f"{kernel}.{slot}", FunctionName.parse(function), has_source=bool(options.source))
+        for callee, function in options.own_functions().items():
+            name = FunctionName.parse(function)
+            if callee in options.impl or name.package not in get_kernel(kernel).packages:
+                _require_function(f"{kernel}.{callee}", name, has_source=bool(options.source))
 
 
 def _require_function(callee: str, name: FunctionName, has_source: bool) -> None:

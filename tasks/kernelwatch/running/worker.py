@@ -46,6 +46,7 @@ from kernelwatch.results import (
 from kernelwatch.running.sanitizer import add_findings, become_sanitized
 from kernelwatch.running.worker_log import CASE_LOG_CHARACTERS, WorkerLog
 from kernelwatch.support.errors import KernelwatchError, UsageError
+from kernelwatch.support.functions import FunctionName
 from kernelwatch.support.gpu import read_gpu
 from kernelwatch.support.redaction import redact
 from kernelwatch.support.sanitizer import find_sanitizer
@@ -101,6 +102,7 @@ class Worker:
         self._sanitizer_log = tempfile.NamedTemporaryFile(prefix="kernelwatch-", suffix=".log")  # noqa: SIM115
         self._is_sanitized = False
         self._no_sanitizer = "" if find_sanitizer() else "compute-sanitizer is not installed"
+        self._folder: Path | None = None
         self._in_kernel = False
         self._implementation: Implementation | None = None
 
@@ -155,6 +157,7 @@ class Worker:
 
     def run(self, request: CaseRequest) -> CaseResult:
         case, sanitized = request.case, request.case.mode is Mode.SANITIZER
+        self._keep_folders_apart(case.callee)
         if sanitized and (reason := self._start_sanitized()):
             skip = Skip.NOT_SUPPLIED
             return CaseResult(id=case.id, definition=case.definition, status=Status.NOT_RUN, skip=skip, message=reason)
@@ -205,6 +208,13 @@ class Worker:
         except WorkerLostError:
             return None
         return reply if isinstance(reply, Yardstick) else None
+
+    def _keep_folders_apart(self, callee: str) -> None:
+        """Files in two folders may each import a `helpers` of their own, and one process can hold only one."""
+        if file := FunctionName.parse(self.job.settings.function(callee) or "").file:
+            if self._folder not in (None, Path(file).parent):
+                self.stop()
+            self._folder = Path(file).parent
 
     def _start_sanitized(self) -> str:
         """Why that cannot be done, if so. Some cards and sandboxes refuse the sanitizer."""

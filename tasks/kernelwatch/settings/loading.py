@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from kernelwatch.catalog import Kernel, KernelOptions
 from kernelwatch.catalog.registry import all_kernels
 from kernelwatch.settings.model import Settings
 from kernelwatch.support.errors import UsageError, unknown
@@ -73,6 +74,7 @@ def _validated(document: dict[str, Any], folder: Path) -> Settings:
                 settings = settings.with_impl(f"{name}.{slot}", function)
             except UsageError as error:
                 raise UsageError(f"kernels.{name}.impl: {error}") from error
+        _require_slots(all_kernels()[name], options)
     for name, target in settings.targets.items():
         for kernel in set(target.kernels or ()) - all_kernels().keys():
             raise UsageError(f"targets.{name}.kernels: {unknown('kernel', kernel, all_kernels())}")
@@ -82,6 +84,16 @@ def _validated(document: dict[str, Any], folder: Path) -> Settings:
     if settings.uses_pods and not settings.store.startswith("s3://"):
         raise UsageError("store: pods cannot reach a folder; name s3://bucket/prefix")
     return settings
+
+
+def _require_slots(kernel: Kernel[Any], options: KernelOptions) -> None:
+    slots = {slot.name.partition(".")[2]: slot for slot in kernel.slots}
+    for slot, named in options.implementations.items():
+        place = f"kernels.{kernel.name}.implementations"
+        if slot not in slots:
+            raise UsageError(f"{place}: {unknown('slot', slot, slots)}")
+        for path in (path for path in slots[slot].paths if path.name in named):
+            raise UsageError(f"{place}.{slot}: {path.name!r} is the name of one of the slot's own paths")
 
 
 def _section(kind: type[SectionT], table: dict[str, Any], folder: Path, *place: str) -> SectionT:

@@ -8,7 +8,7 @@ from croniter import croniter
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from kernelwatch.catalog import KernelOptions
+from kernelwatch.catalog import DispatchPath, KernelOptions
 from kernelwatch.catalog.registry import all_kernels, all_slots, get_kernel
 from kernelwatch.results import Override, Profile
 from kernelwatch.settings.known import KnownFailure, shipped_known_failures
@@ -147,10 +147,18 @@ class Settings(Section):
         return options
 
     def function(self, slot: str) -> str | None:
-        """What fills a slot. None if nothing does, or if this installation does not know the slot."""
+        """What fills a slot, or `SLOT@NAME`. None if nothing does, or if this installation does not know the slot."""
+        if "@" in slot:
+            return path.function if (path := self.path(slot)) else None
         kernel, _, name = slot.partition(".")
         plugged: str | None = self.kernels.get(kernel, {}).get("impl", {}).get(name)
         return plugged or (all_slots()[slot].default if slot in all_slots() else None)
+
+    def path(self, callee: str) -> DispatchPath | None:
+        slot, _, name = callee.partition("@")
+        if not name or slot not in all_slots():
+            return None
+        return all_slots()[slot].all_paths(self.options(slot.partition(".")[0])).get(name)
 
     def named_function(self, slot: str) -> str | None:
         """What the file puts in a slot, whatever a caller put there."""

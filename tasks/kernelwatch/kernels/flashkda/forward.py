@@ -167,7 +167,7 @@ def _upstream_reference(path: Path) -> Callable[..., None]:
 
 class UpstreamBits(Forward):
     def judge(self, inputs: Tensors, outputs: Tensors) -> None:
-        if self.trial.options.impl:
+        if self.trial.options.impl or self.trial.case.path:
             # A more precise implementation is right without sharing upstream's roundings.
             if not self.trial.options.reference:
                 raise NotRunError(Skip.NOT_SUPPLIED, "no upstream reference is named for this plugged-in function")

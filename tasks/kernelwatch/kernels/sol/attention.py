@@ -1,7 +1,8 @@
 """`sol.attention` against its own algorithm, against exact attention, and beside Sage2."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from pkgutil import resolve_name
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 from pydantic import JsonValue
 
+from kernelwatch.catalog import Case
 from kernelwatch.harness.gates import Tolerance, difference, gate_close, require_form
 from kernelwatch.harness.replay.closeness import largest
 from kernelwatch.harness.subject import Launch, Subject
@@ -76,6 +78,17 @@ class SolAttention(Subject[SolSpec]):
     axes = {axis: dict.fromkeys((*"qkv", "output"), dimension) for axis, dimension in (("batch", 0), ("heads", 2))}
     emulated: Emulated | None = None
 
+    @classmethod
+    def under(cls, case: Case, keywords: Mapping[str, Any]) -> Case:
+        """A fixed keyword takes the place of a usual value, and not of the one that a case is about."""
+        usual = SolSpec(0).keywords()
+
+        def fixed(spec: SolSpec) -> SolSpec:
+            own = {name: value for name, value in spec.keywords().items() if value != usual.get(name)}
+            return spec.with_keywords({**keywords, **own})
+
+        return replace(case, spec=fixed(case.spec), others=tuple(map(fixed, case.others)))
+
     def inputs(self, draw: Draw) -> Tensors:
         spec = self.spec
         self.scene = _scene((spec.file, spec.frame, spec.tokens, spec.heads, spec.conditioning, self.trial.case.seed))
@@ -100,7 +113,7 @@ class SolAttention(Subject[SolSpec]):
             self._gate_exact("output", inputs, output, 0, tokens)
         else:
             self._gate_routing(inputs, output)
-        if any(spec.sink_q):
+        if spec.sink_q[0] * BLOCK < min(spec.sink_q[1] * BLOCK, tokens):
             self._gate_exact("sink rows", inputs, output, spec.sink_q[0] * BLOCK, min(spec.sink_q[1] * BLOCK, tokens))
         if spec.frame:
             self._gate_budget(output)

@@ -1,7 +1,8 @@
 """Sol-Attn's settings, and the specs that its subjects read."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -51,17 +52,36 @@ class SolSpec:
     scale: float | None = None
     beside_sage2: bool = False
     file: str | None = None
+    sinks: tuple[int, int, int, int] | None = None
+    """`sink_blocks` and then `sink_q` as a caller gave them, in place of `sink`."""
+
+    def with_keywords(self, keywords: Mapping[str, Any]) -> "SolSpec":
+        given = self.keywords() | dict(keywords)
+        int8: Any = "_".join(part for part in ("qk", "pv") if given.get(f"int8_{part}")) or "off"
+        (first, last), (first_q, last_q) = (given.get(name) or (0, 0) for name in ("sink_blocks", "sink_q"))
+        return replace(
+            self,
+            tau=given["tau"],
+            scale=given.get("scale"),
+            threshold=given.get("thresh_type", "diag"),
+            int8=int8,
+            sinks=(first, last, first_q, last_q),
+        )
 
     @property
     def sink_blocks(self) -> tuple[int, int]:
+        if self.sinks:
+            return self.sinks[:2]
         first = self.first_sink_block
         return (0, 0) if self.sink == "off" else (first, first + -(-self.conditioning // BLOCK))
 
     @property
     def sink_q(self) -> tuple[int, int]:
+        if self.sinks:
+            return self.sinks[2:]
         return self.sink_blocks if self.sink == "exact_kv_and_rows" else (0, 0)
 
-    def keywords(self) -> dict[str, object]:
+    def keywords(self) -> dict[str, Any]:
         """Only what differs from the default, so that a build that lacks an option still runs the rest."""
         optional = {
             "scale": self.scale,
