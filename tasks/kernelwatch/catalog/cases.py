@@ -88,6 +88,10 @@ class Placement(NamedTuple):
     """A dimension along which it is part of a wider tensor, as q is after a fused projection. 0 is none."""
 
 
+WARM = "+warm"
+"""Ends the name of a case's warm twin."""
+
+
 @dataclass(frozen=True)
 class Case:
     """One named, seeded experiment. History hangs on `id` and `definition`."""
@@ -123,6 +127,8 @@ class Case:
     """The specs of the other calls that the mode makes."""
     limits_from_input: bool = False
     """No tolerance was set on such inputs, so limits widen to what the subject's emulation needs on them."""
+    warm: bool = False
+    """It is timed with the L2 cache left as the call before left it."""
 
     @property
     def callee(self) -> str:

@@ -198,10 +198,10 @@ class Session:
             raise NotRunError(Skip.HARDWARE, f"needs a GPU with {case.memory_gib} GiB")
 
     def _time(self, request: CaseRequest, stage: Stage, result: CaseResult) -> None:
-        trial, subject, warmup = stage.trial, stage.subject, self.options.warmup
+        trial, subject = stage.trial, stage.subject
         peers = {} if request.hold else self._peer_watches(stage)
         with trial.in_kernel():
-            watch = Stopwatch(stage.launch, self.device, warmup)
+            watch = self._watch(stage.launch, trial)
         # Beside a peer, both are timed alike, and the peer may not survive capture.
         if trial.on_gpu and request.graph and not peers:
             try:
@@ -219,12 +219,15 @@ class Session:
         result.timing, result.peers = timings.pop(""), timings
         subject.note_speed(result.timing, result.peers)
 
+    def _watch(self, launch: Launch, trial: Trial) -> Stopwatch:
+        return Stopwatch(launch, self.device, self.options.warmup, trial.case.warm)
+
     def _peer_watches(self, stage: Stage) -> dict[str, Stopwatch]:
         """A peer that raises is left out. Its own check is the one to report that."""
         watches = {}
         for name, launch in stage.subject.peers(stage.inputs).items():
             try:
-                watches[name] = Stopwatch(partial(_as_peer, name, launch), self.device, self.options.warmup)
+                watches[name] = self._watch(partial(_as_peer, name, launch), stage.trial)
             except NotTheKernelError as error:
                 stage.trial.synchronize()
                 stage.trial.figures[f"speedup_vs_{name}"] = f"not run: {error}"

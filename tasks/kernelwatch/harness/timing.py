@@ -31,10 +31,12 @@ def _cache_filler() -> torch.Tensor:
 
 
 class Stopwatch:
-    """Times one launch from a cold L2, with the GPU held back until the host has queued all of it."""
+    """Times one launch, with the GPU held back until the host has queued all of it. L2 is cold, unless `warm`."""
 
-    def __init__(self, launch: Callable[[], object], device: torch.device, warmup: int | None = None) -> None:
-        self._launch = launch
+    def __init__(
+        self, launch: Callable[[], object], device: torch.device, warmup: int | None = None, warm: bool = False
+    ) -> None:
+        self._launch, self._warm = launch, warm
         self._on_gpu = device.type == "cuda"
         self.method = QUEUED if self._on_gpu else HOST
         self.samples_ms: list[float] = []
@@ -71,7 +73,7 @@ class Stopwatch:
         samples = self.samples_ms
         sm_clocks = [clocks.sm_mhz for clocks in self._clocks if clocks.sm_mhz]
         return Timing(
-            method=self.method,
+            method=self.method + "-warm" * self._warm,
             samples_ms=[six_digits(sample) for sample in samples],
             median_ms=statistics.median(samples),
             mean_ms=statistics.fmean(samples),
@@ -105,6 +107,8 @@ class Stopwatch:
         return int(torch.cuda.memory_stats()["requested_bytes.all.peak"] - before)
 
     def _on_device(self, count: int) -> list[float]:
+        if self._warm:
+            self._launch()  # A peer may have had the cache since.
         events = [self._queue_sample(self._hold_ms) for _ in range(count)]
         torch.cuda.synchronize()
         self._clocks.append(read_clocks())
@@ -112,7 +116,8 @@ class Stopwatch:
 
     def _queue_sample(self, hold_ms: float) -> tuple[torch.cuda.Event, torch.cuda.Event]:
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        _cache_filler().zero_()
+        if not self._warm:
+            _cache_filler().zero_()
         torch.cuda._sleep(int(hold_ms * _CYCLES_PER_MS))
         start.record()
         self._launch()

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from kernelwatch.catalog.cases import WARM
 from kernelwatch.catalog.registry import all_slots
 from kernelwatch.history.summaries import KNOWN_ERROR
 from kernelwatch.judging.bump import fails_alike
@@ -58,6 +59,9 @@ def _covering(case: Context) -> list[KnownFailure]:
     if environment is None:
         return []
     ids = _ids(case.result, environment)
+    ids += [
+        case_id.removesuffix(WARM) for case_id in ids if case.result.status is Status.FAIL
+    ]  # As wrong warm as cold.
     listed = [entry for entry in entries if any(matches(case_id, entry.cases) for case_id in ids)]
     labels = build_labels(case.result, environment)
     return [

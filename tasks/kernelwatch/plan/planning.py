@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 
 from kernelwatch.catalog import Case
+from kernelwatch.catalog.cases import WARM
 from kernelwatch.catalog.findings import case_named, hunt_id, is_finding, is_hunt
 from kernelwatch.catalog.registry import all_slots, get_kernel
 from kernelwatch.plan.model import Bump, Hunt, Plan, PlannedCheck, run_name
@@ -24,8 +25,14 @@ def only(case_id: str) -> list[str]:
     return ["--case", glob.escape(case_id)]
 
 
+def _with_warm_twin(case: Case) -> list[Case]:
+    return [case, case.variant(case.name + WARM, warm=True, needs_gpu=True)] if case.timed else [case]
+
+
 def all_cases(settings: Settings, kernel: str) -> list[Case]:
     cases = get_kernel(kernel).all_cases(settings.options(kernel))
+    if settings.timing.warm:
+        cases = [each for case in cases for each in _with_warm_twin(case)]
     if repeated := [name for name, count in Counter(case.id for case in cases).items() if count > 1]:
         raise UsageError(f"{kernel} has two cases named {repeated[0]}")
     return cases

@@ -44,6 +44,7 @@ StoreUri = Annotated[str, AfterValidator(lambda uri, info: _absolute_store(uri, 
 class TimingSettings(Section):
     precision: float = Field(default=0.002, gt=0, lt=1)
     max_seconds: float = Field(default=0.5, gt=0)
+    warm: bool = False
 
 
 class SlowdownSettings(Section):
