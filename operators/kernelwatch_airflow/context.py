@@ -8,15 +8,15 @@ from airflow.sdk import Context
 from kernelwatch.pipeline.run_folder import RunFolder
 from kernelwatch.plan import run_name
 from kernelwatch.settings import Settings, load_settings
-from kernelwatch.settings.loading import RESOLVED_VARIABLE
+from kernelwatch.settings.loading import RESOLVED_VARIABLE, resolved_settings
 from kernelwatch.store import Store
 from kernelwatch_airflow.store_access import StoreAccess
 
 
 def current_settings() -> Settings:
-    """Reads one local file, so it is safe while a DAG file is parsed."""
+    """Reads only local files, so it is safe while a DAG file is parsed."""
     resolved = os.environ.get(RESOLVED_VARIABLE)
-    return Settings.model_validate_json(resolved) if resolved else load_settings()
+    return resolved_settings(resolved) if resolved else load_settings()
 
 
 def name_of_run(dag_run: Any) -> str:

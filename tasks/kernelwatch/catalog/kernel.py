@@ -14,7 +14,7 @@ from kernelwatch.catalog.contract import Contract
 from kernelwatch.results import CaseResult
 from kernelwatch.sources import SourceText
 from kernelwatch.support.functions import FunctionName, FunctionText
-from kernelwatch.support.records import Name, Section
+from kernelwatch.support.records import Name, Section, SettingsPath
 
 
 def package_of(function: str) -> str:
@@ -72,6 +72,8 @@ class KernelOptions(Section):
     """The `[kernels.NAME]` table. A kernel with settings of its own subclasses this."""
 
     enabled: bool = True
+    folder: SettingsPath | None = None
+    """Where the kernel's `cases.py` is, if it is not installed."""
     source: SourceText | None = None
     impl: dict[str, FunctionText] = {}
     implementations: dict[str, dict[Name, NamedImplementation]] = {}

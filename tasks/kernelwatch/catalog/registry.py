@@ -2,9 +2,11 @@
 
 from functools import cache
 from importlib.metadata import entry_points
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+from kernelwatch.catalog.folders import kernel_in
 from kernelwatch.catalog.kernel import Kernel, Slot
 from kernelwatch.support.errors import UsageError, unknown
 
@@ -16,6 +18,7 @@ _BUILT_IN = (
     "kernelwatch.kernels.sol.cases:KERNEL",
     "kernelwatch.kernels.nvfp4.cases:KERNEL",
 )
+_from_folders: dict[str, Kernel[Any]] = {}
 
 
 def _load(name: str) -> Kernel[Any]:
@@ -30,7 +33,22 @@ def _load(name: str) -> Kernel[Any]:
 @cache
 def all_kernels() -> dict[str, Kernel[Any]]:
     added = sorted(point.value for point in entry_points(group=ENTRY_POINT_GROUP))
-    return {kernel.name: kernel for kernel in map(_load, [*_BUILT_IN, *added])}
+    return {kernel.name: kernel for kernel in map(_load, [*_BUILT_IN, *added])} | _from_folders
+
+
+def add_folder(name: str, folder: Path) -> None:
+    if name in all_kernels() and not is_from_folder(name):
+        raise UsageError(f"{name} is installed already; give the kernel in {folder} another name")
+    kernel = kernel_in(folder)
+    if kernel.name != name:
+        raise UsageError(f"the kernel in {folder} is named {kernel.name!r}, so its table is [kernels.{kernel.name}]")
+    _from_folders[name] = kernel
+    all_kernels.cache_clear()
+
+
+def is_from_folder(name: str) -> bool:
+    """Such a kernel exists only for settings that name its folder."""
+    return name in _from_folders
 
 
 def all_slots() -> dict[str, Slot]:

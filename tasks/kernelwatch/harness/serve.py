@@ -36,6 +36,7 @@ def serve(job: Job, connection: Connection, log: Path) -> None:
     sys.path[:0] = [str(source.folder) for _, source in first]
     sys.path.append(str(job.folder))
     distrust_stale_bytecode()
+    job.settings.load_folders()
     set_start_method("fork", force=True)  # Or each lock that a library makes is reported as leaked when we are killed.
     warnings.filterwarnings("ignore", message=".*deterministic.*")
     torch.set_grad_enabled(False)

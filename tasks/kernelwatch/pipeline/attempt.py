@@ -31,6 +31,7 @@ def run_attempt(kernel: str, store: str, attempt: str, say: Callable[[str], None
         plan, attempt_folder, count = folder.plan(), folder.attempt(kernel, target, number), itertools.count()
         if (planned := plan.check(kernel, target)) is None:
             raise UsageError(f"run {run} plans no check of {kernel} on {target}")
+        plan.settings.load_folders()
         _require_options(plan)
         if not attempt_folder.claim_process():
             raise KernelwatchError(f"attempt {attempt} of {kernel} has been run before")

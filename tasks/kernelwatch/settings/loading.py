@@ -48,6 +48,13 @@ def load_settings(named: Path | None = None) -> Settings:
         raise UsageError(f"{path}: {error}") from error
 
 
+def resolved_settings(text: str) -> Settings:
+    """From the JSON of `Settings.as_written`."""
+    settings = Settings.model_validate_json(text)
+    settings.load_folders()
+    return settings
+
+
 def _parsed(text: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
@@ -65,8 +72,13 @@ def _validated(document: dict[str, Any], folder: Path) -> Settings:
         raise UsageError("unknown key 'overrides'")
     settings = _section(Settings, document, folder)
     for name, table in settings.kernels.items():
-        if name not in all_kernels():
-            raise UsageError(f"kernels: {unknown('kernel', name, all_kernels())}")
+        if "folder" in table:
+            place = _section(KernelOptions, {"folder": table["folder"]}, folder, "kernels", name).folder
+            settings = settings.with_options(name, folder=os.path.normpath(place or ""))
+    settings.load_folders()
+    for name, table in settings.kernels.items():
+        if name not in settings.known_kernels:
+            raise UsageError(f"kernels: {unknown('kernel', name, settings.known_kernels)}")
         options = _section(all_kernels()[name].options, table, folder, "kernels", name)
         settings = settings.with_options(name, **options.model_dump(mode="json", exclude_unset=True))
         for slot, function in options.impl.items():
@@ -76,8 +88,8 @@ def _validated(document: dict[str, Any], folder: Path) -> Settings:
                 raise UsageError(f"kernels.{name}.impl: {error}") from error
         _require_slots(all_kernels()[name], options)
     for name, target in settings.targets.items():
-        for kernel in set(target.kernels or ()) - all_kernels().keys():
-            raise UsageError(f"targets.{name}.kernels: {unknown('kernel', kernel, all_kernels())}")
+        for kernel in set(target.kernels or ()) - set(settings.known_kernels):
+            raise UsageError(f"targets.{name}.kernels: {unknown('kernel', kernel, settings.known_kernels)}")
     for kernel in settings.enabled_kernels:
         if not any(target.runs(kernel) for target in settings.targets.values()):
             raise UsageError(f"no target lists {kernel}; list it, or set kernels.{kernel}.enabled = false")

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from kernelwatch.catalog import DispatchPath, KernelOptions
-from kernelwatch.catalog.registry import all_kernels, all_slots, get_kernel
+from kernelwatch.catalog.registry import add_folder, all_kernels, all_slots, get_kernel, is_from_folder
 from kernelwatch.results import Override, Profile
 from kernelwatch.settings.known import KnownFailure, shipped_known_failures
 from kernelwatch.settings.targets import Target
@@ -133,7 +133,20 @@ class Settings(Section):
 
     @property
     def enabled_kernels(self) -> list[str]:
-        return [name for name in all_kernels() if self.options(name).enabled]
+        return [name for name in self.known_kernels if self.options(name).enabled]
+
+    @property
+    def known_kernels(self) -> list[str]:
+        return [name for name in all_kernels() if not is_from_folder(name) or self.kernels.get(name, {}).get("folder")]
+
+    def load_folders(self) -> None:
+        """Import the kernels that are folders. Reading a stored plan never does, since that would run code."""
+        for name, table in self.kernels.items():
+            if table.get("folder"):
+                try:
+                    add_folder(name, Path(table["folder"]))
+                except UsageError as error:
+                    raise UsageError(f"kernels.{name}.folder: {error}") from error
 
     def known_failures_of(self, kernel: str | None = None) -> list[KnownFailure]:
         """What a kernel ships excuses no other kernel."""

@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from kernelwatch.catalog.registry import get_kernel
 from kernelwatch.results import Override
 from kernelwatch.settings.loading import load_settings
 from kernelwatch.settings.model import Settings
 from kernelwatch.sources import absolute_source
-from kernelwatch.support.errors import UsageError
+from kernelwatch.support.errors import UsageError, unknown
 
 
 def load_with(
@@ -21,9 +20,9 @@ def load_with(
     source: str | None = None,
 ) -> Settings:
     """`kernel` is the only one that will be checked, if there is only one, and `source` is its build."""
-    if kernel is not None:
-        get_kernel(kernel)
     settings = load_settings(file)
+    if kernel is not None and kernel not in settings.known_kernels:
+        raise UsageError(unknown("kernel", kernel, settings.known_kernels))
     if store is not None:
         settings = settings.with_store(store)
     if no_known_failures:
