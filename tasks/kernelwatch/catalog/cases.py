@@ -127,6 +127,8 @@ class Case:
     """The specs of the other calls that the mode makes."""
     limits_from_input: bool = False
     """No tolerance was set on such inputs, so limits widen to what the subject's emulation needs on them."""
+    own_inputs: bool = False
+    """Its tensors are a user's. They are private, the emulation alone sets its limits, and its loss is recorded."""
     warm: bool = False
     """It is timed with the L2 cache left as the call before left it."""
 

@@ -13,7 +13,7 @@ _MARGIN = 2
 # An error can hang on how one number rounds, so it takes many emulations to see how large it gets.
 _MOST_ROUNDS = 32
 # After this many, further ones could not excuse an error of so many times its limit.
-_ON_ORDINARY_VALUES, _ON_HARD_VALUES = (2, 4), (8, 30)
+_ON_ORDINARY_VALUES, _ON_HARD_VALUES, _ON_OWN_INPUTS = (2, 4), (8, 30), (8, 4)
 _GOLDEN = (math.sqrt(5) - 1) / 2  # Its multiples spread evenly, however many are taken.
 
 
@@ -22,8 +22,11 @@ def widen(subject: Subject[Any], inputs: Tensors, gates: Sequence[Gate], fully: 
 
     A limit of zero counts wrong values, which no input excuses.
     """
-    measures = {gate.name: gate for gate in gates if gate.limit > 0}
-    least_rounds, far_off = _ON_HARD_VALUES if subject.trial.case.fills else _ON_ORDINARY_VALUES
+    measures = {gate.name: gate for gate in gates if gate.limit > 0 and gate.name not in subject.trial.budgets}
+    case = subject.trial.case
+    least_rounds, far_off = (
+        _ON_OWN_INPUTS if case.own_inputs else _ON_HARD_VALUES if case.fills else _ON_ORDINARY_VALUES
+    )
     for index in range(_MOST_ROUNDS if measures else 0):
         if not fully and all(gate.passed for gate in measures.values()):
             return

@@ -93,6 +93,11 @@ def difference(actual: torch.Tensor, expected: torch.Tensor) -> dict[str, JsonVa
     }
 
 
+def relative_error(actual: torch.Tensor, expected: torch.Tensor) -> float:
+    error, size = (float(x.norm(dim=-1).double().norm()) for x in (actual.float() - expected, expected.float()))
+    return error / size if size else float(error > 0)
+
+
 def gate_close(
     trial: Trial,
     name: str,
@@ -117,6 +122,9 @@ def gate_close(
     closeness = measure(actual, expected, scale, rows, slack)
     trial.track(name, closeness.squared_errors, closeness.squared_sizes, actual.dtype)
     limits = _limits(closeness, tolerance)
+    if trial.is_held_to_emulation:
+        # Truncating sums bias a right kernel a little, and no emulation has those.
+        limits = dict.fromkeys(limits, torch.finfo(actual.dtype).eps) | {"gain": tolerance.gain}
     for group, (value, where) in closeness.worst.items():
         trial.gate(gate_name(name, group), value, limits[group], where=where)
     is_wrong_somewhere = any(

@@ -53,7 +53,7 @@ def _judge(stage: Stage, outputs: Tensors) -> bool:
     stage.subject.judge(stage.originals, outputs)
     if len(trial.gates) == audits:
         raise AssertionError(f"{trial.case.subject} recorded no gate, so the case could not have failed")
-    if trial.case.limits_from_input:
+    if trial.case.limits_from_input or trial.case.own_inputs:
         widen(stage.subject, stage.originals, trial.gates[audits:])
     if trial.passed:
         trial.error_map = None
@@ -163,6 +163,7 @@ class Session:
             raise LookupError(
                 f"the case has hard values for {min(draw.unwritten)!r}, but no input of that name is drawn"
             )
+        trial.is_held_to_emulation = case.own_inputs and subject.is_held_to_emulation()
         trial.tensor_bytes = sum(tensor.nbytes for tensor in (stage.inputs | stage.buffers).values())
         saving = FailureFolder(request.save, self.job, stage) if request.save else None
         if saving:
@@ -177,6 +178,7 @@ class Session:
         is_wrong = case.mode in _BLAME_THE_OUTPUTS and not trial.passed
         if not (is_trusted or case.mode is Mode.SANITIZER):  # It would slow the oracle down a hundredfold.
             is_wrong |= not _judge(stage, outputs)
+            result.loss = subject.loss(stage.originals, outputs) if case.own_inputs and trial.passed else None
         if saving:
             saving.finish(outputs if is_wrong else None)
         del outputs

@@ -65,6 +65,14 @@ class Subject(ABC, Generic[SpecT]):
         """
         return None
 
+    def is_held_to_emulation(self) -> bool:
+        """Whether, on a user's tensors, the emulation's errors take the place of the fixed tolerance."""
+        return self.emulation(1) is not None
+
+    def loss(self, inputs: Tensors, outputs: Tensors) -> float | None:
+        """What the method costs: the main output's relative L2 error, against the answer with no rounding or pooling."""
+        return next((error.value for error in self.trial.errors.values()), None)
+
     def expect(self, inputs: Tensors, outputs: Tensors) -> None:
         """Tell a `repro.py`, by `self.trial.expect`, what `judge` asks in other ways than by `gate_close`."""
 

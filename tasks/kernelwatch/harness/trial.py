@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -67,6 +67,9 @@ class Trial:
     """The parts of torch's global state that the function has changed, in this case or an earlier one."""
     expectations: list[Expectation] | None = None
     """Kept only while a call is being saved."""
+    budgets: set[str] = field(default_factory=set)
+    is_held_to_emulation: bool = False
+    """Limits then start at one rounding, in place of the fixed tolerance, and are widened from there."""
 
     @property
     def on_gpu(self) -> bool:
@@ -78,11 +81,16 @@ class Trial:
 
     def scratch(self) -> "Trial":
         """The same case, with records of its own."""
-        return Trial(self.case, self.device, self.profile, self.options, self.announce)
+        return replace(self, gates=[], figures={}, error_map=None, errors={}, disturbed=set(), expectations=None)
 
     def gate(self, name: str, value: float, limit: float, fault: Fault = Fault.MISMATCH, where: str = "") -> None:
         """Record a measurement that must not exceed its limit."""
         self.gates.append(Gate(name=name, value=value, limit=limit, fault=fault, where=where))
+
+    def budget(self, name: str, value: float, limit: float, where: str = "") -> None:
+        """A gate on what the method loses. An emulation loses as much, so it must not widen this limit."""
+        self.gate(name, value, limit, where=where)
+        self.budgets.add(name)
 
     def expect(self, actual: torch.Tensor, name: str = "", **tensors: torch.Tensor | None) -> None:
         """Takes the keywords of `gate_close`, or `expected` and a `radius` round each of its elements."""

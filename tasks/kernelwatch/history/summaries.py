@@ -60,6 +60,7 @@ class CaseSummary(NamedTuple):
     throttled: bool = False
     host_ms: float | None = None
     first_call_ms: float | None = None
+    loss: float | None = None
 
     def metrics(self) -> dict[str, float]:
         measured = self.measured or self._measured_in_format_1()

@@ -69,6 +69,7 @@ def as_measured(result: CaseResult) -> CaseSummary:
         throttled=bool(timing and timing.throttle_reasons),
         host_ms=six_digits(timing.host_ms) if timing else None,
         first_call_ms=first_call if timing and isinstance(first_call, float) else None,
+        loss=None if result.loss is None else six_digits(result.loss),
     )
 
 

@@ -81,6 +81,8 @@ class CaseResult(Record):
     gates: list[Gate] = []
     errors: dict[str, WholeError] = {}
     """By output, the main one first."""
+    loss: float | None = None
+    """On a user's tensors, what a right output loses against the exact answer."""
     error_map: ErrorMap | None = None
     figures: dict[str, JsonValue] = {}
     output_hash: str | None = None

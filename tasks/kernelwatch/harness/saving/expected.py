@@ -46,7 +46,7 @@ def write_expected(
     subject.expect(stage.originals, outputs)
     if len(results) != 1:
         raise UnsavableError(NOT_ONE_CALL)
-    if trial.case.limits_from_input:
+    if trial.case.limits_from_input or trial.case.own_inputs:
         widen(subject, stage.originals, trial.gates, fully=True)
 
     limits = {gate.name: gate.limit for gate in trial.gates}

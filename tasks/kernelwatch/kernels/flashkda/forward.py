@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from kernelwatch.harness.gates import Tolerance, difference, gate_close, gate_same_bits
+from kernelwatch.harness.gates import Tolerance, difference, gate_close, gate_same_bits, relative_error
 from kernelwatch.harness.provenance import checkout_commit
 from kernelwatch.harness.subject import Subject
 from kernelwatch.harness.trial import NotRunError, Tensors
@@ -105,6 +105,10 @@ class Forward(Subject[KdaSpec]):
             rounded=lambda x: (x / coarseness).bfloat16().float() * coarseness,
             sigmoid=lambda x: (x.sigmoid() / step).round() * step,
         )
+
+    def loss(self, inputs: Tensors, outputs: Tensors) -> float:
+        _, rows, exact = self.once(inputs, "recurrence", lambda: self._recurrence(inputs))
+        return relative_error(outputs["out"].flatten(0, 1)[rows], exact.output)
 
     def members(self, axis: str, tensors: Tensors) -> Tensors:
         if axis == "heads":

@@ -58,6 +58,7 @@ def _cases(options: Nvfp4Options) -> Iterator[Case]:
     yield ring.variant("ring/graph", mode=Mode.GRAPH, needs_gpu=True)
 
     yield ring.variant("compile-sm120", slot="nvfp4.gemm", subject=f"{HERE}.gemm_slot:Compiles")
+    is_own = bool(options.activations_file or options.checkpoint)
     for linear in dict.fromkeys(options.linears):
         full = RingSpec(
             options.rows,
@@ -68,7 +69,9 @@ def _cases(options: Nvfp4Options) -> Iterator[Case]:
             options.checkpoint,
             options.block_index if options.checkpoint else 0,
         )
-        case = Case(ring.slot, f"ring/{linear}", ring.subject, full, options.seed, timed=True, full_size=True)
+        case = Case(
+            ring.slot, f"ring/{linear}", ring.subject, full, options.seed, timed=True, full_size=True, own_inputs=is_own
+        )
         yield case
         yield case.variant(case.name, slot="nvfp4.gemm", subject=f"{HERE}.gemm_slot:Sm120Projection")
 

@@ -2,14 +2,24 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import dataclass
 from pkgutil import resolve_name
+from typing import Any
 
 import comfy_kitchen.tensor
 import torch
 from comfy_kitchen.tensor import QuantizedTensor, TensorCoreNVFP4Layout
 from pydantic import JsonValue
 
-from kernelwatch.harness.gates import Tolerance, difference, gate_close, gate_none, gate_same_bits, sampled_rows
+from kernelwatch.harness.gates import (
+    Tolerance,
+    difference,
+    gate_close,
+    gate_none,
+    gate_same_bits,
+    relative_error,
+    sampled_rows,
+)
 from kernelwatch.harness.replay.closeness import as_integers
 from kernelwatch.harness.subject import Launch, Subject
 from kernelwatch.harness.trial import Tensors
@@ -42,8 +52,7 @@ class Projection(Subject[RingSpec]):
         else:
             x = draw.normal("x", (spec.rows, features))
         if weight:
-            scales = layout.unswizzle(weight.block_scales)[: len(weight.qdata)]
-            self.true_weight = layout.decode(layout.unpack_codes(weight.qdata, True), scales, weight.scale)
+            self.true_weight = _decoded(weight)
         else:
             self.true_weight = draw.normal("weight", (spec.features[1], x.shape[1]), torch.float32) * 0.02
             weight = _quantized(self.true_weight)
@@ -64,23 +73,31 @@ class Projection(Subject[RingSpec]):
         return self.trial.case.full_size
 
     def call(self, inputs: Tensors, buffers: Tensors) -> Tensors:
+        if isinstance(self.function, _PlainProjection):
+            return {"output": self.function(inputs["x"])}
         return {"output": self.ring.linear(inputs["x"], self.global_scale(inputs["x"]), self.gemm)}
 
     def judge(self, inputs: Tensors, outputs: Tensors) -> None:
         x, output = inputs["x"], outputs["output"]
-        quantized = QuantizedTensor.from_float(x, _LAYOUT)
-        self._gate_quantized_chunks(x, *TensorCoreNVFP4Layout.get_plain_tensors(quantized))
-        self._gate_output_chunks(output, self._linear(quantized))
-
-        rows = sampled_rows(len(x), x.device, every_row_up_to=1024)
-        true = x[rows].float() @ self.true_weight.T
+        if not isinstance(self.function, _PlainProjection):
+            self._judge_ring(x, output)
+        rows, true = self._true_rows(x)
         # Sized as if no sum cancelled, since real activations may make some channels nearly vanish.
         scale = x[rows].float().norm(dim=1, keepdim=True) * self.true_weight.square().mean(dim=1).sqrt()
         gate_close(
             self.trial, "unquantized product", _rows(output), _rows(true), _UNQUANTIZED, scale=_rows(scale), rows=rows
         )
+        self.trial.figures["vs_unquantized"] = difference(output[rows], true)
+
+    def _true_rows(self, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        rows = _judged_rows(x)
+        return rows, x[rows].float() @ self.true_weight.T
+
+    def _judge_ring(self, x: torch.Tensor, output: torch.Tensor) -> None:
+        quantized = QuantizedTensor.from_float(x, _LAYOUT)
+        self._gate_quantized_chunks(x, *TensorCoreNVFP4Layout.get_plain_tensors(quantized))
+        self._gate_output_chunks(output, self._linear(quantized))
         self.trial.figures |= {
-            "vs_unquantized": difference(output[rows], true),
             "gemm": self.gemm.name,
             "fp4_gemm": "not run" if isinstance(self.gemm, DequantizingGemm) else "run",
             "mnk": [*output.shape, x.shape[1]],
@@ -88,6 +105,17 @@ class Projection(Subject[RingSpec]):
             "ring_bytes": self.ring.nbytes,
             "output_bytes": output.nbytes,
         }
+
+    def emulation(self, coarseness: float) -> Callable[..., Any]:
+        return _PlainProjection(self.gemm.weight, coarseness)
+
+    def is_held_to_emulation(self) -> bool:
+        """Twice the format's own loss would be looser than the fixed tolerance mostly is."""
+        return False
+
+    def loss(self, inputs: Tensors, outputs: Tensors) -> float:
+        rows, true = self._true_rows(inputs["x"])
+        return relative_error(outputs["output"][rows], true)
 
     def peers(self, inputs: Tensors) -> dict[str, Launch]:
         """Both sides find the global scale in the same way, and both allocate their output."""
@@ -144,7 +172,7 @@ class Projection(Subject[RingSpec]):
             differing = torch.cat([(as_integers(ours) != as_integers(theirs)).any(dim=1) for ours, theirs in pairs])
             gate_none(self.trial, "output against the whole tensor's: differing rows", differing)
         else:
-            rows = sampled_rows(len(output), output.device, every_row_up_to=1024)
+            rows = _judged_rows(output)
             gate_close(self.trial, "whole-tensor output", _rows(output), _rows(whole[rows]), _SAME_PRODUCTS, rows=rows)
 
     def _stored_weight(self, draw: Draw) -> Weight | None:
@@ -154,6 +182,29 @@ class Projection(Subject[RingSpec]):
         key = find_layer(TensorFile(path), self.spec.block_index, self.spec.linear).weight
         qdata, scales, scale = (draw.from_file(path, key + suffix) for suffix in ("", "_scale", "_scale_2"))
         return Weight(qdata, scales.view(torch.float8_e4m3fn), scale.reshape(()))
+
+
+@dataclass
+class _PlainProjection:
+    """The emulation, which stands for the whole projection and not only for its quantizer."""
+
+    weight: Weight
+    coarseness: float
+
+    def __call__(self, x: torch.Tensor) -> torch.Tensor:
+        rows, scale = _judged_rows(x), portable.global_scale(x) * self.coarseness
+        decoded = _decoded(Weight(*portable.quantize(x[rows], scale), scale))
+        output = x.new_zeros(len(x), len(self.weight.qdata))
+        return output.index_copy_(0, rows, (decoded @ _decoded(self.weight).T).to(x.dtype))
+
+
+def _judged_rows(matrix: torch.Tensor) -> torch.Tensor:
+    return sampled_rows(len(matrix), matrix.device, every_row_up_to=1024)
+
+
+def _decoded(matrix: Weight) -> torch.Tensor:
+    scales = layout.unswizzle(matrix.block_scales)[: len(matrix.qdata), : 2 * matrix.qdata.shape[1] // layout.GROUP]
+    return layout.decode(layout.unpack_codes(matrix.qdata, True), scales, matrix.scale)
 
 
 def _rows(matrix: torch.Tensor) -> torch.Tensor:

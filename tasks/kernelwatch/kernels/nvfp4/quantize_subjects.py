@@ -95,9 +95,10 @@ class _Quantizer(Subject[QuantizeSpec]):
         error, size = (decoded - x).norm(dim=1), x.norm(dim=1)
         self.trial.figures["relative_l2"] = float(error.norm() / size.norm())
         self.trial.track("decoded", error.double().square(), size.double().square(), torch.float32)
-        patterns = {pattern for _, pattern in self.trial.case.values}
+        case = self.trial.case
+        patterns = {pattern for _, pattern in case.values}
         # Otherwise the format itself loses more, and the gates above are the whole story.
-        is_plain = self.spec.scale_factor == 1 and not (self.spec.ties or self.trial.case.fills)
+        is_plain = self.spec.scale_factor == 1 and not (self.spec.ties or case.fills or case.own_inputs)
         if is_plain and patterns <= {Values.SMALL_ROWS, Values.ZERO_BLOCK}:
             relative = torch.where(error == 0, 0, error / size)
             limit = _ROW_ERROR + (_ROW_ERROR_OF_ONE_GROUP - _ROW_ERROR) * (GROUP / x.shape[1]) ** 0.5

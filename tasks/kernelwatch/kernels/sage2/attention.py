@@ -7,7 +7,15 @@ from typing import Any
 import torch
 
 from kernelwatch.catalog import Values
-from kernelwatch.harness.gates import Tolerance, difference, gate_close, gate_finite, require_form, sampled_rows
+from kernelwatch.harness.gates import (
+    Tolerance,
+    difference,
+    gate_close,
+    gate_finite,
+    relative_error,
+    require_form,
+    sampled_rows,
+)
 from kernelwatch.harness.replay.closeness import largest
 from kernelwatch.harness.subject import Subject, unpack
 from kernelwatch.harness.trial import Tensors, Trial
@@ -63,12 +71,7 @@ class Attention(Subject[AttentionSpec]):
 
     def judge(self, inputs: Tensors, outputs: Tensors) -> None:
         require_form("output", outputs["output"], inputs["q"].shape, inputs["q"].dtype, self.trial.device)
-        q, k, v = (self._swapped(inputs[name]) for name in "qkv")
-        rows = sampled_rows(q.shape[1], q.device, _EVERY_ROW_UP_TO)
-        mask = inputs["attn_mask"][0, 0] if self.spec.masked else None
-        exact = self.once(
-            inputs, "exact", lambda: exact_attention(q, k, v, rows, self.spec.scale, self.spec.causal, mask)
-        )
+        rows, exact = self._exact(inputs)
         gate_attention(self.trial, self._swapped(outputs["output"]), exact, rows, self._tolerance())
         if self.spec.lse:
             self._judge_lse(outputs["lse"], exact.lse.transpose(1, 2))
@@ -76,6 +79,13 @@ class Attention(Subject[AttentionSpec]):
     def emulation(self, coarseness: float) -> Callable[..., Any]:
         product_type = torch.float16 if self.trial.case.path in FLOAT16_PATHS else torch.float8_e4m3fn
         return partial(emulated, coarseness=coarseness, product_type=product_type)
+
+    def is_held_to_emulation(self) -> bool:
+        return not self._has_chosen_factor
+
+    def loss(self, inputs: Tensors, outputs: Tensors) -> float:
+        rows, exact = self._exact(inputs)
+        return relative_error(self._swapped(outputs["output"])[:, rows], exact.output)
 
     def members(self, axis: str, tensors: Tensors) -> Tensors:
         heads = 1 if self.spec.layout == "HND" else 2
@@ -85,9 +95,19 @@ class Attention(Subject[AttentionSpec]):
         }
         return super().members(axis, tensors)
 
+    def _exact(self, inputs: Tensors) -> tuple[torch.Tensor, Attended]:
+        spec, (q, k, v) = self.spec, (self._swapped(inputs[name]) for name in "qkv")
+        rows = sampled_rows(q.shape[1], q.device, q.shape[1] if self.trial.case.own_inputs else _EVERY_ROW_UP_TO)
+        mask = inputs["attn_mask"][0, 0] if spec.masked else None
+        return rows, self.once(inputs, "exact", lambda: exact_attention(q, k, v, rows, spec.scale, spec.causal, mask))
+
+    @property
+    def _has_chosen_factor(self) -> bool:
+        return bool(self.spec.file) and "captured_tolerance_factor" in self.trial.options.model_fields_set
+
     def _tolerance(self) -> Tolerance:
         tolerance = FLOAT16_TOLERANCE if self.trial.case.path in FLOAT16_PATHS else TOLERANCE
-        if self.spec.file:
+        if self._has_chosen_factor:
             return tolerance.times(self.trial.options.captured_tolerance_factor)
         outliers = any(name != "v" and pattern is Values.OUTLIERS for name, pattern in self.trial.case.values)
         return tolerance.times(_OUTLIER_FACTOR if outliers else 1)

@@ -65,7 +65,7 @@ def _attention_cases(options: Sage2Options) -> Iterator[Case]:
     yield base.variant("launch-bound", {"tokens": 256}, timed=True)
 
     full = {"file": options.qkv_file} if options.qkv_file else {"tokens": options.tokens, "heads": options.heads}
-    yield base.variant("full", full, timed=True, full_size=True)
+    yield base.variant("full", full, timed=True, full_size=True, own_inputs=bool(options.qkv_file))
     yield from large_offset_cases(base)
 
 
@@ -78,7 +78,7 @@ def _prepare_cases(options: Sage2Options) -> Iterator[Case]:
             f"length/{tokens}", {"tokens": tokens}, seed=options.seed + index, timed=long, full_size=long
         )
     if options.qkv_file:
-        yield fused.variant("captured", {"file": options.qkv_file}, timed=True, full_size=True)
+        yield fused.variant("captured", {"file": options.qkv_file}, timed=True, full_size=True, own_inputs=True)
 
     # Ours takes another path beyond a few hundred tokens, so each class runs at both sizes.
     long_base = base.variant("", {"tokens": 1100})

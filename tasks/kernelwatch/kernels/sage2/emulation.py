@@ -1,11 +1,25 @@
 """Sage2's roundings at their coarsest, on whichever path. What this loses on an input, a right kernel may lose."""
 
+from collections.abc import Iterator
+from itertools import product
+
 import torch
 
 from kernelwatch.kernels.attention import through_int8
 from kernelwatch.kernels.sage2.portable import SCALE_MAX
 
 _BLOCK = 128
+_SCORES_AT_ONCE = 2**27
+
+
+def _parts(batch: int, heads: int, rows: int, keys: int) -> Iterator[tuple[slice, ...]]:
+    """Slices of the batch, the heads and the rows, whose scores fit in memory."""
+    cuts, room = [], _SCORES_AT_ONCE // keys
+    for size in (rows, heads, batch):
+        step = max(min(room, size), 1)
+        cuts.append([slice(start, start + step) for start in range(0, size, step)])
+        room //= size
+    return product(*reversed(cuts))
 
 
 def emulated(
@@ -29,18 +43,23 @@ def emulated(
     k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], dim=1) for x in (k, v))
     mean_key = k.mean(dim=2, keepdim=True).to(dtype).float()
     q8, k8 = (through_int8(x, _BLOCK, coarseness) for x in (q, rounded(k - mean_key, dtype)))
-    scores = q8 @ k8.mT * scale
-    if is_causal:
-        scores.masked_fill_(torch.ones_like(scores[0, 0], dtype=torch.bool).triu(1), -torch.inf)
-    if attn_mask is not None:
-        scores.masked_fill_(~attn_mask, -torch.inf)
-    weights = (scores - scores.amax(dim=-1, keepdim=True)).exp()
     is_fp8 = product_type is torch.float8_e4m3fn
-    factor = SCALE_MAX / v.abs().amax(dim=2, keepdim=True).clamp_min(1e-30) if is_fp8 else 1.0
-    product = rounded(weights, product_type, 448 if is_fp8 else 1) @ rounded(v, product_type, factor)
-    output = (product / weights.sum(dim=-1, keepdim=True)).to(dtype)
+    v = rounded(v, product_type, SCALE_MAX / v.abs().amax(dim=2, keepdim=True).clamp_min(1e-30) if is_fp8 else 1.0)
+    output, lse = torch.empty_like(q, dtype=dtype), q.new_empty(q.shape[:3])
+    queries, keys = (torch.arange(x.shape[2], device=q.device) for x in (q, k))
+    for part in _parts(*q.shape[:3], len(keys)):
+        scores = q8[part] @ k8[part[:2]].mT * scale
+        if is_causal:
+            scores.masked_fill_(keys > queries[part[2], None], -torch.inf)
+        if attn_mask is not None:
+            scores.masked_fill_(~attn_mask[:, :, part[2]], -torch.inf)
+        peak = scores.amax(dim=-1, keepdim=True)
+        weights = scores.sub_(peak).exp_()
+        total = weights.sum(dim=-1, keepdim=True)
+        output[part] = rounded(weights, product_type, 448 if is_fp8 else 1) @ v[part[:2]] / total
+        lse[part] = (peak + total.log()).squeeze(-1)
     if tensor_layout == "NHD":
         output = output.transpose(1, 2)
     if return_lse:
-        return output, scores.logsumexp(dim=-1) + rounded(q @ mean_key.mT, dtype).squeeze(-1) * scale
+        return output, lse + rounded(q @ mean_key.mT, dtype).squeeze(-1) * scale
     return output

@@ -11,7 +11,7 @@ import torch
 from pydantic import JsonValue
 
 from kernelwatch.catalog import Case
-from kernelwatch.harness.gates import Tolerance, difference, gate_close, require_form
+from kernelwatch.harness.gates import Tolerance, difference, gate_close, relative_error, require_form
 from kernelwatch.harness.replay.closeness import largest
 from kernelwatch.harness.subject import Launch, Subject
 from kernelwatch.harness.trial import Tensors
@@ -122,10 +122,13 @@ class SolAttention(Subject[SolSpec]):
     def emulation(self, coarseness: float) -> Callable[..., Any]:
         def function(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, **keywords: object) -> torch.Tensor:
             if self.emulated is None or not all(map(torch.equal, (q, k, v), self.emulated.inputs)):
-                self.emulated = Emulated(self.spec, q, k, v)
+                self.emulated = Emulated(self.spec, self._judged_rows(q.shape[1]).to(q.device), q, k, v)
             return self.emulated.output(coarseness)
 
         return function
+
+    def loss(self, inputs: Tensors, outputs: Tensors) -> float:
+        return relative_error(outputs["output"], self.scene.exact.output)
 
     def peers(self, inputs: Tensors) -> dict[str, Launch]:
         usable = self.spec.beside_sage2 and not isinstance(self.scene.sage2, str)
@@ -156,6 +159,12 @@ class SolAttention(Subject[SolSpec]):
             self.trial, "output", output, routed.output, tolerance, scale=routed.spread, rows=rows, slack=routed.slack
         )
 
+    def _judged_rows(self, tokens: int) -> torch.Tensor:
+        if self.spec.tau == ALL_EXACT:
+            return torch.arange(tokens)
+        start, end = (min(block * BLOCK, tokens) for block in self.spec.sink_q)
+        return torch.cat([self._oracle_rows(tokens), torch.arange(start, end)]).unique()
+
     def _oracle_rows(self, tokens: int) -> torch.Tensor:
         blocks = range(-(-tokens // BLOCK))
         chosen = set(blocks)
@@ -170,15 +179,16 @@ class SolAttention(Subject[SolSpec]):
         video, budget = slice(self.spec.conditioning, None), self.trial.options.error_budget
         exact = self.scene.exact.output[:, video]
         error, size = (output[:, video] - exact).square().sum(-1), exact.square().sum(-1)
-        self.trial.gate(
-            "video: error against exact attention", self.trial.track("video", error, size, output.dtype), budget
-        )
+        whole = self.trial.track("video", error, size, output.dtype)
+        if self.spec.file and "error_budget" not in self.trial.options.model_fields_set:
+            return  # The default was set on our synthetic video.
+        self.trial.budget("video: error against exact attention", whole, budget)
         by_block = [torch.nn.functional.avg_pool1d(x.mT, BLOCK, ceil_mode=True) for x in (error, size)]
         relative = (by_block[0] / by_block[1].clamp_min(1e-30)).sqrt()
         value, (b, head, block) = largest(relative)
         where = f"batch {b}, head {head}, from row {self.spec.conditioning + block * BLOCK}"
         limit = _WORST_BLOCK_BUDGETS * budget
-        self.trial.gate("video: worst block against exact attention", value, limit, where=where)
+        self.trial.budget("video: worst block against exact attention", value, limit, where=where)
 
     def _note_errors(self, output: torch.Tensor) -> None:
         spec = self.spec

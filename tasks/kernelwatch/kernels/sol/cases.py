@@ -50,7 +50,7 @@ def _full_cases(base: Case, options: SolOptions) -> Iterator[Case]:
         "frame": frame,
         "file": options.qkv_file,
     }
-    full = base.variant("", spec, full_size=True)
+    full = base.variant("", spec, full_size=True, own_inputs=bool(options.qkv_file))
     for int8 in dict.fromkeys(options.int8_modes):
         yield full.variant(f"full/int8-{int8}/all-exact", {"int8": int8, "tau": ALL_EXACT})
         for sink, tau in product(dict.fromkeys(options.sinks), dict.fromkeys(options.taus)):

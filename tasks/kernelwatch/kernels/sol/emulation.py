@@ -10,8 +10,9 @@ from kernelwatch.kernels.sol.specs import BLOCK, SolSpec
 class Emulated:
     """The routed output, moved by as much as rounding moves dense attention. Routes do not depend on int8."""
 
-    def __init__(self, spec: SolSpec, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> None:
-        self.inputs, self._spec, self._rows = (q, k, v), spec, torch.arange(q.shape[1], device=q.device)
+    def __init__(self, spec: SolSpec, rows: torch.Tensor, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> None:
+        """Only `rows` are worked out, and the rest are zero."""
+        self.inputs, self._spec, self._rows = (q, k, v), spec, rows
         routed = routed_attention(spec, {"q": q, "k": k, "v": v}, self._rows)["row"].output
         self._beyond_dense = routed - exact_attention(q, k, v, self._rows, spec.scale).output
 
@@ -24,4 +25,5 @@ class Emulated:
             step = v.abs().amax(dim=2, keepdim=True).clamp_min(1e-30) * (coarseness / 127)
             v = (v / step).round() * step
         q, k, v = (x.transpose(1, 2) for x in (q, k, v))
-        return (self._beyond_dense + exact_attention(q, k, v, self._rows, self._spec.scale).output).bfloat16()
+        rounded = self._beyond_dense + exact_attention(q, k, v, self._rows, self._spec.scale).output
+        return torch.zeros_like(self.inputs[0]).index_copy_(1, self._rows, rounded.bfloat16())

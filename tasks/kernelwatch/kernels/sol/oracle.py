@@ -17,6 +17,7 @@ from kernelwatch.kernels.sol.specs import BLOCK, SolSpec
 POOLINGS = ("row", "block")
 _MEAN_KEY_ROUNDING = 0.025  # Five standard deviations of summing a block's keys in bf16, as some builds do.
 _COVARIANCE_ROUNDING = 0.01
+_SCORES_AT_ONCE = 2**27
 
 
 class Routed(NamedTuple):
@@ -88,11 +89,16 @@ def _one_head(spec: SolSpec, rows: torch.Tensor, q: torch.Tensor, k: torch.Tenso
     return results
 
 
+def _in_pieces(spec: SolSpec, rows: torch.Tensor, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> list[Routed]:
+    pieces = [_one_head(spec, some, q, k, v) for some in rows.split(max(_SCORES_AT_ONCE // len(k), 1))]
+    return [Routed(*map(torch.cat, zip(*pooling, strict=True))) for pooling in zip(*pieces, strict=True)]
+
+
 def routed_attention(spec: SolSpec, inputs: Tensors, rows: torch.Tensor) -> dict[str, Routed]:
     """The chosen rows of the output, as [batch, row, head, ...], under each way of pooling."""
     batch, _, heads, _ = inputs["q"].shape
     by_head = [
-        _one_head(spec, rows, *(inputs[name][b, :, head].float() for name in "qkv"))
+        _in_pieces(spec, rows, *(inputs[name][b, :, head].float() for name in "qkv"))
         for b in range(batch)
         for head in range(heads)
     ]
