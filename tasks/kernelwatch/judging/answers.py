@@ -23,6 +23,19 @@ def _as_measured(case: Context) -> Iterator[Finding]:
         yield from (Finding(fault, result.message) for fault in result.faults or [Fault.MISMATCH])
 
 
+def _over_budget(case: Context) -> Iterator[Finding]:
+    """Only for the functions that the user chose. A head answers for no loss that its base has too."""
+    result, settings = case.result, case.plan.settings
+    if result.loss is None or result.status is not Status.PASS:
+        return
+    budget = settings.kernels.get(result.id.partition(".")[0], {}).get("loss_budget") or math.inf
+    if result.loss > budget >= ((case.base.loss or 0) if case.base else 0):
+        path = settings.path(result.id.partition("/")[0])
+        if path is None or path.is_named:
+            message = f"the kernel is right, but its method loses {result.loss:.3g} here (loss_budget {budget:g})"
+            yield Finding(Fault.OVER_BUDGET, message, result.loss / budget)
+
+
 def lost_answer(case: Context) -> Finding:
     what = (
         "it now refuses a call that was answered rightly" if case.result.skip is Skip.REFUSED else "an option was lost"
@@ -50,4 +63,4 @@ def grown_errors(case: Context, levels: Mapping[str, float], against: str) -> It
             yield Finding(Fault.LESS_ACCURATE, message, ratio, error_metric(output), level)
 
 
-ANSWER_RULES: tuple[Rule, ...] = (_as_measured,)
+ANSWER_RULES: tuple[Rule, ...] = (_as_measured, _over_budget)

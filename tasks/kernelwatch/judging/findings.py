@@ -39,7 +39,11 @@ class Finding(NamedTuple):
 Rule = Callable[[Context], Iterable[Finding]]
 """A pure function. No rule sees another's findings, so their order only orders the message."""
 
-_STATUS_OF = dict.fromkeys(Fault, Status.FAIL) | {Fault.SLOWER: Status.SLOWER, Fault.MEMORY: Status.SLOWER}
+_STATUS_OF = dict.fromkeys(Fault, Status.FAIL) | {
+    Fault.SLOWER: Status.SLOWER,
+    Fault.MEMORY: Status.SLOWER,
+    Fault.OVER_BUDGET: Status.OVER_BUDGET,
+}
 
 
 def status_of(result: CaseResult, findings: Sequence[Finding], excused: bool) -> Status:

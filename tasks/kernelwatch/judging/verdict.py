@@ -151,6 +151,7 @@ def _headline(verdict: Verdict, checks: list[CheckVerdict]) -> str:
     words = {
         Status.FAIL: "wrong",
         Status.SLOWER: "slower",
+        Status.OVER_BUDGET: "over budget",
         Status.ERROR: "with no answer",
         Status.PASS: "passed",
         Status.KNOWN: "known to fail",

@@ -9,6 +9,7 @@ from kernelwatch.results import Status
 _TAGS = {
     Status.FAIL: "failure",
     Status.SLOWER: "failure",
+    Status.OVER_BUDGET: "failure",
     Status.ERROR: "error",
     Status.KNOWN: "skipped",
     Status.NOT_RUN: "skipped",

@@ -35,10 +35,12 @@ def render_markdown(report: Report) -> str:
         lines += ["", code(report.problem)]
     for remark in remarks(report):
         lines += ["", code(remark)]
+    is_over = any(check.counts[Status.OVER_BUDGET] for check in report.checks)
+    statuses = [status for status in Status if is_over or status is not Status.OVER_BUDGET]
     lines += _table(
-        ["Kernel", "Target", "Ran on", *(LABELS[status].capitalize() for status in Status)],
+        ["Kernel", "Target", "Ran on", *(LABELS[status].capitalize() for status in statuses)],
         (
-            [*map(code, (check.kernel, check.target, device_of(check))), *(str(check.counts[s]) for s in Status)]
+            [*map(code, (check.kernel, check.target, device_of(check))), *(str(check.counts[s]) for s in statuses)]
             for check in report.checks
         ),
     )

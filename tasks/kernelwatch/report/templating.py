@@ -12,6 +12,7 @@ from kernelwatch.results import Status
 GLYPHS = {
     Status.FAIL: "✕",
     Status.SLOWER: "▲",
+    Status.OVER_BUDGET: "≈",
     Status.ERROR: "?",
     Status.KNOWN: "◆",
     Status.PASS: "✓",

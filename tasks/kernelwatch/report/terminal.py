@@ -14,7 +14,13 @@ from kernelwatch.results import Fault, Status
 
 PLAIN_WIDTH = 160
 _MOST_PROBLEMS = 5
-_STYLES = {Status.FAIL: "red", Status.SLOWER: "red", Status.ERROR: "yellow", Status.PASS: "green"}
+_STYLES = {
+    Status.FAIL: "red",
+    Status.SLOWER: "red",
+    Status.OVER_BUDGET: "red",
+    Status.ERROR: "yellow",
+    Status.PASS: "green",
+}
 
 
 def print_summary(report: Report, console: Console) -> None:

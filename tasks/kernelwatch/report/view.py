@@ -17,6 +17,7 @@ from kernelwatch.stats.ratios import Change
 LABELS = {
     Status.FAIL: "wrong",
     Status.SLOWER: "slower",
+    Status.OVER_BUDGET: "over budget",
     Status.ERROR: "error",
     Status.KNOWN: "known",
     Status.PASS: "pass",

@@ -15,6 +15,7 @@ class Status(StrEnum):
 
     FAIL = "fail"
     SLOWER = "slower"
+    OVER_BUDGET = "over_budget"
     ERROR = "error"
     KNOWN = "known"
     PASS = "pass"
@@ -22,11 +23,11 @@ class Status(StrEnum):
 
     @property
     def is_regression(self) -> bool:
-        return self in (Status.FAIL, Status.SLOWER)
+        return self in (Status.FAIL, Status.SLOWER, Status.OVER_BUDGET)
 
     @property
     def is_red(self) -> bool:
-        return self in (Status.FAIL, Status.SLOWER, Status.ERROR)
+        return self.is_regression or self is Status.ERROR
 
 
 class Fault(StrEnum):
@@ -52,6 +53,7 @@ class Fault(StrEnum):
     LESS_ACCURATE = "less_accurate"
     SLOWER = "slower"
     MEMORY = "memory"
+    OVER_BUDGET = "over_budget"
 
 
 class Skip(StrEnum):
