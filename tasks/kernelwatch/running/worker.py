@@ -164,6 +164,7 @@ class Worker:
         if self._is_sanitized and not sanitized:
             self.stop()
         self._log.of_case, self._implementation = "", None
+        self._log.is_private |= case.own_inputs
         try:
             reply = self._ask(request, request.patience)
         except WorkerLostError as lost:

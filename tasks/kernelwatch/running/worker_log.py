@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from kernelwatch.support.redaction import redact
+from kernelwatch.support.redaction import redact, withhold_values
 
 CASE_LOG_CHARACTERS = 4000
 _READ_BYTES = 64 * 1024
@@ -16,6 +16,8 @@ class WorkerLog:
         self._on_output = on_output
         self.path = Path(self._file.name)
         self.of_case = ""
+        self.is_private = False
+        """The worker has had a user's tensors, and so might print them at any later time."""
 
     def drain(self, whole_lines: bool) -> None:
         """A worker that lives may be in the middle of a line, and half a secret would not be recognised."""
@@ -25,6 +27,7 @@ class WorkerLog:
             self._file.seek(-unfinished, 1)
             data = data[: len(data) - unfinished]
         if text := redact(data.decode(errors="replace"))[-_READ_BYTES:]:
+            text = withhold_values(text) if self.is_private else text
             self.of_case = (self.of_case + text)[-CASE_LOG_CHARACTERS:]
             self._on_output(text)
 

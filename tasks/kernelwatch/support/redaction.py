@@ -9,6 +9,12 @@ EXTRA_NAMES_VARIABLE = "KERNELWATCH_SECRET_NAMES"
 _SECRET_NAME = re.compile(r"SECRET|PASSWORD|PASSWD|(^|_)TOKEN$|CREDENTIAL|(ACCESS|API)_KEY|^AIRFLOW_CONN_", re.I)
 _URL_CREDENTIALS = re.compile(r"(?<=://)(?!git@)[^/\s@]+(?=@)")
 _SHORTEST_SECRET = 8  # Masking "1" or "true" would shred the log and hide nothing.
+_FRACTION = re.compile(r"(?<![\w./])-?(\d+\.\d*([eE][-+]?\d+)?|\d+[eE][-+]\d+)(?![\w.]*/)")
+
+
+def withhold_values(text: str) -> str:
+    """For what a function prints or raises while it holds a user's tensors."""
+    return _FRACTION.sub(MASK, text)
 
 
 def is_secret_name(variable: str) -> bool:
