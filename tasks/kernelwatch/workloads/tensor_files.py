@@ -8,6 +8,11 @@ from safetensors import SafetensorError, safe_open
 from kernelwatch.support.errors import UsageError
 
 FLOAT_TYPES = ("BF16", "F16", "F32")
+DTYPES = {
+    **{"BF16": "bfloat16", "F16": "float16", "F32": "float32", "F64": "float64", "F8_E4M3": "float8_e4m3fn"},
+    **{"I64": "int64", "I32": "int32", "U8": "uint8", "BOOL": "bool"},
+}
+INDEX_TYPES, MOST_INDICES = ("int64", "int32"), 2**16
 
 
 class Entry(NamedTuple):
@@ -37,6 +42,14 @@ class TensorFile:
                 f"{self.path}: {name} is {found.dtype} {found.shape}; expected non-empty {' or '.join(dtypes)}"
             )
         return found
+
+    def integers(self, name: str) -> list[int] | None:
+        """The values of a short list of indices, which says how other tensors are laid out."""
+        shape, dtype = self.entries[name]
+        if DTYPES.get(dtype) not in INDEX_TYPES or len(shape) != 1 or shape[0] > MOST_INDICES:
+            return None
+        with safe_open(self.path, framework="numpy") as file:
+            return list(map(int, file.get_tensor(name)))
 
 
 def require_qkv_file(path: str) -> int:
