@@ -1,5 +1,6 @@
 """How a kernel describes itself: its slots, its settings and its cases."""
 
+from kernelwatch.catalog.calls import Calls
 from kernelwatch.catalog.cases import (
     Case,
     Layout,
@@ -16,6 +17,7 @@ from kernelwatch.catalog.kernel import DispatchPath, Kernel, KernelOptions, Opti
 
 __all__ = [
     "Argument",
+    "Calls",
     "Case",
     "Chart",
     "Contract",

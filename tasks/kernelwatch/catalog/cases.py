@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
@@ -42,6 +42,8 @@ class Layout(StrEnum):
     FUSED = "fused"
     PAST_2_31 = "past-2e31"
     PAST_2_32 = "past-2e32"
+    SAVED = "saved"
+    """Every tensor has the strides that it was saved with."""
 
 
 class Values(StrEnum):
@@ -88,6 +90,22 @@ class Placement(NamedTuple):
     """A dimension along which it is part of a wider tensor, as q is after a fused projection. 0 is none."""
 
 
+@dataclass(frozen=True)
+class Saved:
+    """The workload's call that a case makes."""
+
+    digest: str
+    file: str | None
+    """A path or `store:KEY`. With none, the values are drawn."""
+    sha256: str | None
+    keys: Mapping[str, str]
+    """Each input's key in that file."""
+    strides: Mapping[str, tuple[Sequence[int], int]] = dataclasses.field(default_factory=dict)
+    """Of each input and buffer, with its offset."""
+    made_as: str | None = None
+    """For a saved failure, the id of the case that failed."""
+
+
 WARM = "+warm"
 """Ends the name of a case's warm twin."""
 
@@ -127,6 +145,7 @@ class Case:
     """The specs of the other calls that the mode makes."""
     limits_from_input: bool = False
     """No tolerance was set on such inputs, so limits widen to what the subject's emulation needs on them."""
+    saved: Saved | None = None
     own_inputs: bool = False
     """Its tensors are a user's. They are private, the emulation alone sets its limits, and its loss is recorded."""
     warm: bool = False
@@ -146,7 +165,8 @@ class Case:
         """Changes when the experiment does. Defaults are left out, so that a new field keeps old history."""
         parts = [self.id, _without_defaults(self.spec), self.seed, self.mode, self.layout, self.values]
         rare = [self.fills, self.placements, self.aliases, self.axis, list(map(_without_defaults, self.others))]
-        return hashlib.sha256(json.dumps(parts + rare * any(rare), sort_keys=True).encode()).hexdigest()[:12]
+        saved = [self.saved.digest] if self.saved else []
+        return hashlib.sha256(json.dumps(parts + rare * any(rare) + saved, sort_keys=True).encode()).hexdigest()[:12]
 
     def variant(self, name: str, spec: Mapping[str, Any] | None = None, **changes: Any) -> "Case":
         """The same case under another name, with some fields of its spec or of itself changed."""

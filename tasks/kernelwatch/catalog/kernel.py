@@ -7,6 +7,7 @@ from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import Field, JsonValue, model_validator
 
+from kernelwatch.catalog.calls import Calls
 from kernelwatch.catalog.cases import Case, Mode
 from kernelwatch.catalog.charts import Chart
 from kernelwatch.catalog.classes import contract_cases
@@ -46,6 +47,8 @@ class Slot:
     least_architecture: int | None = None
     """The oldest card that the default runs on: 89 for sm_89. On an older one its cases are not run."""
     paths: Sequence[DispatchPath] = ()
+    calls: Calls | None = None
+    """With this, its calls can be captured and checked as a workload."""
 
     def all_paths(self, options: "KernelOptions") -> dict[str, DispatchPath]:
         named = options.implementations.get(self.name.partition(".")[2], {})
@@ -121,15 +124,15 @@ class Kernel(Generic[OptionsT]):
         on_paths = [each.on_path(name) for each in own for name in self.slot(each.base.slot).all_paths(options)]
         return {contract.base.callee: contract for contract in (*own, *on_paths)}
 
-    def all_cases(self, options: OptionsT) -> list[Case]:
-        """A named implementation runs all the cases of its slot, and a path those that are not timed."""
-        own = list(self.cases(options))
+    def all_cases(self, options: OptionsT, saved: Sequence[Case] = ()) -> list[Case]:
+        """A named implementation runs all the cases of its slot, and a path those that are saved or not timed."""
+        own = [*self.cases(options), *saved]
         on_paths = [
             replace(case, path=path.name)
             for slot in self.slots
             for path in slot.all_paths(options).values()
             for case in own
-            if case.slot == slot.name and (path.is_named or not case.timed)
+            if case.callee == slot.name and (path.is_named or case.saved or not case.timed)
         ]
         derived = [case for contract in self.all_contracts(options).values() for case in contract_cases(contract)]
         # The sanitizer's cases share a process that is slow to start.

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kernelwatch.catalog import Case, Kernel, Slot, Values, execution_cases, value_cases
+from kernelwatch.kernels.flashkda import calls
 from kernelwatch.kernels.flashkda.contracts import contracts
 from kernelwatch.kernels.flashkda.specs import HERE, FlashKdaOptions, KdaSpec, Shape
 
@@ -78,7 +79,7 @@ def _cases(options: FlashKdaOptions) -> Iterator[Case]:
 
 KERNEL = Kernel(
     name="flashkda",
-    slots=(Slot("flashkda.fwd", "flash_kda:fwd", f"{HERE}.portable:fwd", least_architecture=90),),
+    slots=(Slot("flashkda.fwd", "flash_kda:fwd", f"{HERE}.portable:fwd", 90, calls=calls.FORWARD),),
     options=FlashKdaOptions,
     cases=_cases,
     contracts=contracts,

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from kernelwatch.catalog import Case, Kernel, Mode, Slot, Values, execution_cases, value_cases, view_cases
 from kernelwatch.catalog.cases import Fill, Form
+from kernelwatch.kernels.nvfp4 import calls
 from kernelwatch.kernels.nvfp4.contracts import contracts
 from kernelwatch.kernels.nvfp4.specs import FEATURES, HERE, Nvfp4Options, QuantizeSpec, RingSpec
 from kernelwatch.results import CaseResult
@@ -91,12 +92,13 @@ def _totals(results: Sequence[CaseResult]) -> dict[str, float]:
 KERNEL = Kernel(
     name="nvfp4",
     slots=(
-        Slot("nvfp4.quantize", "comfy_kitchen:quantize_nvfp4"),
+        Slot("nvfp4.quantize", "comfy_kitchen:quantize_nvfp4", calls=calls.QUANTIZE),
         Slot(
             "nvfp4.quantize_into",
             f"{HERE}.quantize:quantize_into",
             f"{HERE}.portable:quantize_into",
             least_architecture=89,
+            calls=calls.QUANTIZE_INTO,
         ),
         Slot("nvfp4.gemm", None),
     ),

@@ -15,6 +15,7 @@ from kernelwatch.catalog import (
     value_cases,
     view_cases,
 )
+from kernelwatch.kernels.sage2 import calls
 from kernelwatch.kernels.sage2.contracts import contracts
 from kernelwatch.kernels.sage2.specs import HERE, AttentionSpec, FixtureSpec, PrepareSpec, Sage2Options
 
@@ -129,8 +130,8 @@ _PATHS = (
 KERNEL = Kernel(
     name="sage2",
     slots=(
-        Slot("sage2.attention", "sageattention:sageattn", f"{HERE}.portable:sageattn", 80, _PATHS),
-        Slot("sage2.prepare_v", f"{HERE}.prepare_v:prepare_v", f"{HERE}.portable:prepare_v", least_architecture=89),
+        Slot("sage2.attention", "sageattention:sageattn", f"{HERE}.portable:sageattn", 80, _PATHS, calls.ATTENTION),
+        Slot("sage2.prepare_v", f"{HERE}.prepare_v:prepare_v", f"{HERE}.portable:prepare_v", 89, calls=calls.PREPARE_V),
         Slot("sage2.fixtures", f"{HERE}.fixtures:run_stages", least_architecture=89),
     ),
     options=Sage2Options,

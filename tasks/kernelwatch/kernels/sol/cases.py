@@ -5,6 +5,7 @@ from itertools import product
 from pathlib import Path
 
 from kernelwatch.catalog import Case, Kernel, Slot, Values, execution_cases, large_offset_cases, value_cases, view_cases
+from kernelwatch.kernels.sol import calls
 from kernelwatch.kernels.sol.charts import speed_against_error
 from kernelwatch.kernels.sol.contracts import contracts
 from kernelwatch.kernels.sol.specs import ALL_EXACT, SUBJECT, SolOptions, SolSpec
@@ -67,7 +68,7 @@ def _cases(options: SolOptions) -> Iterator[Case]:
 
 KERNEL = Kernel(
     name="sol",
-    slots=(Slot("sol.attention", "sol_kernel:sol_attn", "comfy_kitchen:sol_attn", least_architecture=86),),
+    slots=(Slot("sol.attention", "sol_kernel:sol_attn", "comfy_kitchen:sol_attn", 86, calls=calls.ATTENTION),),
     options=SolOptions,
     cases=_cases,
     contracts=contracts,

@@ -1,0 +1,53 @@
+"""Turns a model's attention calls into calls of `sage2.attention`."""
+
+from typing import Any
+
+import torch
+
+from kernelwatch.workloads import UnfitError
+
+_HIDES_FROM = -1e4  # Added to a score, this leaves it no weight even in float32.
+
+
+def from_pytorch(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attn_mask: torch.Tensor | None = None,
+    dropout_p: float = 0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> dict[str, Any]:
+    if dropout_p:
+        raise UnfitError("it has dropout; put the model in eval mode")
+    if any(x.is_nested or x.dim() > 4 for x in (query, key, value)):
+        raise UnfitError("its tensors are nested, or have more than four dimensions")
+    q, k, v = (x[(None,) * (4 - x.dim())] for x in (query, key, value))
+    batch = max(len(q), len(k), len(v))
+    q, k, v = (x.expand(batch, -1, -1, -1) for x in (q, k, v))
+    return {
+        "q": q,
+        "k": k,
+        "v": v,
+        "tensor_layout": "HND",
+        "is_causal": is_causal,
+        "sm_scale": scale,
+        "attn_mask": attn_mask,
+    }
+
+
+def without_mask(attn_mask: torch.Tensor | None = None, **call: Any) -> dict[str, Any]:
+    """A mask that hides nothing is dropped, and a causal one becomes the flag."""
+    if attn_mask is None:
+        return call
+    is_bool = attn_mask.dtype is torch.bool
+    seen, hidden = (attn_mask, ~attn_mask) if is_bool else (attn_mask == 0, attn_mask <= _HIDES_FROM)
+    if seen.all():
+        return call
+    tokens = 1 if call.get("tensor_layout") == "NHD" else 2
+    queries, keys = (torch.arange(call[name].shape[tokens], device=attn_mask.device) for name in "qk")
+    if torch.where(keys <= queries[:, None], seen, hidden).all():
+        return call | {"is_causal": True}
+    raise UnfitError("its mask is neither causal nor empty")
