@@ -69,15 +69,17 @@ def check(
     settings: str | Path | None = None,
     store: str | Path | None = None,
     no_known_failures: bool = False,
+    workloads: list[str | Path] | None = None,
 ) -> Report:
     """Check one kernel on this machine, as `kernelwatch check` does.
 
     `cases` are globs on case ids, `impl` maps slots to "module:function", `source` names the build to test, and
     `settings` is the path of a settings file. With `store`, that store's history judges the check too.
+    `workloads` are folders of saved calls, or lists of shapes, to add to the cases.
 
     A red verdict is returned, not raised. Bad usage raises `UsageError`.
     """
-    choices = _choices(kernel, profile, cases, impl, settings, no_known_failures)
+    choices = _choices(kernel, profile, cases, impl, settings, no_known_failures, workloads)
     return _report(choices.plan_check(_source(source), store=None if store is None else os.fspath(store)))
 
 
@@ -92,12 +94,13 @@ def compare(
     impl: Mapping[str, str] | None = None,
     settings: str | Path | None = None,
     no_known_failures: bool = False,
+    workloads: list[str | Path] | None = None,
 ) -> Report:
     """Check two builds of a kernel and time them in turns, as `kernelwatch compare` does.
 
     `base` defaults to the settings' source, else the installed build. The rest is as in `check`.
     """
-    choices = _choices(kernel, profile, cases, impl, settings, no_known_failures)
+    choices = _choices(kernel, profile, cases, impl, settings, no_known_failures, workloads)
     return _report(choices.plan_comparison(_source(head) or "", _source(base)))
 
 
@@ -108,9 +111,18 @@ def _choices(
     impl: Mapping[str, str] | None,
     settings: str | Path | None,
     no_known_failures: bool,
+    workloads: Sequence[str | Path] | None,
 ) -> Choices:
     file = None if settings is None else Path(settings)
-    return Choices(kernel, Profile(profile) if profile else None, cases, impl, file, no_known_failures)
+    return Choices(
+        kernel,
+        Profile(profile) if profile else None,
+        cases,
+        impl,
+        file,
+        no_known_failures,
+        list(map(os.fspath, workloads or ())),
+    )
 
 
 def _source(source: str | Path | None) -> str | None:

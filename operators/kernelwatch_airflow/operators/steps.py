@@ -41,7 +41,7 @@ class PlanOperator(_Step):
     def execute(self, context: Context) -> str:
         folder, named = run_folder(self.settings, context), settings_file()
         try:
-            plan = self.planner.plan(self.settings, context["params"])
+            plan = self.planner.plan(self.settings, context["params"], folder.store)
             plan.run, plan.settings_file = folder.run, str(named) if named else None
             plan = pipeline.with_past(plan, folder.store, keep_ledger=True)
         except UsageError as error:

@@ -36,9 +36,10 @@ def run(
     impl: common.Impls = None,
     no_known_failures: common.NoKnownFailures = False,
     settings_file: common.SettingsFile = None,
+    workload: common.Workloads = None,
 ) -> None:
     """Run the nightly DAG once, on an embedded Airflow."""
-    settings = common.settings_from(settings_file, store, impl, no_known_failures)
+    settings = common.settings_from(settings_file, store, impl, no_known_failures, workloads=workload)
     for name in kernel or ():
         settings.options(name)
         settings = settings.with_options(name, enabled=True)

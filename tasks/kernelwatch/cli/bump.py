@@ -41,9 +41,10 @@ def compare(
     save: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Save each finding of --hunt here, with a repro.py.")
     ] = None,
+    workload: common.Workloads = None,
 ) -> None:
     """Check two builds of a kernel, and time them in turns on one GPU."""
-    choices = Choices(kernel, profile, case, common.functions_by_slot(impl), settings_file, no_known_failures)
+    choices = Choices(kernel, profile, case, common.functions_by_slot(impl), settings_file, no_known_failures, workload)
     plan = choices.plan_comparison(head, base)
     if hunt is not None:
         plan = with_hunt(plan, common.hunt_of(hunt, seed))
@@ -85,9 +86,12 @@ def bisect(
     profile: common.ProfileName = None,
     impl: common.Impls = None,
     settings_file: common.SettingsFile = None,
+    workload: common.Workloads = None,
 ) -> None:
     """Find the build at which a case's outcome or speed changed. Exits 0 when it names one build."""
-    plan = Choices(kernel, profile, case, common.functions_by_slot(impl), settings_file).plan_check()
+    plan = Choices(
+        kernel, profile, case, common.functions_by_slot(impl), settings_file, workloads=workload
+    ).plan_check()
     if [bool(wheels), bool(package), bool(git)].count(True) != 1:
         raise UsageError("name what to search: a list of wheels, --package or --git")
     if wheels:

@@ -10,6 +10,7 @@ from kernelwatch.cli import common
 from kernelwatch.pipeline.attempt import run_attempt
 from kernelwatch.pipeline.on_demand import Choices
 from kernelwatch.plan import all_cases
+from kernelwatch.plan.workloads import read_workloads
 from kernelwatch.report.view import plain
 from kernelwatch.running.check import unfinished_result
 from kernelwatch.running.follow_up import FollowUp
@@ -38,13 +39,14 @@ def check(
         Path | None, typer.Option(metavar="FOLDER", help="Save each failure here, with a repro.py to send upstream.")
     ] = None,
     pdb: Annotated[bool, typer.Option("--pdb", help="Call the first failing case again, under the debugger.")] = False,
+    workload: common.Workloads = None,
 ) -> None:
     """Check one kernel, with no Airflow."""
     if attempt:
         if store is None:
             raise UsageError("--attempt needs --store")
         common.finish(run_attempt(kernel, store, attempt, common.say))
-    choices = Choices(kernel, profile, case, common.functions_by_slot(impl), settings_file, no_known_failures)
+    choices = Choices(kernel, profile, case, common.functions_by_slot(impl), settings_file, no_known_failures, workload)
     plan = choices.plan_check(source, None if target == "local" else target, store)
     common.require_writable_files(output)
     common.require_writable_folder(save)
@@ -65,12 +67,15 @@ def _console(text: str) -> str:
 
 
 def cases(
-    kernel: Annotated[str | None, typer.Argument(metavar="[KERNEL]")] = None, settings_file: common.SettingsFile = None
+    kernel: Annotated[str | None, typer.Argument(metavar="[KERNEL]")] = None,
+    settings_file: common.SettingsFile = None,
+    workload: common.Workloads = None,
 ) -> None:
     """List case ids."""
-    settings = common.settings_from(settings_file)
+    settings = common.settings_from(settings_file, workloads=workload)
+    workloads = read_workloads(settings).values()
     for name in [kernel] if kernel else settings.enabled_kernels:
-        for case in all_cases(settings, name):
+        for case in all_cases(settings, name, workloads):
             path = settings.path(case.callee)
             marks = {
                 "nightly only": case.full_size,

@@ -34,11 +34,17 @@ CaseGlobs = Annotated[
     list[str] | None, typer.Option("--case", metavar="GLOB", help="Only cases whose id matches. Repeatable.")
 ]
 Impls = Annotated[
-    list[str] | None, typer.Option("--impl", metavar="SLOT=MODULE:FUNCTION", help="Test your own function. Repeatable.")
+    list[str] | None, typer.Option("--impl", metavar="SLOT=FUNCTION", help="Test your own function. Repeatable.")
 ]
 StoreUri = Annotated[str | None, typer.Option("--store", metavar="URI", help="A folder or s3://bucket/prefix.")]
 SourceName = Annotated[str | None, typer.Option("--source", help="A pip requirement, wheel or folder to test.")]
 Seed = Annotated[int | None, typer.Option("--seed", help="Of the hunt. Default: a new one, which the summary gives.")]
+Workloads = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--workload", metavar="FOLDER", help="Also check these saved calls, or this list of shapes. Repeatable."
+    ),
+]
 NoKnownFailures = Annotated[bool, typer.Option("--no-known-failures", help="Let listed failures be red.")]
 
 
@@ -59,10 +65,16 @@ def settings_from(
     impls: Sequence[str] | None = None,
     no_known_failures: bool = False,
     kernel: str | None = None,
+    workloads: Sequence[str] | None = None,
 ) -> Settings:
     """The settings file, with the command line on top."""
     return load_with(
-        file, store=store, impl=functions_by_slot(impls), no_known_failures=no_known_failures, kernel=kernel
+        file,
+        store=store,
+        impl=functions_by_slot(impls),
+        no_known_failures=no_known_failures,
+        kernel=kernel,
+        workloads=workloads or (),
     )
 
 

@@ -1,7 +1,7 @@
 """Memory in which an unwritten, overwritten or wrongly addressed element shows."""
 
 import mmap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 import torch
@@ -20,6 +20,23 @@ def row_dimension(tensor: torch.Tensor) -> int:
 
 def as_bytes(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.contiguous().view(-1).view(torch.uint8)
+
+
+def without_repeats(tensor: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:
+    """Only the first member of each dimension that has a stride of zero."""
+    return tensor[tuple(slice(None) if stride else slice(1) for stride in strides)]
+
+
+def write_into(target: torch.Tensor, values: torch.Tensor) -> None:
+    """`copy_` refuses a tensor that was expanded."""
+    without_repeats(target, target.stride()).copy_(without_repeats(values, target.stride()))
+
+
+def allocate_strided(
+    guarded: Guarded, name: str, like: torch.Tensor, strides: Sequence[int], offset: int
+) -> torch.Tensor:
+    span = 1 + sum((size - 1) * stride for size, stride in zip(like.shape, strides, strict=True))
+    return guarded.allocate(name, (span,), like, offset=offset).as_strided(like.shape, tuple(strides))
 
 
 def poison(tensor: torch.Tensor) -> None:
@@ -41,14 +58,14 @@ def place(
     views: Sequence[str],
     layout: Layout,
     guarded: Guarded,
-    placements: Mapping[str, tuple[tuple[int, ...], int, int]] = {},
+    allocate: Callable[[str, torch.Tensor], torch.Tensor] | None = None,
 ) -> Tensors:
-    """Copies of the inputs, with those named in `views` laid out as asked."""
-    placed = {} if layout is Layout.CONTIGUOUS else _views(inputs, views, layout, guarded)
+    """Copies of the inputs, with those named in `views` laid out as asked. `allocate` places the rest."""
+    placed = {} if layout in (Layout.CONTIGUOUS, Layout.SAVED) else _views(inputs, views, layout, guarded)
     for name, tensor in inputs.items():
         if name not in placed:
-            placed[name] = guarded.allocate(name, tensor.shape, tensor, *placements.get(name, ()))
-        placed[name].copy_(tensor)
+            placed[name] = allocate(name, tensor) if allocate else guarded.allocate(name, tensor.shape, tensor)
+        write_into(placed[name], tensor)
     return placed
 
 

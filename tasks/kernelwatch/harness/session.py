@@ -20,6 +20,7 @@ from kernelwatch.harness.emulated_limits import widen
 from kernelwatch.harness.fingerprint import fingerprint
 from kernelwatch.harness.modes import MODES
 from kernelwatch.harness.provenance import describe
+from kernelwatch.harness.saved_inputs import with_saved_values
 from kernelwatch.harness.saving.call import UnsavableError
 from kernelwatch.harness.saving.folder import FailureFolder
 from kernelwatch.harness.stage import Stage
@@ -157,7 +158,7 @@ class Session:
             function = stopping_at_each_call(function, self.connection)
         subject = kind(trial, function)
         draw = Draw(case, self.device)
-        stage = Stage(subject, subject.inputs(draw), case.layout)
+        stage = Stage(subject, with_saved_values(case, draw, subject.inputs(draw)), case.layout)
         result.data = draw.data
         if draw.unwritten:
             raise LookupError(

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from kernelwatch.catalog import Layout, Mode
-from kernelwatch.harness.memory import place, poison, poisoned_allocator
+from kernelwatch.harness.memory import allocate_strided, place, poison, poisoned_allocator, write_into
 from kernelwatch.harness.replay.closeness import as_integers
 from kernelwatch.harness.replay.guards import Guarded
 from kernelwatch.harness.replay.probes import changed_since, torch_state
@@ -27,11 +27,15 @@ class Stage:
         # The sanitizer knows where an allocation ends, and a band would only hide that.
         self.guarded = Guarded(0) if case.mode is Mode.SANITIZER else Guarded()
         self.originals = dict(originals)
-        self.inputs = place(originals, subject.views, layout, self.guarded, placements)
-        self.buffers = {
-            name: self.guarded.allocate(name, like.shape, like, *placements.get(name, ()))
-            for name, like in subject.buffers(originals).items()
-        }
+        strides = case.saved.strides if case.saved and layout is Layout.SAVED else {}
+
+        def allocate(name: str, like: torch.Tensor) -> torch.Tensor:
+            if name in strides and len(strides[name][0]) == like.dim():
+                return allocate_strided(self.guarded, name, like, *strides[name])
+            return self.guarded.allocate(name, like.shape, like, *placements.get(name, ()))
+
+        self.inputs = place(originals, subject.views, layout, self.guarded, allocate)
+        self.buffers = {name: allocate(name, like) for name, like in subject.buffers(originals).items()}
         self.in_place: set[str] = set()
         """The inputs and buffers that are one tensor, which the function both reads and writes."""
         self._holds_decoys = False
@@ -102,12 +106,12 @@ class Stage:
         With `unseen` the real ones come back as another kernel would write them, which torch's version counter misses.
         """
         for name, decoy in self.subject.decoys(self.originals).items():
-            self.inputs[name].copy_(decoy)
+            write_into(self.inputs[name], decoy)
         self._holds_decoys = True
         yield
         self._holds_decoys = False
         for name, original in self.originals.items():
-            (self.inputs[name].data if unseen else self.inputs[name]).copy_(original)
+            write_into(self.inputs[name].data if unseen else self.inputs[name], original)
 
     def capture(self) -> tuple[torch.cuda.CUDAGraph, Tensors]:
         """Record the call on decoys, then replay it on the real inputs."""

@@ -32,6 +32,7 @@ class Choices:
     impl: Mapping[str, str] | None = None
     settings_file: Path | None = None
     no_known_failures: bool = False
+    workloads: Sequence[str] | None = None
 
     def plan_check(self, source: str | None = None, target: str | None = None, store: str | None = None) -> Plan:
         """With a store, the plan names the past that it holds."""
@@ -69,6 +70,7 @@ class Choices:
             no_known_failures=self.no_known_failures,
             kernel=self.kernel,
             source=source,
+            workloads=self.workloads or (),
         )
 
     def _plan(self, settings: Settings, target: str, bump: Bump | None = None) -> Plan:

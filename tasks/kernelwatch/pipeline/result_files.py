@@ -74,6 +74,7 @@ def _departures(result: CheckResult, settings: Settings) -> Iterator[Override]:
     pin = settings.kernels.get(result.kernel, {}).get("source")
     yield from (each.model_copy(update={"named": pin}) for each in result.overrides if each.flag == "--source")
     yield from (each for each in result.overrides if not each.value)
+    yield from (each for each in result.overrides if each.flag == "--workload" and each.value not in settings.workloads)
     words = result.reproduce
     if result.format_version == 1 and "--source" in words[:-1] and "--settings" not in words:
         yield Override(flag="--source", of=result.kernel, value=words[words.index("--source") + 1], named=pin)

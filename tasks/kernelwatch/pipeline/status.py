@@ -7,8 +7,11 @@ from functools import partial
 from kernelwatch.history.ledger import Brief, Ledger
 from kernelwatch.history.series import OFFICIAL, STAND_IN, Series
 from kernelwatch.plan import all_cases, matches
+from kernelwatch.plan.workloads import read_workloads
 from kernelwatch.results import Profile
 from kernelwatch.settings import Settings
+from kernelwatch.support.errors import UsageError
+from kernelwatch.workloads.folder import WORKLOAD
 
 _RETIRED_AFTER = timedelta(days=7)
 
@@ -60,4 +63,8 @@ def _is_expected(settings: Settings, series: Series, case_id: str) -> bool:
     if kernel not in settings.enabled_kernels or (target and not target.runs(kernel)):
         return False
     is_skipped = any(matches(case_id, rule.cases) for rule in settings.skip)
-    return not is_skipped and any(case.id == case_id for case in all_cases(settings, kernel))
+    try:
+        workloads = read_workloads(settings) if f"/{WORKLOAD}/" in case_id else {}
+        return not is_skipped and any(case.id == case_id for case in all_cases(settings, kernel, workloads.values()))
+    except UsageError:  # A workload that cannot be read here may still hold it.
+        return not is_skipped

@@ -11,6 +11,7 @@ from pydantic import Field, field_serializer
 from kernelwatch.results import Profile
 from kernelwatch.settings import Settings
 from kernelwatch.support.records import Document, Record
+from kernelwatch.workloads import Workload
 
 
 class PlannedCheck(Record):
@@ -84,6 +85,8 @@ class Plan(Document):
     checks: list[PlannedCheck] = []
     bump: Bump | None = None
     hunt: Hunt | None = None
+    workloads: dict[str, Workload] = {}
+    """As they were when the run was planned, by the names that the settings give them."""
     problem: str | None = None
     past: PastKeys | None = None
     # Release 0.1 named its past in these two.
@@ -122,6 +125,8 @@ class Plan(Document):
             words += [flag, value] if value else []
         for slot, function in options.impl.items():
             words += ["--impl", f"{kernel}.{slot}={function}"]
+        for override in (each for each in self.settings.overrides if each.flag == "--workload"):
+            words += [override.flag, override.value or ""]
         return words + [each.flag for each in self.settings.overrides if each.flag == "--no-known-failures"]
 
 

@@ -12,6 +12,7 @@ from kernelwatch.plan.planning import make_plan, plan_hunt
 from kernelwatch.results import Profile
 from kernelwatch.settings import Settings
 from kernelwatch.sources import Source
+from kernelwatch.store import Store
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.redaction import redact
 
@@ -28,12 +29,12 @@ def _text(params: Mapping[str, Any], name: str) -> str | None:
     return (params.get(name) or "").strip() or None
 
 
-def plan_nightly(settings: Settings, params: Mapping[str, Any]) -> Plan:
+def plan_nightly(settings: Settings, params: Mapping[str, Any], store: Store | None = None) -> Plan:
     profile, case_filter = Profile(params["profile"]), _text(params, "case_filter")
-    return make_plan(settings, kernels=params["kernels"], profile=profile, case_filter=case_filter)
+    return make_plan(settings, kernels=params["kernels"], profile=profile, case_filter=case_filter, store=store)
 
 
-def plan_bump(settings: Settings, params: Mapping[str, Any]) -> Plan:
+def plan_bump(settings: Settings, params: Mapping[str, Any], store: Store | None = None) -> Plan:
     """A source or image runs code in a pod that holds credentials, so only listed ones are accepted."""
     kernel, (base, head, image) = (params["kernel"], (_text(params, name) for name in ("base", "head", "image")))
     if not (head or image) or (base and not head):
@@ -53,11 +54,13 @@ def plan_bump(settings: Settings, params: Mapping[str, Any]) -> Plan:
 
     bump = Bump(base=allowed(base) if base else pin, head=allowed(head) if head else None, image=image)
     kernels, case_filter = [] if kernel == ALL_KERNELS else [kernel], _text(params, "case_filter")
-    return make_plan(settings, kernels=kernels, profile=Profile(params["profile"]), case_filter=case_filter, bump=bump)
+    return make_plan(
+        settings, kernels=kernels, profile=Profile(params["profile"]), case_filter=case_filter, bump=bump, store=store
+    )
 
 
-def plan_weekly_hunt(settings: Settings, params: Mapping[str, Any]) -> Plan:
-    plan = make_plan(settings, kernels=params["kernels"], profile=Profile(params["profile"]))
+def plan_weekly_hunt(settings: Settings, params: Mapping[str, Any], store: Store | None = None) -> Plan:
+    plan = make_plan(settings, kernels=params["kernels"], profile=Profile(params["profile"]), store=store)
     for name in {check.target for check in plan.checks}:
         if params["seconds"] >= (deadline := settings.targets[name].deadline_seconds):
             raise UsageError(
@@ -70,7 +73,7 @@ def plan_weekly_hunt(settings: Settings, params: Mapping[str, Any]) -> Plan:
 class Planner:
     """How a DAG plans its runs."""
 
-    plan: Callable[[Settings, Mapping[str, Any]], Plan]
+    plan: Callable[[Settings, Mapping[str, Any], Store], Plan]
     unplanned_bump: Bump | None
     unplanned_hunt: Hunt | None = None
 

@@ -12,9 +12,12 @@ from kernelwatch.catalog.cases import WARM
 from kernelwatch.catalog.findings import case_named, hunt_id, is_finding, is_hunt
 from kernelwatch.catalog.registry import all_slots, get_kernel
 from kernelwatch.plan.model import Bump, Hunt, Plan, PlannedCheck, run_name
+from kernelwatch.plan.workloads import calls_of, read_workloads, saved_case
 from kernelwatch.results import Profile
 from kernelwatch.settings import Settings
+from kernelwatch.store import Store
 from kernelwatch.support.errors import UsageError, unknown
+from kernelwatch.workloads import Workload
 
 
 def matches(case_id: str, patterns: Iterable[str]) -> bool:
@@ -29,8 +32,13 @@ def _with_warm_twin(case: Case) -> list[Case]:
     return [case, case.variant(case.name + WARM, warm=True, needs_gpu=True)] if case.timed else [case]
 
 
-def all_cases(settings: Settings, kernel: str) -> list[Case]:
-    cases = get_kernel(kernel).all_cases(settings.options(kernel))
+def all_cases(settings: Settings, kernel: str, workloads: Iterable[Workload] = ()) -> list[Case]:
+    def case_with_id(case_id: str) -> Case | None:
+        listed = _findings_among(settings, kernel, [case_id]) if is_finding(case_id) else all_cases(settings, kernel)
+        return next((case for case in listed if case.id == case_id), None)
+
+    saved = [saved_case(call, case_with_id) for call in calls_of(workloads, kernel)]
+    cases = get_kernel(kernel).all_cases(settings.options(kernel), saved)
     if settings.timing.warm:
         cases = [each for case in cases for each in _with_warm_twin(case)]
     if repeated := [name for name, count in Counter(case.id for case in cases).items() if count > 1]:
@@ -44,13 +52,18 @@ def _findings_among(settings: Settings, kernel: str, ids: Iterable[str]) -> list
     return [case_named(contract, each) for contract, each in named if contract]
 
 
-def cases_among(settings: Settings, kernel: str, ids: Sequence[str]) -> list[Case]:
-    wanted = set(ids)
-    return [case for case in all_cases(settings, kernel) if case.id in wanted] + _findings_among(settings, kernel, ids)
+def cases_among(settings: Settings, kernel: str, ids: Sequence[str], workloads: Iterable[Workload] = ()) -> list[Case]:
+    wanted, listed = set(ids), all_cases(settings, kernel, workloads)
+    return [case for case in listed if case.id in wanted] + _findings_among(settings, kernel, ids)
 
 
 def _is_on_dispatch_path(case: Case) -> bool:
     return any(path.name == case.path for path in all_slots()[case.slot].paths) if case.path else False
+
+
+def _is_asked_for(case: Case, patterns: Sequence[str]) -> bool:
+    failed_there = case.saved and (case.saved.made_as or "").startswith(f"{case.callee}/")
+    return bool(failed_there) or matches(case.id, patterns)
 
 
 def make_plan(
@@ -61,20 +74,25 @@ def make_plan(
     case_filter: str | None = None,
     targets: Sequence[str] = (),
     bump: Bump | None = None,
+    store: Store | None = None,
 ) -> Plan:
-    """Plan every enabled kernel on every target, unless some are named."""
+    """Plan every enabled kernel on every target, unless some are named. `store` replaces the settings' own."""
     chosen = list(dict.fromkeys(kernels or settings.enabled_kernels))
     if not chosen:
         raise UsageError("the settings enable no kernel")
     patterns = [pattern.strip() for pattern in (case_filter or "*").split(",")]
     for pattern in (each for each in patterns if is_finding(each) and each != glob.escape(each)):
         raise UsageError(f"{pattern!r} would be a hunt's findings, which are on no list; give one by its whole id")
-    cases = {kernel: all_cases(settings, kernel) + _findings_among(settings, kernel, patterns) for kernel in chosen}
+    workloads = read_workloads(settings, store)
+    cases = {
+        kernel: all_cases(settings, kernel, workloads.values()) + _findings_among(settings, kernel, patterns)
+        for kernel in chosen
+    }
     profile = profile or settings.default_profile
     if profile is Profile.QUICK:  # Hundreds of cases that no CPU can run would only be noise.
         asked = [pattern for pattern in patterns if "@" in pattern]
         cases = {
-            kernel: [case for case in listed if not _is_on_dispatch_path(case) or matches(case.id, asked)]
+            kernel: [case for case in listed if not _is_on_dispatch_path(case) or _is_asked_for(case, asked)]
             for kernel, listed in cases.items()
         }
     ids = [case.id for listed in cases.values() for case in listed]
@@ -88,6 +106,12 @@ def make_plan(
     for override in settings.overrides:
         if override.of and not selected.get(kernel := override.of.partition(".")[0]):
             raise UsageError(f"no case of {kernel} is planned, so nothing would test {override}")
+    planned = {case.saved.digest for listed in selected.values() for case in listed if case.saved}
+    for override in (each for each in settings.overrides if each.flag == "--workload" and each.value in workloads):
+        calls = workloads[override.value or ""].calls
+        if not any(call.digest in planned for call in calls):
+            slots = ", ".join(sorted({call.slot for call in calls}))
+            raise UsageError(f"none of its calls, which are of {slots}, is planned, so nothing would test {override}")
     now = datetime.now(UTC)
     return Plan(
         run=run_name(now, uuid.uuid4().hex),
@@ -97,6 +121,7 @@ def make_plan(
         case_filter=case_filter or None,
         complete=not case_filter and set(chosen) >= set(settings.enabled_kernels),
         bump=bump,
+        workloads=workloads,
         checks=[
             PlannedCheck(
                 kernel=kernel, target=target, cases=[c.id for c in listed], timed_cases=sum(c.timed for c in listed)

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from kernelwatch.plan import Plan, cases_among
+from kernelwatch.plan import Plan
 from kernelwatch.plan.messages import Job
 from kernelwatch.results import CaseResult, Fault, Race, Status
 from kernelwatch.running.candidates import Candidate
 from kernelwatch.running.comparison import heats_for, job_for
 from kernelwatch.running.preflight import require_inputs
 from kernelwatch.running.race import run_races
-from kernelwatch.running.suite import run_cases
+from kernelwatch.running.suite import ready_cases, run_cases
 from kernelwatch.running.worker import Worker, no_gpu_problem
 from kernelwatch.stats.ratios import Change
 from kernelwatch.support.errors import InstallError, KernelwatchError, UsageError
@@ -88,7 +88,7 @@ class _Search:
     def __init__(self, plan: Plan, builds: Sequence[Candidate], scratch: Path, say: Callable[[str], None]) -> None:
         self.plan, self.builds, self.scratch, self.say = plan, builds, scratch, say
         self.kernel = plan.checks[0].kernel
-        self.cases = cases_among(plan.settings, self.kernel, plan.checks[0].cases)
+        self.cases = ready_cases(plan, plan.checks[0], scratch)
         self.first, self.last = self._end(0), self._end(len(builds) - 1)
 
     def probe(self, index: int) -> _Probe:

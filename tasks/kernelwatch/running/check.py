@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kernelwatch.catalog import Case
 from kernelwatch.catalog.registry import get_kernel
-from kernelwatch.plan import Kind, Plan, PlannedCheck, cases_among
+from kernelwatch.plan import Kind, Plan, PlannedCheck
 from kernelwatch.plan.messages import CaseRequest, Job
 from kernelwatch.results import Cause, CheckResult, Problem, Profile, Status
 from kernelwatch.running.aside import run_in_order
@@ -16,7 +16,7 @@ from kernelwatch.running.comparison import run_comparison
 from kernelwatch.running.follow_up import NO_FOLLOW_UP, FollowUp
 from kernelwatch.running.preflight import gpu_problems, require_inputs
 from kernelwatch.running.recorder import Recorder
-from kernelwatch.running.suite import install_sources
+from kernelwatch.running.suite import install_sources, ready_cases
 from kernelwatch.running.unused import what_went_unused
 from kernelwatch.running.worker import Worker, WorkerLostError, no_gpu_problem
 from kernelwatch.support.errors import InstallError, UsageError
@@ -83,8 +83,8 @@ def _run(
     kernel, source = planned.kernel, plan.source(planned.kernel)
     settings = plan.settings.with_options(kernel, source=source)
     require_inputs(settings, [kernel])
-    cases = cases_among(settings, kernel, planned.cases)
     with tempfile.TemporaryDirectory(prefix="kernelwatch-") as scratch:
+        cases = ready_cases(plan, planned, Path(scratch))
         if plan.kind is Kind.COMPARISON:
             run_comparison(plan, cases, Path(scratch), recorder, follow_up, result)
             return

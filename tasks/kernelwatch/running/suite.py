@@ -1,17 +1,20 @@
 """Runs a list of cases on one build."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from kernelwatch.catalog import Case
 from kernelwatch.catalog.registry import get_kernel
-from kernelwatch.plan import matches
+from kernelwatch.plan import Plan, PlannedCheck, cases_among, matches
 from kernelwatch.plan.messages import CaseRequest, Job
 from kernelwatch.results import CaseResult, Fault, Profile, Skip, Status
 from kernelwatch.running.worker import Worker
 from kernelwatch.settings import Settings
 from kernelwatch.sources import Installed, Source, install
 from kernelwatch.support.errors import InstallError
+from kernelwatch.workloads.stored import verified_file
 
 _MOST_HANGS = 3
 
@@ -30,6 +33,22 @@ def install_sources(settings: Settings, kernel: str, source: str | None, scratch
             except InstallError:
                 continue  # The peer's own check reports this.
     return sources
+
+
+def ready_cases(plan: Plan, planned: PlannedCheck, scratch: Path) -> list[Case]:
+    """The check's cases, with each workload's values on this machine and verified."""
+
+    @cache
+    def local(file: str, sha256: str) -> str:
+        return verified_file(file, sha256, scratch, open_store)
+
+    def ready(case: Case) -> Case:
+        if case.saved and case.saved.file and case.saved.sha256:
+            return replace(case, saved=replace(case.saved, file=local(case.saved.file, case.saved.sha256)))
+        return case
+
+    open_store = cache(plan.settings.open_store)
+    return list(map(ready, cases_among(plan.settings, planned.kernel, planned.cases, plan.workloads.values())))
 
 
 def run_cases(worker: Worker, cases: Sequence[Case], timed: bool) -> Iterator[tuple[Case, CaseResult]]:

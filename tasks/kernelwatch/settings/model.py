@@ -17,6 +17,7 @@ from kernelwatch.store import Store, open_store
 from kernelwatch.support.errors import UsageError, unknown
 from kernelwatch.support.functions import absolute_function
 from kernelwatch.support.records import Name, Section, SettingsPath, is_stored, settings_folder
+from kernelwatch.workloads import WorkloadText
 
 _MEMORY_SLACK_BYTES = 64 * 1024
 
@@ -106,6 +107,7 @@ class Settings(Section):
     case_timeout_seconds: float | None = Field(default=None, gt=0)
     drift_is_red: bool = False
     use_shipped_known_failures: bool = True
+    workloads: list[WorkloadText] = []
     timing: TimingSettings = TimingSettings()
     slowdown: SlowdownSettings = SlowdownSettings()
     bump: BumpSettings = BumpSettings()

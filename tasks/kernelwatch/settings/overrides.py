@@ -1,6 +1,6 @@
 """The settings file, with a caller's choices on top."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from kernelwatch.results import Override
@@ -8,6 +8,7 @@ from kernelwatch.settings.loading import load_settings
 from kernelwatch.settings.model import Settings
 from kernelwatch.sources import absolute_source
 from kernelwatch.support.errors import UsageError, unknown
+from kernelwatch.workloads import absolute_workload
 
 
 def load_with(
@@ -18,6 +19,7 @@ def load_with(
     no_known_failures: bool = False,
     kernel: str | None = None,
     source: str | None = None,
+    workloads: Sequence[str] = (),
 ) -> Settings:
     """`kernel` is the only one that will be checked, if there is only one, and `source` is its build."""
     settings = load_settings(file)
@@ -38,4 +40,8 @@ def load_with(
             flag="--source", of=kernel, value=absolute_source(source), named=settings.options(kernel).source
         )
         settings = settings.with_options(kernel, source=override.value).noting(override)
+    for name in (absolute_workload(text, Path.cwd()) for text in workloads):
+        if name not in settings.workloads:
+            settings = settings.model_copy(update={"workloads": [*settings.workloads, name]})
+            settings = settings.noting(Override(flag="--workload", value=name))
     return settings

@@ -78,7 +78,8 @@ class Placed(Tensors):
             if span <= _POISONED_UP_TO_BYTES:
                 raw.fill_(POISON)
             self[name] = inner.as_strided(like.shape, layout["strides"], inner.storage_offset() + layout["offset"])
-            self[name].copy_(like)
+            once = tuple(slice(None) if stride else slice(1) for stride in layout["strides"])  # It may be expanded.
+            self[name][once].copy_(like[once])
 
     def damage(self, written: list[str]) -> Iterator[str]:
         yield from (f"bytes beside {name} were overwritten" for name, band in self._bands if (band != POISON).any())

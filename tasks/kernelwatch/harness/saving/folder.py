@@ -42,6 +42,8 @@ class FailureFolder:
             "device": environment.device,
             "torch": str(torch.__version__),
         }
+        if case.saved and case.saved.made_as:
+            origin["made_as"] = f"{case.callee}/{case.saved.made_as.partition('/')[2]}"
         write_call(self.folder, stage, arguments, origin)
         # At full size the emulation would not fit, and under the sanitizer it would take minutes.
         if emulation := None if case.full_size else stage.subject.emulation(1):

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from pydantic import JsonValue
 
-from kernelwatch.catalog import Case
+from kernelwatch.catalog import Case, Layout
 from kernelwatch.harness.gates import Tolerance, difference, gate_close, relative_error, require_form
 from kernelwatch.harness.replay.closeness import largest
 from kernelwatch.harness.subject import Launch, Subject
@@ -45,14 +45,16 @@ def _sage2(inputs: Tensors) -> torch.Tensor:
 class _Scene:
     """One set of video inputs with its dense outputs, which a whole sweep shares."""
 
-    inputs: Tensors | None = None
-    data: str | None = None
+    def __init__(self, scale: float | None) -> None:
+        self.scale = scale
+        self.inputs: Tensors | None = None
+        self.data: str | None = None
 
     @cached_property
     def exact(self) -> Attended:
         assert self.inputs
         q, k, v = (self.inputs[name] for name in "qkv")
-        return exact_attention(q, k, v, torch.arange(q.shape[1], device=q.device))
+        return exact_attention(q, k, v, torch.arange(q.shape[1], device=q.device), self.scale)
 
     @cached_property
     def sage2(self) -> torch.Tensor | str:
@@ -69,8 +71,8 @@ class _Scene:
 
 
 @lru_cache(maxsize=1)
-def _scene(key: object) -> _Scene:
-    return _Scene()
+def _scene(key: object, scale: float | None) -> _Scene:
+    return _Scene(scale)
 
 
 class SolAttention(Subject[SolSpec]):
@@ -80,19 +82,21 @@ class SolAttention(Subject[SolSpec]):
 
     @classmethod
     def under(cls, case: Case, keywords: Mapping[str, Any]) -> Case:
-        """A fixed keyword takes the place of a usual value, and not of the one that a case is about."""
+        """A fixed keyword replaces a usual value or a model's, and not the one that a case is about."""
         usual = SolSpec(0).keywords()
 
         def fixed(spec: SolSpec) -> SolSpec:
             own = {name: value for name, value in spec.keywords().items() if value != usual.get(name)}
-            return spec.with_keywords({**keywords, **own})
+            return spec.with_keywords(keywords if case.layout is Layout.SAVED else {**keywords, **own})
 
         return replace(case, spec=fixed(case.spec), others=tuple(map(fixed, case.others)))
 
     def inputs(self, draw: Draw) -> Tensors:
         spec = self.spec
-        self.scene = _scene((spec.file, spec.frame, spec.tokens, spec.heads, spec.conditioning, self.trial.case.seed))
+        key = (spec.file, spec.frame, spec.tokens, spec.heads, spec.conditioning, self.trial.case.seed)
+        self.scene = _scene(key, spec.scale)
         if spec.frame is None:
+            self.scene = _Scene(spec.scale)
             return {name: draw.normal(name, (spec.batch, spec.tokens, spec.heads, 128)) for name in "qkv"}
         if self.scene.inputs is None:
             self.scene.inputs = captured_qkv(draw, spec.file) if spec.file else video_qkv(draw, spec)
@@ -128,11 +132,16 @@ class SolAttention(Subject[SolSpec]):
         return function
 
     def loss(self, inputs: Tensors, outputs: Tensors) -> float:
-        return relative_error(outputs["output"], self.scene.exact.output)
+        return relative_error(outputs["output"], self._scene_of(inputs).exact.output)
 
     def peers(self, inputs: Tensors) -> dict[str, Launch]:
         usable = self.spec.beside_sage2 and not isinstance(self.scene.sage2, str)
         return {"sage2": lambda: _sage2(inputs)} if usable else {}
+
+    def _scene_of(self, inputs: Tensors) -> _Scene:
+        if self.scene.inputs is None:
+            self.scene.inputs = inputs
+        return self.scene
 
     @property
     def _tolerance(self) -> Tolerance:
@@ -168,7 +177,7 @@ class SolAttention(Subject[SolSpec]):
     def _oracle_rows(self, tokens: int) -> torch.Tensor:
         blocks = range(-(-tokens // BLOCK))
         chosen = set(blocks)
-        if len(blocks) > _EVERY_BLOCK_UP_TO:
+        if len(blocks) > _EVERY_BLOCK_UP_TO and not self.trial.case.saved:
             # Each case samples other blocks, so a sweep covers many.
             chosen = {0, self.spec.sink_blocks[1], *blocks[-2:]}
             chosen |= set(random.Random(self.trial.case.id).sample(blocks, _SAMPLED_BLOCKS))
