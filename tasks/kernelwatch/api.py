@@ -121,7 +121,7 @@ def _choices(
         impl,
         file,
         no_known_failures,
-        list(map(os.fspath, workloads or ())),
+        list(map(str, workloads or ())),
     )
 
 

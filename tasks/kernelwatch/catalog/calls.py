@@ -27,7 +27,7 @@ class Calls:
     variant_keywords: tuple[str, ...] = ()
     """These choose among implementations, and do not change the right answer."""
     adapters: Mapping[str, str] = field(default_factory=dict)
-    """For other functions whose calls are captured, the `module:function` that turns their arguments into the slot's."""
+    """For other functions whose calls are captured, the `module:function` that gives the slot's arguments."""
     mend: str | None = None
     """A `module:function` that every captured call's arguments go through."""
 

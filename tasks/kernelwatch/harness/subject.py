@@ -70,7 +70,7 @@ class Subject(ABC, Generic[SpecT]):
         return self.emulation(1) is not None
 
     def loss(self, inputs: Tensors, outputs: Tensors) -> float | None:
-        """What the method costs: the main output's relative L2 error, against the answer with no rounding or pooling."""
+        """The main output's relative L2 error, against the answer with no rounding or pooling."""
         return next((error.value for error in self.trial.errors.values()), None)
 
     def expect(self, inputs: Tensors, outputs: Tensors) -> None:

@@ -12,10 +12,10 @@ _BLOCK = 128
 _SCORES_AT_ONCE = 2**27
 
 
-def _parts(batch: int, heads: int, rows: int, keys: int) -> Iterator[tuple[slice, ...]]:
+def _parts(*sizes: int, keys: int) -> Iterator[tuple[slice, ...]]:
     """Slices of the batch, the heads and the rows, whose scores fit in memory."""
     cuts, room = [], _SCORES_AT_ONCE // keys
-    for size in (rows, heads, batch):
+    for size in reversed(sizes):
         step = max(min(room, size), 1)
         cuts.append([slice(start, start + step) for start in range(0, size, step)])
         room //= size
@@ -47,7 +47,7 @@ def emulated(
     v = rounded(v, product_type, SCALE_MAX / v.abs().amax(dim=2, keepdim=True).clamp_min(1e-30) if is_fp8 else 1.0)
     output, lse = torch.empty_like(q, dtype=dtype), q.new_empty(q.shape[:3])
     queries, keys = (torch.arange(x.shape[2], device=q.device) for x in (q, k))
-    for part in _parts(*q.shape[:3], len(keys)):
+    for part in _parts(*lse.shape, keys=len(keys)):
         scores = q8[part] @ k8[part[:2]].mT * scale
         if is_causal:
             scores.masked_fill_(keys > queries[part[2], None], -torch.inf)
