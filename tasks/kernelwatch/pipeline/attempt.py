@@ -31,6 +31,8 @@ def run_attempt(kernel: str, store: str, attempt: str, say: Callable[[str], None
         plan, attempt_folder, count = folder.plan(), folder.attempt(kernel, target, number), itertools.count()
         if (planned := plan.check(kernel, target)) is None:
             raise UsageError(f"run {run} plans no check of {kernel} on {target}")
+        # The launcher has said where the store is from here, and stored wheels and workloads are in it too.
+        plan.settings = plan.settings.model_copy(update={"store_endpoint_url": None})
         plan.settings.load_folders()
         _require_options(plan)
         if not attempt_folder.claim_process():
