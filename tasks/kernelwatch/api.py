@@ -1,10 +1,12 @@
-"""The Python API: `kernelwatch.check` and `kernelwatch.compare`."""
+"""The Python API: `kernelwatch.check`, `kernelwatch.compare` and `kernelwatch.capture`."""
 
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Literal, ParamSpec
 
 from pydantic import ValidationError, validate_call
@@ -13,9 +15,14 @@ from kernelwatch.history import Verdict
 from kernelwatch.judging import model
 from kernelwatch.pipeline.on_demand import Choices, check_here
 from kernelwatch.plan import Plan
+from kernelwatch.plan.capturing import capture_request
 from kernelwatch.report.terminal import summary_text
+from kernelwatch.report.workload_text import describe_workload
 from kernelwatch.results import Profile
+from kernelwatch.settings import load_settings
 from kernelwatch.support.errors import Exit, KernelwatchError, UsageError
+from kernelwatch.workloads.folder import read_folder
+from kernelwatch.workloads.growing import BUDGET, CALLS, remove_drafts, start_folder
 
 Arguments = ParamSpec("Arguments")
 ProfileName = Profile | Literal["quick", "nightly"]
@@ -102,6 +109,34 @@ def compare(
     """
     choices = _choices(kernel, profile, cases, impl, settings, no_known_failures, workloads)
     return _report(choices.plan_comparison(_source(head) or "", _source(base)))
+
+
+@contextmanager
+def capture(
+    folder: str | os.PathLike[str],
+    *,
+    budget: int | str = BUDGET,
+    calls: int = CALLS,
+    shapes_only: bool = False,
+    linear: str | Sequence[str] = (),
+    settings: str | Path | None = None,
+) -> Iterator[None]:
+    """Save a spread of the kernels' calls that this process makes, as `kernelwatch capture` does.
+
+    `folder` must be new or empty. `budget` is in bytes, or a text such as "2GiB". `linear` are globs on layers' names.
+    """
+    loaded, patterns = (
+        load_settings(None if settings is None else Path(settings)),
+        [linear] if isinstance(linear, str) else linear,
+    )
+    request = capture_request(loaded, Path(folder), budget, calls, shapes_only, patterns)
+    start_folder(request.folder)
+    with resolve_name("kernelwatch.harness.capture.session:recording")(request):  # By name, since it needs torch.
+        yield
+    remove_drafts(request.folder)
+    workload = read_folder(request.folder)
+    needs_a_look = workload.left_out or workload.remarks or not workload.calls
+    _LOG.log(logging.WARNING if needs_a_look else logging.INFO, "%s", "\n".join(describe_workload(workload)))
 
 
 def _choices(

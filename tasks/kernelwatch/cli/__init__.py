@@ -6,7 +6,7 @@ import traceback
 
 import typer
 
-from kernelwatch.cli import airflow, baseline, bump, check, fixtures, hunt, report, setup
+from kernelwatch.cli import airflow, baseline, bump, check, fixtures, hunt, report, setup, workload
 from kernelwatch.support.errors import Exit, KernelwatchError
 from kernelwatch.support.redaction import redact
 from kernelwatch.support.version import __version__
@@ -23,6 +23,8 @@ for command in (
     *(airflow.ui, setup.init, setup.doctor, setup.install),
 ):
     app.command()(command)
+app.command(context_settings={"allow_interspersed_args": False})(workload.capture)
+app.add_typer(workload.app, name="workload")
 app.add_typer(baseline.app, name="baseline")
 app.add_typer(fixtures.app, name="fixtures")
 

@@ -1,6 +1,5 @@
 """Finds the function that fills a slot, and proves where it came from."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib.machinery import PathFinder, SourceFileLoader
@@ -16,7 +15,7 @@ from kernelwatch.catalog import Case, DispatchPath
 from kernelwatch.catalog.kernel import package_of
 from kernelwatch.catalog.registry import get_kernel
 from kernelwatch.harness.provenance import package_root
-from kernelwatch.harness.replay.functions import find_in, load_module
+from kernelwatch.harness.replay.functions import find_in, load_module, signature_of
 from kernelwatch.harness.trial import KernelFaultError, NotRunError, Trial
 from kernelwatch.plan.messages import Job
 from kernelwatch.results import Fault, Implementation, Profile, Skip
@@ -124,22 +123,6 @@ def load(trial: Trial, implementation: Implementation) -> Callable[..., Any]:
     if not callable(function) and implementation.name in trial.options.own_functions().values():
         raise UsageError(f"{trial.case.callee}: {implementation.name} cannot be called")
     return function
-
-
-def signature_of(function: Any) -> inspect.Signature | None:
-    if isinstance(function, torch._ops.OpOverloadPacket):
-        function = getattr(function, function.overloads()[0])
-    if isinstance(function, torch._ops.OpOverload):
-        return inspect.Signature(
-            [
-                inspect.Parameter(each.name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=each.default_value)
-                for each in function._schema.arguments
-            ]
-        )
-    try:
-        return inspect.signature(function.forward if isinstance(function, torch.nn.Module) else function)
-    except ValueError:  # A function of a C extension has none.
-        return None
 
 
 def require_keywords(trial: Trial, implementation: Implementation, function: Callable[..., Any]) -> None:

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import inspect
 import sys
 from operator import attrgetter
 from pathlib import Path
@@ -39,3 +40,20 @@ def find_in(module: ModuleType | None, attribute: str) -> Any:
 
 def resolve(module: str, attribute: str, file: str | None = None) -> Any:
     return find_in(load_module(module, file), attribute)
+
+
+def signature_of(function: Any) -> inspect.Signature | None:
+    if isinstance(function, torch._ops.OpOverloadPacket):
+        function = getattr(function, function.overloads()[0])
+    if isinstance(function, torch._ops.OpOverload):
+        return inspect.Signature(list(map(_parameter, function._schema.arguments)))
+    try:
+        return inspect.signature(function.forward if isinstance(function, torch.nn.Module) else function)
+    except ValueError:  # A function of a C extension has none.
+        return None
+
+
+def _parameter(argument: torch.Argument) -> inspect.Parameter:
+    kind = inspect.Parameter.KEYWORD_ONLY if argument.kwarg_only else inspect.Parameter.POSITIONAL_OR_KEYWORD
+    default = argument.default_value if argument.has_default_value() else inspect.Parameter.empty
+    return inspect.Parameter(argument.name, kind, default=default)

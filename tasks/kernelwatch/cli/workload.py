@@ -1,0 +1,73 @@
+"""`capture`, `workload show` and `workload push`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kernelwatch.cli import common
+from kernelwatch.plan import all_cases
+from kernelwatch.plan.capturing import capture_request
+from kernelwatch.plan.workloads import read_workloads
+from kernelwatch.report.view import plain
+from kernelwatch.report.workload_text import describe_workload
+from kernelwatch.running.capturing.command import run_captured
+from kernelwatch.settings import Settings
+from kernelwatch.support.errors import UsageError
+from kernelwatch.workloads import Workload, absolute_workload, stored
+from kernelwatch.workloads.folder import read_folder
+from kernelwatch.workloads.growing import BUDGET, CALLS, remove_drafts, start_folder
+
+app = typer.Typer(help="Calls from your own model.", no_args_is_help=True, rich_markup_mode=None)
+WorkloadName = Annotated[str, typer.Argument(metavar="WORKLOAD", help="A folder of saved calls, or a list of shapes.")]
+
+
+def capture(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="What runs your model.")],
+    output: Annotated[Path, typer.Option(metavar="FOLDER", help="A new or empty folder for the calls.")],
+    budget: Annotated[str, typer.Option(metavar="SIZE", help="The most that the saved calls may take.")] = BUDGET,
+    calls: Annotated[int, typer.Option(help="The most calls to save.")] = CALLS,
+    shapes_only: Annotated[
+        bool, typer.Option("--shapes-only", help="Keep shapes and keywords, and no values.")
+    ] = False,
+    linear: Annotated[
+        list[str] | None, typer.Option(metavar="GLOB", help="Also save the inputs of these linear layers. Repeatable.")
+    ] = None,
+    settings_file: common.SettingsFile = None,
+) -> None:
+    """Run a command, and save a spread of its kernels' calls as a workload. Exits as the command does."""
+    settings = common.settings_from(settings_file)
+    request = capture_request(settings, output, budget, calls, shapes_only, linear or ())
+    start_folder(request.folder)
+    status = run_captured(command, request, settings)
+    try:
+        remove_drafts(request.folder)
+        lines = [f"Captured in {output}:", *describe_workload(read_folder(request.folder))]
+    except (OSError, UsageError) as error:  # The command's own status is still due.
+        lines = [f"kernelwatch: {error}"]
+    print(plain("\n".join(lines)), file=sys.stderr)
+    raise typer.Exit(status)
+
+
+@app.command()
+def show(workload: WorkloadName, store: common.StoreUri = None, settings_file: common.SettingsFile = None) -> None:
+    """Say what a workload holds, and what its capture left out."""
+    common.say("\n".join(describe_workload(_usable(workload, common.settings_from(settings_file, store)))))
+
+
+@app.command()
+def push(workload: WorkloadName, store: common.StoreUri = None, settings_file: common.SettingsFile = None) -> None:
+    """Copy a workload into the store, and print its name there."""
+    if workload.startswith(stored.STORE_PREFIX):
+        raise UsageError(f"{workload} is in the store already")
+    settings = common.settings_from(settings_file, store)
+    common.say(stored.push(_usable(workload, settings), settings.open_store()))
+
+
+def _usable(text: str, settings: Settings) -> Workload:
+    settings = settings.model_copy(update={"workloads": [absolute_workload(text, Path.cwd())]})
+    (workload,) = read_workloads(settings).values()
+    for kernel in {call.slot.partition(".")[0] for call in workload.calls}:
+        all_cases(settings, kernel, [workload])
+    return workload

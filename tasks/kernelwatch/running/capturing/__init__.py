@@ -1,0 +1,1 @@
+"""Runs a command so that each Python process in it is captured."""
