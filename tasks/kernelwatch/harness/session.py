@@ -4,10 +4,11 @@ import sys
 import time
 import traceback
 from collections import defaultdict
+from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, cast
 
 import torch
 from pydantic_core import to_jsonable_python
@@ -61,6 +62,15 @@ def _judge(stage: Stage, outputs: Tensors) -> bool:
         if trial.case.fills:  # Here another rounding can move the error severalfold, so history cannot follow it.
             trial.errors.clear()
     return all(gate.passed for gate in trial.gates[audits:])
+
+
+def _note_losses(stage: Stage, outputs: Tensors, result: CaseResult) -> None:
+    subject, inputs = stage.subject, stage.originals
+    result.loss = subject.loss(inputs, outputs)
+    for name, reference in subject.references(inputs).items() if stage.trial.case.saved else ():
+        with suppress(NotTheKernelError):
+            if (loss := subject.loss(inputs, cast(Tensors, _as_peer(name, reference)))) is not None:
+                result.peer_losses[name] = loss
 
 
 class Session:
@@ -179,7 +189,8 @@ class Session:
         is_wrong = case.mode in _BLAME_THE_OUTPUTS and not trial.passed
         if not (is_trusted or case.mode is Mode.SANITIZER):  # It would slow the oracle down a hundredfold.
             is_wrong |= not _judge(stage, outputs)
-            result.loss = subject.loss(stage.originals, outputs) if case.own_inputs and trial.passed else None
+            if case.own_inputs and trial.passed:
+                _note_losses(stage, outputs, result)
         if saving:
             saving.finish(outputs if is_wrong else None)
         del outputs

@@ -110,9 +110,13 @@ class Subject(ABC, Generic[SpecT]):
         twin.spec = twin.trial.case.spec
         return twin
 
+    def references(self, inputs: Tensors) -> Mapping[str, Callable[[], Tensors]]:
+        """What a user could run in place of the kernel. On a workload their losses and times stand beside its own."""
+        return {}
+
     def peers(self, inputs: Tensors) -> dict[str, Launch]:
         """Other ways to do the same work on the same tensors, to time beside the function."""
-        return {}
+        return dict(self.references(inputs)) if self.trial.case.saved else {}
 
     def note_speed(self, timing: Timing, peers: dict[str, Timing]) -> None:
         """Add figures. `judge` may not have run: output that has passed before is not judged again."""

@@ -3,11 +3,12 @@
 from typing import NamedTuple
 
 import torch
-from torch.nn.functional import pad
+from torch.nn.functional import pad, scaled_dot_product_attention
 
 from kernelwatch.harness.trial import Tensors
 from kernelwatch.harness.values import Draw
 
+PYTORCH = "pytorch"
 _SCORES_AT_ONCE, _SMALL_HEADS_AT_ONCE = 2**28, 2**20
 _FLOAT64_UP_TO_SCORES = 2**28
 
@@ -65,6 +66,22 @@ def exact_attention(
             for whole, part in zip(result, attend(scores, head_v), strict=True):
                 whole[b, start : start + step, head] = part.float()
     return result
+
+
+def pytorch_attention(
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    tensor_layout: str,
+    is_causal: bool = False,
+    sm_scale: float | None = None,
+) -> torch.Tensor:
+    """What a model runs if it adopts no kernel."""
+    if tensor_layout == "NHD":
+        q, k, v = (x.transpose(1, 2) for x in (q, k, v))
+        return pytorch_attention(q, k, v, "HND", is_causal, sm_scale).transpose(1, 2)
+    grouped = k.shape[1] != q.shape[1]
+    return scaled_dot_product_attention(q, k, v, is_causal=is_causal, scale=sm_scale, enable_gqa=grouped)
 
 
 def through_int8(x: torch.Tensor, block: int, coarseness: float = 1) -> torch.Tensor:

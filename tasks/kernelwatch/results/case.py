@@ -83,6 +83,7 @@ class CaseResult(Record):
     """By output, the main one first."""
     loss: float | None = None
     """On a user's tensors, what a right output loses against the exact answer."""
+    peer_losses: dict[str, float] = {}
     error_map: ErrorMap | None = None
     figures: dict[str, JsonValue] = {}
     output_hash: str | None = None

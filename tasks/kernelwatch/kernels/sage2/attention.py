@@ -20,7 +20,7 @@ from kernelwatch.harness.replay.closeness import largest
 from kernelwatch.harness.subject import Subject, unpack
 from kernelwatch.harness.trial import Tensors, Trial
 from kernelwatch.harness.values import Draw, dtype_named
-from kernelwatch.kernels.attention import Attended, captured_qkv, exact_attention
+from kernelwatch.kernels.attention import PYTORCH, Attended, captured_qkv, exact_attention, pytorch_attention
 from kernelwatch.kernels.sage2.emulation import emulated
 from kernelwatch.kernels.sage2.specs import FLOAT16_PATHS, AttentionSpec
 
@@ -86,6 +86,10 @@ class Attention(Subject[AttentionSpec]):
     def loss(self, inputs: Tensors, outputs: Tensors) -> float:
         rows, exact = self._exact(inputs)
         return relative_error(self._swapped(outputs["output"])[:, rows], exact.output)
+
+    def references(self, inputs: Tensors) -> dict[str, Callable[[], Tensors]]:
+        spec, (q, k, v) = self.spec, (inputs[name] for name in "qkv")
+        return {PYTORCH: lambda: {"output": pytorch_attention(q, k, v, spec.layout, spec.causal, spec.scale)}}
 
     def members(self, axis: str, tensors: Tensors) -> Tensors:
         heads = 1 if self.spec.layout == "HND" else 2
