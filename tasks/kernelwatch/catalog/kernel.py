@@ -90,6 +90,10 @@ class KernelOptions(Section):
         named = self.implementations.items()
         return self.impl | {f"{slot}@{name}": each.function for slot, table in named for name, each in table.items()}
 
+    def callees(self) -> list[str]:
+        """The slots and `SLOT@NAME`s that these settings refer to, and which must therefore exist."""
+        return []
+
     def check_files(self) -> None:
         """Raise `UsageError` for a named file that cannot serve. Called where the checks run."""
 

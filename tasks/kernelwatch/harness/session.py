@@ -4,6 +4,7 @@ import sys
 import time
 import traceback
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
@@ -21,6 +22,7 @@ from kernelwatch.harness.emulated_limits import widen
 from kernelwatch.harness.fingerprint import fingerprint
 from kernelwatch.harness.modes import MODES
 from kernelwatch.harness.provenance import describe
+from kernelwatch.harness.replay.functions import resolve
 from kernelwatch.harness.saved_inputs import with_saved_values
 from kernelwatch.harness.saving.call import UnsavableError
 from kernelwatch.harness.saving.folder import FailureFolder
@@ -33,6 +35,7 @@ from kernelwatch.harness.yardstick import measure_yardstick
 from kernelwatch.plan.messages import CaseRequest, Done, InKernel, Job, Loaded
 from kernelwatch.results import CaseResult, Fault, Implementation, Skip, Status, Yardstick
 from kernelwatch.support.errors import UsageError
+from kernelwatch.support.functions import FunctionName
 
 _BLAME_THE_OUTPUTS = (Mode.EQUALS_CONTIGUOUS, Mode.TAKES_EFFECT)
 
@@ -97,6 +100,7 @@ class Session:
         self.held = None
         case = request.case
         trial = Trial(case, self.device, self.job.profile, self.options, lambda x: self.send(InKernel(x)))
+        trial.function_of = self._function_of
         trial.disturbed = self._disturbed[case.callee]
         result = CaseResult(id=case.id, definition=case.definition, status=Status.PASS)
         started = time.perf_counter()
@@ -199,6 +203,11 @@ class Session:
         # Some modules and binaries are loaded only by the first call.
         implementations.prove_origin(self.job, trial, implementation)
         self.report_environment(implementation, called=True)
+
+    def _function_of(self, callee: str) -> Callable[..., Any]:
+        settings = self.job.settings
+        path, name = settings.path(callee), FunctionName.parse(settings.function(callee) or "")
+        return partial(resolve(*name), **(path.keywords if path else {}))
 
     def _require_hardware(self, trial: Trial, implementation: Implementation) -> None:
         case = trial.case

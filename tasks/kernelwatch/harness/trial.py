@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 import torch
@@ -68,6 +69,8 @@ class Trial:
     """The parts of torch's global state that the function has changed, in this case or an earlier one."""
     expectations: list[Expectation] | None = None
     """Kept only while a call is being saved."""
+    function_of: Callable[[str], Callable[..., Any]] = resolve_name
+    """Loads what the settings put in a slot or `SLOT@NAME`, of any kernel."""
     budgets: set[str] = field(default_factory=set)
     is_held_to_emulation: bool = False
     """Limits then start at one rounding, in place of the fixed tolerance, and are widened from there."""

@@ -87,6 +87,9 @@ def _validated(document: dict[str, Any], folder: Path) -> Settings:
             except UsageError as error:
                 raise UsageError(f"kernels.{name}.impl: {error}") from error
         _require_slots(all_kernels()[name], options)
+    for name in settings.kernels:
+        for callee in (each for each in settings.options(name).callees() if settings.function(each) is None):
+            raise UsageError(f"kernels.{name}: {callee} is neither a path nor a named implementation")
     for name, target in settings.targets.items():
         for kernel in set(target.kernels or ()) - set(settings.known_kernels):
             raise UsageError(f"targets.{name}.kernels: {unknown('kernel', kernel, settings.known_kernels)}")

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from kernelwatch.catalog import Case, Kernel, Mode, Slot, Values, execution_cases, value_cases, view_cases
-from kernelwatch.catalog.cases import Fill, Form
+from kernelwatch.catalog.cases import WARM, Fill, Form
 from kernelwatch.kernels.nvfp4 import calls
 from kernelwatch.kernels.nvfp4.contracts import contracts
 from kernelwatch.kernels.nvfp4.specs import FEATURES, HERE, Nvfp4Options, QuantizeSpec, RingSpec
@@ -81,7 +81,10 @@ def _totals(results: Sequence[CaseResult]) -> dict[str, float]:
     pairs = [
         (result.timing.median_ms, result.peers["whole_tensor"].median_ms)
         for result in results
-        if result.timing and result.id.startswith("nvfp4.quantize_into/ring/") and result.peers
+        if result.timing
+        and result.id.startswith("nvfp4.quantize_into/ring/")
+        and result.peers
+        and not result.id.endswith(WARM)
     ]
     if not pairs:
         return {}

@@ -1,10 +1,9 @@
-"""`sol.attention` against its own algorithm, against exact attention, and beside Sage2."""
+"""`sol.attention` against its own algorithm, against exact attention, and beside a dense kernel."""
 
 import random
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cached_property, lru_cache
-from pkgutil import resolve_name
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,10 +15,10 @@ from kernelwatch.harness.replay.closeness import largest
 from kernelwatch.harness.subject import Launch, Subject
 from kernelwatch.harness.trial import Tensors
 from kernelwatch.harness.values import Draw
-from kernelwatch.kernels.attention import Attended, captured_qkv, exact_attention
-from kernelwatch.kernels.sage2 import upstream as sage2
+from kernelwatch.kernels.attention import PYTORCH, Attended, captured_qkv, exact_attention
 from kernelwatch.kernels.sol.emulation import Emulated
 from kernelwatch.kernels.sol.oracle import routed_attention
+from kernelwatch.kernels.sol.scene import Dense, Scene, dense_attention, shared_scene
 from kernelwatch.kernels.sol.specs import ALL_EXACT, BLOCK, SolSpec
 from kernelwatch.kernels.sol.video import video_qkv
 
@@ -34,45 +33,6 @@ TOLERANCES = {
 _EVERY_BLOCK_UP_TO = 64
 _SAMPLED_BLOCKS = 6
 _WORST_BLOCK_BUDGETS = 3
-
-
-def _sage2(inputs: Tensors) -> torch.Tensor:
-    # Sage2 reads Sol's layout as it is, so neither side pays for a copy.
-    output: torch.Tensor = resolve_name("sageattention:sageattn")(*map(inputs.get, "qkv"), tensor_layout="NHD")
-    return output
-
-
-class _Scene:
-    """One set of video inputs with its dense outputs, which a whole sweep shares."""
-
-    def __init__(self, scale: float | None) -> None:
-        self.scale = scale
-        self.inputs: Tensors | None = None
-        self.data: str | None = None
-
-    @cached_property
-    def exact(self) -> Attended:
-        assert self.inputs
-        q, k, v = (self.inputs[name] for name in "qkv")
-        return exact_attention(q, k, v, torch.arange(q.shape[1], device=q.device), self.scale)
-
-    @cached_property
-    def sage2(self) -> torch.Tensor | str:
-        """Or why there is none. A missing or broken Sage2 is Sage2's red, not Sol's."""
-        assert self.inputs
-        if not (self.inputs["q"].is_cuda and sage2.is_installed()):
-            return "not run: sageattention is not installed"
-        try:
-            output = _sage2(self.inputs)
-        except Exception as error:
-            return f"not run: sageattention raised {type(error).__name__}"
-        is_right = (output - self.exact.output).norm() < 0.2 * self.exact.output.norm()
-        return output if is_right else "not run: sageattention's output is wrong"
-
-
-@lru_cache(maxsize=1)
-def _scene(key: object, scale: float | None) -> _Scene:
-    return _Scene(scale)
 
 
 class SolAttention(Subject[SolSpec]):
@@ -94,9 +54,9 @@ class SolAttention(Subject[SolSpec]):
     def inputs(self, draw: Draw) -> Tensors:
         spec = self.spec
         key = (spec.file, spec.frame, spec.tokens, spec.heads, spec.conditioning, self.trial.case.seed)
-        self.scene = _scene(key, spec.scale)
+        self.scene = shared_scene(key, spec.scale)
         if spec.frame is None:
-            self.scene = _Scene(spec.scale)
+            self.scene = Scene(spec.scale)
             return {name: draw.normal(name, (spec.batch, spec.tokens, spec.heads, 128)) for name in "qkv"}
         if self.scene.inputs is None:
             self.scene.inputs = captured_qkv(draw, spec.file) if spec.file else video_qkv(draw, spec)
@@ -135,10 +95,20 @@ class SolAttention(Subject[SolSpec]):
         return relative_error(outputs["output"], self._scene_of(inputs).exact.output)
 
     def peers(self, inputs: Tensors) -> dict[str, Launch]:
-        usable = self.spec.beside_sage2 and not isinstance(self.scene.sage2, str)
-        return {"sage2": lambda: _sage2(inputs)} if usable else {}
+        return dict(self.references(inputs)) if self.spec.beside_sage2 or self.trial.case.saved else {}
 
-    def _scene_of(self, inputs: Tensors) -> _Scene:
+    def references(self, inputs: Tensors) -> dict[str, Callable[[], Tensors]]:
+        def launch(dense: Dense) -> Tensors:
+            return {"output": dense(inputs)}
+
+        names, scene = [self.trial.options.against, *[PYTORCH] * bool(self.trial.case.saved)], self._scene_of(inputs)
+        return {
+            name: partial(launch, dense_attention(name, self.trial, self.spec.scale))
+            for name in names
+            if not isinstance(scene.dense(name, self.trial), str)
+        }
+
+    def _scene_of(self, inputs: Tensors) -> Scene:
         if self.scene.inputs is None:
             self.scene.inputs = inputs
         return self.scene
@@ -216,7 +186,8 @@ class SolAttention(Subject[SolSpec]):
             "vs_exact": by_span(self.scene.exact.output),
         }
         if spec.beside_sage2:
-            dense = self.scene.sage2
-            self.trial.figures["vs_sage2"] = dense if isinstance(dense, str) else by_span(dense)
+            name = self.trial.options.against
+            dense = self.scene.dense(name, self.trial)
+            self.trial.figures[f"vs_{name}"] = dense if isinstance(dense, str) else by_span(dense)
             if not isinstance(dense, str):
-                self.trial.figures["sage2_checksum"] = float(dense.sum(dtype=torch.float32))
+                self.trial.figures[f"{name}_checksum"] = float(dense.sum(dtype=torch.float32))

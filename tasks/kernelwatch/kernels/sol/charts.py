@@ -6,17 +6,21 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kernelwatch.catalog import Chart, Point
+from kernelwatch.catalog.cases import WARM
 from kernelwatch.results import CaseResult
 
 
 def speed_against_error(results: Sequence[CaseResult]) -> Iterator[Chart]:
     sweeps: dict[str, dict[str, list[tuple[float, float, float]]]] = defaultdict(lambda: defaultdict(list))
-    for result in results:
+    dense: dict[str, list[float]] = defaultdict(list)
+    for result in (result for result in results if not result.id.endswith(WARM)):
         figures: dict[str, Any] = result.figures
         if result.timing and {"tau", "sink", "int8", "vs_exact"} <= figures.keys():
             point = (figures["tau"], result.timing.median_ms, figures["vs_exact"]["all"]["relative_l2"])
-            sweeps[figures["int8"]][figures["sink"]].append(point)
-    dense = [result.peers["sage2"].median_ms for result in results if "sage2" in result.peers]
+            implementation = result.id.partition("/")[0].partition("@")[2]
+            sweeps[figures["int8"] + f", as {implementation}" * bool(implementation)][figures["sink"]].append(point)
+            for name, peer in result.peers.items():
+                dense[name].append(peer.median_ms)
     for int8, by_sink in sweeps.items():
         yield Chart(
             title=f"speed against error, int8 {int8}",
@@ -27,7 +31,7 @@ def speed_against_error(results: Sequence[CaseResult]) -> Iterator[Chart]:
                 f"sink {sink}": [Point(ms, error, "" if index else f"tau {tau:g}") for tau, ms, error in sorted(points)]
                 for index, (sink, points) in enumerate(by_sink.items())
             },
-            x_marks={"Sage2's time": statistics.median(dense)} if dense else {},
+            x_marks={f"time of {name}": statistics.median(times) for name, times in dense.items()},
             y_is_share=True,
             explanation="A higher tau skips more blocks; a sink keeps the conditioning tokens exact.",
         )

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from kernelwatch.catalog import KernelOptions
 from kernelwatch.support.errors import UsageError
@@ -12,6 +12,7 @@ from kernelwatch.support.records import SettingsPath
 from kernelwatch.workloads.tensor_files import require_qkv_file
 
 SUBJECT = "kernelwatch.kernels.sol.attention:SolAttention"
+SAGE2 = "sage2"
 BLOCK = 64
 ALL_EXACT = -1e4
 Int8Mode = Literal["off", "qk", "qk_pv"]
@@ -30,6 +31,17 @@ class SolOptions(KernelOptions):
     seed: int = Field(default=440420, ge=0, lt=2**62)
     error_budget: float = Field(default=0.15, gt=0)
     qkv_file: SettingsPath | None = None
+    against: str = SAGE2
+
+    @field_validator("against")
+    @classmethod
+    def _is_dense_attention(cls, name: str) -> str:
+        if name not in (SAGE2, "pytorch") and name.partition("@")[0] != "sage2.attention":
+            raise ValueError('choose "sage2", "pytorch", "sage2.attention" or "sage2.attention@NAME"')
+        return name
+
+    def callees(self) -> list[str]:
+        return [self.against] if "." in self.against else []
 
     def check_files(self) -> None:
         if self.qkv_file and (tokens := require_qkv_file(self.qkv_file)) <= self.conditioning_tokens:
@@ -51,6 +63,7 @@ class SolSpec:
     first_sink_block: int = 0
     scale: float | None = None
     beside_sage2: bool = False
+    """It is timed beside the dense attention that the settings name."""
     file: str | None = None
     sinks: tuple[int, int, int, int] | None = None
     """`sink_blocks` and then `sink_q` as a caller gave them, in place of `sink`."""
