@@ -89,6 +89,37 @@ class AttemptNote(Record):
     node: str | None = None
 
 
+class Variant(Record):
+    """One way to make a workload's calls. Each figure is there only if it covers every call that was planned."""
+
+    name: str
+    """The slot, `SLOT@NAME`, or a peer's name."""
+    function: str | None = None
+    status: Status | None = None
+    """A peer has none."""
+    stood_in: bool = False
+    answered: int = 0
+    """How many of the calls were neither refused nor left out."""
+    right: int = 0
+    model_ms: float | None = None
+    """Each call's time, multiplied by how often the model made that call, and added up."""
+    warm_model_ms: float | None = None
+    loss: float | None = None
+    """The mean over the calls, weighted likewise."""
+    layer_losses: dict[str, float] = {}
+    """The worst of each layer, the largest first."""
+
+
+class SideBySide(Record):
+    workload: str
+    slot: str
+    calls: int
+    occurrences: float
+    coverage: float
+    """The share of the model's calls of this slot that the planned ones stand for."""
+    variants: list[Variant]
+
+
 class CheckVerdict(Record):
     kernel: str
     target: str
@@ -102,6 +133,7 @@ class CheckVerdict(Record):
     warnings: list[str] = []
     cases: list[CaseVerdict] = []
     figures: dict[str, float] = {}
+    workloads: list[SideBySide] = []
     seconds: float = 0
     log: str = ""
 

@@ -1,6 +1,6 @@
 """From workloads to cases."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from pydantic import ValidationError
@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from kernelwatch.catalog import Case, Layout
 from kernelwatch.catalog.cases import Saved
 from kernelwatch.catalog.registry import all_slots
+from kernelwatch.results import CallShare, WorkloadShares
 from kernelwatch.settings import Settings
 from kernelwatch.store import Store
 from kernelwatch.support.errors import UsageError, unknown
@@ -44,6 +45,19 @@ def calls_of(workloads: Iterable[Workload], kernel: str) -> list[Call]:
 
 def case_name(call: Call) -> str:
     return f"{WORKLOAD}/{call.name}"
+
+
+def shares_of(workloads: Iterable[Workload], kernel: str) -> Iterator[WorkloadShares]:
+    for workload in workloads:
+        for slot in dict.fromkeys(call.slot for call in calls_of([workload], kernel)):
+            yield WorkloadShares(
+                workload=workload.name,
+                slot=slot,
+                calls={
+                    case_name(call): CallShare(call.layer, call.count) for call in workload.calls if call.slot == slot
+                },
+                left_out=sum(each.count for each in workload.left_out if each.slot == slot),
+            )
 
 
 def saved_case(call: Call, case_with_id: Callable[[str], Case | None]) -> Case:

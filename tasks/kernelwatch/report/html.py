@@ -13,6 +13,7 @@ from kernelwatch.judging.past import Past
 from kernelwatch.judging.summary import summarize
 from kernelwatch.report import plots, view
 from kernelwatch.report.known_entry import known_entries
+from kernelwatch.report.side_by_side import workload_views
 from kernelwatch.report.templating import render
 from kernelwatch.results import Gate, Status
 from kernelwatch.support.redaction import redact
@@ -63,6 +64,7 @@ def render_html(report: Report, past: Past) -> str:
         ],
         timed_count=len(timed),
         charts=[(check, drawn) for check in report.checks if (drawn := list(_charts(check)))],
+        workloads=[(each, plots.loss_against_time(each.figures)) for each in workload_views(report)],
         shown_figures=_shown_figures,
         race_plot=plots.base_against_head(races[:_MOST_RACES]) if races else None,
         kernels=list(dict.fromkeys(check.kernel for check in report.checks)),

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterable, Sequence
 
 from kernelwatch.judging.model import Report
+from kernelwatch.report.side_by_side import workload_views
 from kernelwatch.report.view import LABELS, device_of, notes, plain, problems, races, remarks
 from kernelwatch.results import Status
 
-_MOST_LISTED = 20
+_MOST_LISTED, _MOST_LAYERS = 20, 5
 _LONGEST_TEXT = 400
 
 
@@ -56,6 +57,10 @@ def render_markdown(report: Report) -> str:
     if timed := races(report):
         header = ["Case", "Base ms", "Head ms", "Time ratio", "Interval", "Memory ratio", "Change"]
         lines += _table(header, ([code(name), *rest] for name, *rest in timed))
+    for view in workload_views(report):
+        lines += ["", code(view.title)]
+        for header, rows in (view.variants, view.layers._replace(rows=view.layers.rows[:_MOST_LAYERS])):
+            lines += _table(list(map(code, header)), ([code(name), *rest] for name, *rest in rows)) if rows else []
     for note in notes(report):
         names = [code(case.id) for _, case in note.cases[:5]] + ["…"] * (len(note.cases) > 5)
         lines += ["", f"**{note.title}** ({len(note.cases)}): {', '.join(names)}"]

@@ -18,7 +18,8 @@ from matplotlib.ticker import FuncFormatter
 from kernelwatch.catalog import Chart
 from kernelwatch.history import CheckSummary
 from kernelwatch.history.cards import NOT_SOFTWARE
-from kernelwatch.judging.model import differences
+from kernelwatch.judging.model import SideBySide, differences
+from kernelwatch.report.side_by_side import label_of
 from kernelwatch.report.view import plain
 from kernelwatch.results import Race, Status
 from kernelwatch.stats.changes import find_changes, median
@@ -129,6 +130,25 @@ def chart(wanted: Chart) -> Markup:
             axes.set_ylim(bottom=0)
             axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * value:g}%"))
         _legend(axes)
+        return _svg(axes)
+
+
+def loss_against_time(table: SideBySide) -> Markup | None:
+    points = [(each, each.model_ms, each.loss) for each in table.variants if each.model_ms and each.loss is not None]
+    if len(points) < 2:
+        return None
+    with _axes(3) as axes:
+        for (variant, milliseconds, loss), marker in zip(points, cycle("os^Dv<>PX*")):
+            colour = _INK if variant.status is None else _BAD if variant.status.is_red else _ACCENT
+            axes.plot(
+                milliseconds, loss, marker, color=colour, fillstyle="none", markersize=7, label=plain(label_of(variant))
+            )
+        axes.set(xlabel="ms for the model (left is faster)", ylabel="mean loss (lower is better)")
+        axes.set(xlim=(0, 1.1 * max(x for _, x, _ in points)), ylim=(0, 1.15 * max(y for *_, y in points) or 1))
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * value:g}%"))
+        # Beside the plot and not on it, since variants of one kernel lie close together.
+        axes.figure.subplots_adjust(right=0.72)
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), handletextpad=0.2)
         return _svg(axes)
 
 

@@ -1,19 +1,21 @@
 """The one-screen summary."""
 
 import io
+from collections.abc import Iterable, Sequence
 
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from kernelwatch.judging.model import Report
 from kernelwatch.plan import Kind
 from kernelwatch.report.known_entry import known_entries
+from kernelwatch.report.side_by_side import workload_views
 from kernelwatch.report.view import LABELS, Note, device_of, notes, plain, problems, races, remarks, where_saved
 from kernelwatch.results import Fault, Status
 
 PLAIN_WIDTH = 160
-_MOST_PROBLEMS = 5
+_MOST_PROBLEMS, _MOST_LAYERS = 5, 3
 _STYLES = {
     Status.FAIL: "red",
     Status.SLOWER: "red",
@@ -35,11 +37,12 @@ def print_summary(report: Report, console: Console) -> None:
     if report.checks:
         console.print(_grid(report))
     if timed := races(report):
-        table = Table("case", "base ms", "head ms", "time ratio", "interval", "memory ratio", "change", box=None)
-        table.columns[0].overflow = "fold"
-        for row in timed:
-            table.add_row(*(Text(plain(cell)) for cell in row))
-        console.print(table)
+        console.print(_table(["case", "base ms", "head ms", "time ratio", "interval", "memory ratio", "change"], timed))
+    for view in workload_views(report):
+        line(view.title, "bold")
+        console.print(_table(view.variants.header, view.variants.rows))
+        if len(view.layers.rows) > 1:
+            console.print(_table(["Layers that lose most", *view.layers.header[1:]], view.layers.rows[:_MOST_LAYERS]))
     measured = [(case.id, case.result.timing) for _, case in report.cases() if case.result and case.result.timing]
     for name, timing in measured if report.case_filter and len(measured) <= _MOST_PROBLEMS else ():
         line(f"{name} takes {timing.median_ms:.4g} ms ({timing.method}, {len(timing.samples_ms)} samples)")
@@ -74,6 +77,13 @@ def _short(note: Note) -> str:
     if len(note.cases) > 3:
         return f"{note.title}: {len(note.cases)} cases"
     return f"{note.title}: {', '.join(case.id for _, case in note.cases)}"
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
+    table = Table(*(Column(Text(plain(title)), overflow="fold") for title in header), box=None)
+    for row in rows:
+        table.add_row(*(Text(plain(cell)) for cell in row))
+    return table
 
 
 def _grid(report: Report) -> Table:

@@ -1,7 +1,17 @@
 """What a check measured. Nothing here depends on history, baselines or known failures."""
 
 from kernelwatch.results.case import WHOLE_ERROR, CaseResult, ErrorMap, Gate, Implementation, Timing, WholeError
-from kernelwatch.results.check import Attempt, BaseSide, CheckResult, Ending, Override, Progress, Race
+from kernelwatch.results.check import (
+    Attempt,
+    BaseSide,
+    CallShare,
+    CheckResult,
+    Ending,
+    Override,
+    Progress,
+    Race,
+    WorkloadShares,
+)
 from kernelwatch.results.environment import Build, Environment, Yardstick
 from kernelwatch.results.outcomes import Cause, Fault, Problem, Profile, Skip, Status
 
@@ -10,6 +20,7 @@ __all__ = [
     "Attempt",
     "BaseSide",
     "Build",
+    "CallShare",
     "CaseResult",
     "Cause",
     "CheckResult",
@@ -28,5 +39,6 @@ __all__ = [
     "Status",
     "Timing",
     "WholeError",
+    "WorkloadShares",
     "Yardstick",
 ]

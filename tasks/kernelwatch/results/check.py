@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from kernelwatch.results.case import CaseResult
 from kernelwatch.results.environment import Environment, Yardstick
@@ -47,6 +47,22 @@ class Override(Record):
         return f"{self.flag} {argument}" if argument else self.flag
 
 
+class CallShare(NamedTuple):
+    layer: str
+    occurrences: float
+    """How many of the model's calls it stands for."""
+
+
+class WorkloadShares(Record):
+    """One workload's calls of one slot."""
+
+    workload: str
+    slot: str
+    calls: dict[str, CallShare]
+    """By the names of their cases."""
+    left_out: int = 0
+
+
 class CheckResult(Document):
     kernel: str
     target: str
@@ -66,6 +82,7 @@ class CheckResult(Document):
     warnings: list[str] = []
     cases: list[CaseResult] = []
     figures: dict[str, float] = {}
+    workloads: list[WorkloadShares] = []
     comparison: BaseSide | None = None
     log: str = ""
 

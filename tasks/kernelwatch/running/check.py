@@ -10,6 +10,7 @@ from kernelwatch.catalog import Case
 from kernelwatch.catalog.registry import get_kernel
 from kernelwatch.plan import Kind, Plan, PlannedCheck
 from kernelwatch.plan.messages import CaseRequest, Job
+from kernelwatch.plan.workloads import shares_of
 from kernelwatch.results import Cause, CheckResult, Problem, Profile, Status
 from kernelwatch.running.aside import run_in_order
 from kernelwatch.running.comparison import run_comparison
@@ -36,6 +37,7 @@ def unfinished_result(plan: Plan, planned: PlannedCheck) -> CheckResult:
         planned=planned.cases,
         reproduce=plan.command(planned.kernel),
         overrides=plan.settings.overrides,
+        workloads=list(shares_of(plan.workloads.values(), planned.kernel)),
         problem=Problem(cause=Cause.NO_RESULT, detail="the check that was writing this result did not finish"),
     )
 
