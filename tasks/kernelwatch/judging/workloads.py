@@ -69,9 +69,10 @@ def _implementation(callee: str, cases: Mapping[str, CaseVerdict], calls: Mappin
         callee,
         calls,
         {name: _median_ms(case) for name, case in right.items()},
-        {name: case.result and case.result.loss for name, case in right.items()},
+        {name: case.result.loss for name, case in right.items() if case.result},
     )
-    variant.function, variant.stood_in = ran and ran.name, bool(ran and ran.portable)
+    if ran:
+        variant.function, variant.stood_in = ran.name, ran.portable
     variant.status = worst(case.status for case in own)
     variant.right, variant.answered = (
         len(right.keys() & calls.keys()),

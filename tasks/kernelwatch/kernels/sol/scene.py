@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import cached_property, lru_cache
 from pkgutil import resolve_name
+from typing import Any
 
 import torch
 
@@ -22,7 +23,7 @@ def dense_attention(name: str, trial: Trial, scale: float | None) -> Dense:
         function = resolve_name("sageattention:sageattn")
     else:
         function = pytorch_attention if name == PYTORCH else trial.function_of(name)
-    keywords = {"sm_scale": scale} if scale else {}
+    keywords: dict[str, Any] = {"sm_scale": scale} if scale else {}
     return lambda inputs: function(inputs["q"], inputs["k"], inputs["v"], tensor_layout="NHD", **keywords)
 
 
