@@ -56,7 +56,9 @@ def emulated(
         peak = scores.amax(dim=-1, keepdim=True)
         weights = scores.sub_(peak).exp_()
         total = weights.sum(dim=-1, keepdim=True)
-        output[part] = rounded(weights, product_type, 448 if is_fp8 else 1) @ v[part[:2]] / total
+        # Every path has a row's largest weight on its grid. Moved off it, that weight would bias all rows alike.
+        weights = rounded(weights, product_type, 448 if is_fp8 else 1).masked_fill_(weights == 1, 1)
+        output[part] = weights @ v[part[:2]] / total
         lse[part] = (peak + total.log()).squeeze(-1)
     if tensor_layout == "NHD":
         output = output.transpose(1, 2)
