@@ -183,10 +183,8 @@ class Session:
         saving = FailureFolder(request.save, self.job, stage) if request.save else None
         if saving:
             saving.begin(implementation, keywords, self._environment)
-        started = time.perf_counter()
         with stage.allowing_refusal():
             outputs = MODES[case.mode](stage)
-        trial.figures["first_call_ms"] = round(1000 * (time.perf_counter() - started), 3)
         stage.audit()
         result.output_hash = fingerprint(outputs) if outputs else None
         is_trusted = request.trusted_hash is not None and result.output_hash == request.trusted_hash

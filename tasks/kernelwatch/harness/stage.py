@@ -1,5 +1,6 @@
 """A subject's tensors, laid out in guarded memory and ready to be called on."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -71,10 +72,12 @@ class Stage:
     def run(self) -> Tensors:
         """Call the function on poisoned memory, and wait for it."""
         self.poison_buffers()
+        started = time.perf_counter()
         with self.trial.in_kernel(), poisoned_allocator():
             before = torch_state(self.trial.device)
             outputs = self.launch()
             self.trial.disturbed.update(changed_since(before, self.trial.device))
+        self.trial.figures.setdefault("first_call_ms", round(1000 * (time.perf_counter() - started), 3))
         return self.require_tensors(outputs)
 
     def require_tensors(self, outputs: Tensors) -> Tensors:

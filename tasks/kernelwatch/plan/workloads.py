@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from pydantic import ValidationError
 
-from kernelwatch.catalog import Case, Layout
+from kernelwatch.catalog import Case, Layout, Mode
 from kernelwatch.catalog.cases import Saved
 from kernelwatch.catalog.registry import all_slots
 from kernelwatch.results import CallShare, WorkloadShares
@@ -96,6 +96,7 @@ def captured_case(call: Call) -> Case:
         name=case_name(call),
         seed=int(call.digest[:8], 16),
         layout=Layout.SAVED,
+        mode=Mode.REPEAT,
         timed=True,
         promised=case.promised and is_aligned,
         limits_from_input=True,
