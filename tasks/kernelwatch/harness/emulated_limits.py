@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kernelwatch.harness.in_a_row import copied
+from kernelwatch.harness.replay.closeness import Places
 from kernelwatch.harness.subject import Subject
 from kernelwatch.harness.trial import Tensors
 from kernelwatch.results import Gate
@@ -40,4 +41,13 @@ def widen(subject: Subject[Any], inputs: Tensors, gates: Sequence[Gate], fully: 
         twin.judge(inputs, twin.call(copied(inputs), twin.buffers(inputs)))
         for emulated in trial.gates:
             if (gate := measures.get(emulated.name)) and math.isfinite(emulated.value):
-                gate.limit = max(gate.limit, _MARGIN * emulated.value)
+                if places := subject.trial.places.get(gate.name):
+                    _widen_each(gate, places, trial.places[gate.name])
+                else:
+                    gate.limit = max(gate.limit, _MARGIN * emulated.value)
+
+
+def _widen_each(gate: Gate, places: Places, emulated: Places) -> None:
+    """A real model's heads differ tenfold in their noise, and the noisiest must not excuse the rest."""
+    places.limits = (_MARGIN * emulated.errors).clamp_min(gate.limit if places.limits is None else places.limits)
+    (gate.value, gate.where), gate.limit = places.worst(), places.worst_limit()

@@ -11,7 +11,8 @@ from kernelwatch.harness.replay.closeness import BLOCK_ROWS, Closeness, as_integ
 from kernelwatch.harness.trial import KernelFaultError, Trial
 from kernelwatch.results import WHOLE_ERROR, ErrorMap, Fault
 
-GROUPS = ("whole", "head", "block", "row", "channel", "element", "gain")
+GROUPS = ("whole", "head", "block", "row", "channel", "element", "gain", "scale")
+_NAMES = {"whole": WHOLE_ERROR, "gain": ": gain error", "scale": ": scale error"}
 _MAP_HEADS, _MAP_COLUMNS = 14, 48
 
 
@@ -108,6 +109,7 @@ def gate_close(
     scale: torch.Tensor | None = None,
     rows: torch.Tensor | None = None,
     slack: torch.Tensor | None = None,
+    response: torch.Tensor | None = None,
 ) -> None:
     """Compare tensors of [batch, row, head, channel]. `measure` explains the keywords."""
     if not expected.isfinite().all():
@@ -118,24 +120,26 @@ def gate_close(
             f"the oracle's {name} is {list(expected.shape)}; gate_close needs 4 dimensions, here {list(compared)}"
         )
     gate_finite(trial, name, actual)
-    trial.expect(actual, name, expected=expected, scale=scale, rows=rows, slack=slack)
-    closeness = measure(actual, expected, scale, rows, slack)
+    trial.expect(actual, name, expected=expected, scale=scale, rows=rows, slack=slack, response=response)
+    closeness = measure(actual, expected, scale, rows, slack, response)
     trial.track(name, closeness.squared_errors, closeness.squared_sizes, actual.dtype)
     limits = _limits(closeness, tolerance)
     if trial.is_held_to_emulation:
         # Truncating sums bias a right kernel a little, and no emulation has those.
-        limits = dict.fromkeys(limits, torch.finfo(actual.dtype).eps) | {"gain": tolerance.gain}
+        rounding = torch.finfo(actual.dtype).eps
+        limits = dict.fromkeys(limits, rounding) | {"gain": tolerance.gain, "scale": max(tolerance.gain, rounding)}
+        trial.places |= {gate_name(name, group): places for group, places in closeness.places.items()}
     for group, (value, where) in closeness.worst.items():
         trial.gate(gate_name(name, group), value, limits[group], where=where)
     is_wrong_somewhere = any(
-        not closeness.worst[group][0] <= limits[group] for group in closeness.worst.keys() - {"gain"}
+        not closeness.worst[group][0] <= limits[group] for group in closeness.worst.keys() - {"gain", "scale"}
     )
     if trial.error_map is None and is_wrong_somewhere:
         trial.error_map = _error_map(closeness.by_row.amax(0), closeness.rows, tolerance.row)
 
 
 def gate_name(output: str, group: str) -> str:
-    return output + {"whole": WHOLE_ERROR, "gain": ": gain error"}.get(group, f": worst {group} error")
+    return output + _NAMES.get(group, f": worst {group} error")
 
 
 def _limits(closeness: Closeness, tolerance: Tolerance) -> dict[str, float]:
@@ -148,6 +152,7 @@ def _limits(closeness: Closeness, tolerance: Tolerance) -> dict[str, float]:
         "channel": _between(tolerance.channel, tolerance.element, count),
         "element": tolerance.element,
         "gain": tolerance.gain + 4 * tolerance.row / math.sqrt(closeness.effective_values or 1),
+        "scale": tolerance.whole,
     }
 
 

@@ -12,6 +12,7 @@ import torch
 from pydantic import JsonValue
 
 from kernelwatch.catalog import Case
+from kernelwatch.harness.replay.closeness import Places
 from kernelwatch.results import ErrorMap, Fault, Gate, Profile, Skip, WholeError
 from kernelwatch.support.redaction import withhold_values
 
@@ -74,6 +75,8 @@ class Trial:
     budgets: set[str] = field(default_factory=set)
     is_held_to_emulation: bool = False
     """Limits then start at one rounding, in place of the fixed tolerance, and are widened from there."""
+    places: dict[str, Places] = field(default_factory=dict)
+    """By the name of their gate, when each of them is held to the emulation's error in that very place."""
 
     @property
     def on_gpu(self) -> bool:
@@ -85,7 +88,9 @@ class Trial:
 
     def scratch(self) -> "Trial":
         """The same case, with records of its own."""
-        return replace(self, gates=[], figures={}, error_map=None, errors={}, disturbed=set(), expectations=None)
+        return replace(
+            self, gates=[], figures={}, error_map=None, errors={}, disturbed=set(), expectations=None, places={}
+        )
 
     def gate(self, name: str, value: float, limit: float, fault: Fault = Fault.MISMATCH, where: str = "") -> None:
         """Record a measurement that must not exceed its limit."""

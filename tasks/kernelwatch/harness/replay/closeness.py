@@ -1,12 +1,14 @@
 """Errors that are relative to scale and local, so that one bad tile cannot hide in a good tensor."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 
 BLOCK_ROWS = 64
 _VIEW_ROW_TOLERANCE = 0.02
+_LEAST_RESPONSE = 0.1
 
 
 def as_integers(tensor: torch.Tensor) -> torch.Tensor:
@@ -36,6 +38,27 @@ def _relative(error: torch.Tensor, size: torch.Tensor) -> torch.Tensor:
 
 
 @dataclass
+class Places:
+    """The errors of all groups of one kind, for when each group has a limit of its own."""
+
+    errors: torch.Tensor
+    describe: Callable[..., str]
+    limits: torch.Tensor | None = None
+
+    def worst(self) -> tuple[float, str]:
+        """The error that is largest for its limit, and its place."""
+        return float(self.errors[self._index]), self.describe(*self._index)
+
+    def worst_limit(self) -> float:
+        assert self.limits is not None
+        return float(self.limits[self._index])
+
+    @property
+    def _index(self) -> tuple[int, ...]:
+        return tuple(largest(self.errors if self.limits is None else self.errors / self.limits)[1])
+
+
+@dataclass
 class Closeness:
     worst: dict[str, tuple[float, str]]
     """For each kind of group, the largest relative L2 error and its place."""
@@ -43,6 +66,7 @@ class Closeness:
     squared_errors: torch.Tensor
     """Of each row, as are the sizes."""
     squared_sizes: torch.Tensor
+    places: dict[str, Places]
     effective_values: float = 0
     """How many values the gain rests on."""
 
@@ -57,11 +81,13 @@ def measure(
     scale: torch.Tensor | None = None,
     rows: torch.Tensor | None = None,
     slack: torch.Tensor | None = None,
+    response: torch.Tensor | None = None,
 ) -> Closeness:
     """Compare tensors of [batch, row, head, channel]. Values that are not finite are left out.
 
     `scale` is the size that each element would have without cancellation, where that is larger.
     `rows` are the rows of `actual` that `expected` holds. `slack` is an error norm that each row is excused.
+    `response` is how `expected` changes with the logarithm of the function's own scale, such as a softmax's.
     """
     if rows is None:
         rows = torch.arange(actual.shape[1], device=actual.device)
@@ -76,13 +102,23 @@ def measure(
         unit = (expected if scale is None else scale.maximum(expected.abs())).square().mean(1, keepdim=True).sqrt()
         unit = torch.where(unit > 0, unit, 1)
         error, expected, scale = error / unit, expected / unit, None if scale is None else scale / unit
+        response = None if response is None else response / unit
     closeness = _groups(error.square(), expected.square(), None if scale is None else scale.float().square(), rows)
     if (peak := float(expected.abs().max())) > 1e-30:
         unit = expected / peak
         energy = float(unit.square().sum())
         closeness.effective_values = energy**2 / float(unit.pow(4).sum())
         closeness.worst["gain"] = abs(float((error * unit).sum()) / peak / energy), ""
+        if response is not None:
+            closeness.worst["scale"] = _share_along(error / peak, response / peak, unit), ""
     return closeness
+
+
+def _share_along(error: torch.Tensor, response: torch.Tensor, expected: torch.Tensor) -> float:
+    """The change of scale that best explains the error. What a gain could explain as well is left to the gain."""
+    energy = expected.square().sum()
+    response = response - expected * ((response * expected).sum() / energy)
+    return abs(float((error * response).sum() / response.square().sum().maximum(_LEAST_RESPONSE**2 * energy)))
 
 
 def _groups(errors: torch.Tensor, sizes: torch.Tensor, scales: torch.Tensor | None, rows: torch.Tensor) -> Closeness:
@@ -95,15 +131,19 @@ def _groups(errors: torch.Tensor, sizes: torch.Tensor, scales: torch.Tensor | No
     error, size = summed(3)
     worst = {"whole": (float(_relative(error.sum(), size.sum())), "")}
 
-    value, (b, h) = largest(_relative(error.sum(1), size.sum(1)))
-    worst["head"] = value, f"batch {b}, head {h}"
-
     blocks = max(count // BLOCK_ROWS, 1)  # A ragged tail joins the block before it.
     block_of = (torch.arange(count, device=error.device) // BLOCK_ROWS).clamp_max(blocks - 1)
     by_block = [x.new_zeros(batch, blocks, heads).index_add_(1, block_of, x) for x in (error, size)]
-    value, (b, block, h) = largest(_relative(*by_block))
-    inside = rows[block_of == block]
-    worst["block"] = value, f"batch {b}, head {h}, rows {int(inside[0])} to {int(inside[-1])}"
+
+    def of_block(b: int, block: int, h: int) -> str:
+        inside = rows[block_of == block]
+        return f"batch {b}, head {h}, rows {int(inside[0])} to {int(inside[-1])}"
+
+    places = {
+        "head": Places(_relative(error.sum(1), size.sum(1)), "batch {}, head {}".format),
+        "block": Places(_relative(*by_block), of_block),
+    }
+    worst |= {group: each.worst() for group, each in places.items()}
 
     value, (b, r, h) = largest(_relative(error, size))
     worst["row"] = value, f"batch {b}, head {h}, row {int(rows[r])}"
@@ -115,4 +155,4 @@ def _groups(errors: torch.Tensor, sizes: torch.Tensor, scales: torch.Tensor | No
     element_size = sizes.maximum(size[..., None] / channels)
     value, (b, r, h, c) = largest(_relative(errors, element_size if scales is None else element_size.maximum(scales)))
     worst["element"] = value, f"batch {b}, head {h}, row {int(rows[r])}, channel {c}"
-    return Closeness(worst, rows, error, size)
+    return Closeness(worst, rows, error, size, places)

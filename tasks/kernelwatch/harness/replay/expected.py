@@ -60,7 +60,7 @@ class Replay(SavedCall):
         faults = list(tensors.damage(self.written))
         with reading(self._path, MOST_JSON_BYTES):
             for index, check in enumerate(self._document["checks"]):
-                faults += self._check(outputs[check["output"]].as_strided(*check["view"]), check, self._under(index))
+                faults += self._check(outputs[check["output"]].as_strided(*check["view"]), check, index)
         if not faults and digest(outputs) == self._read("wrong_sha256"):
             faults.append("the outputs have the very bits that were found to be wrong")
         return faults
@@ -84,14 +84,18 @@ class Replay(SavedCall):
         named = ((key.partition("/"), tensor) for key, tensor in self._expected.items())
         return {name: tensor.to(self.device) for (first, _, name), tensor in named if first == str(prefix)}
 
-    def _check(self, actual: torch.Tensor, check: dict[str, Any], tensors: Tensors) -> Iterator[str]:
-        name = check["output"]
+    def _check(self, actual: torch.Tensor, check: dict[str, Any], index: int) -> Iterator[str]:
+        name, tensors = check["output"], self._under(index)
         if count := int((~actual.float().isfinite()).sum()):
             yield f"{name} has {count} NaN or infinite values"
         if "radius" in tensors:
             if count := int(((actual.float() - tensors["expected"]).abs() > check["limit"] * tensors["radius"]).sum()):
                 yield f"{name} has {count} wrong values"
             return
-        for group, (value, where) in measure(actual, **tensors).worst.items():
-            if value > check["limits"][group]:
-                yield f"{name}: {group} error {value:.3g}, limit {check['limits'][group]:.3g} {where}".rstrip()
+        closeness, limits = measure(actual, **tensors), dict(check["limits"])
+        for group, of_each in self._under(f"limits-{index}").items():
+            (places := closeness.places[group]).limits = of_each
+            closeness.worst[group], limits[group] = places.worst(), places.worst_limit()
+        for group, (value, where) in closeness.worst.items():
+            if value > limits[group]:
+                yield f"{name}: {group} error {value:.3g}, limit {limits[group]:.3g} {where}".rstrip()

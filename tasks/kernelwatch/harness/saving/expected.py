@@ -50,8 +50,13 @@ def write_expected(
         widen(subject, stage.originals, trial.gates, fully=True)
 
     limits = {gate.name: gate.limit for gate in trial.gates}
-    checks = [(check, each.tensors) for each in trial.expectations if (check := _check(each, outputs, limits))]
-    tensors = {f"{index}/{name}": x for index, (_, named) in enumerate(checks) for name, x in named.items()}
+    checks = [(check, each) for each in trial.expectations if (check := _check(each, outputs, limits))]
+    tensors: Tensors = {}
+    for index, (_, each) in enumerate(checks):
+        tensors |= {f"{index}/{name}": x for name, x in each.tensors.items()}
+        for group in GROUPS:
+            if (places := trial.places.get(gate_name(each.name, group))) and places.limits is not None:
+                tensors[f"limits-{index}/{group}"] = places.limits
     for half in HALVES if trial.case.axis else ():
         tensors |= {f"kept-{half}/{name}": mask for name, mask in kept_half(stage, outputs, half).items()}
     document = {

@@ -32,12 +32,18 @@ FLOAT16_TOLERANCE = Tolerance(whole=0.022, local=0.03, row=0.075, channel=0.06, 
 _OUTLIER_FACTOR = 2.5
 _LSE_WORST, _LSE_BIAS = 0.06, 0.004
 _EVERY_ROW_UP_TO = 50_000
+_SCALE_STEP = 0.01
 
 
 def gate_attention(
-    trial: Trial, output: torch.Tensor, exact: Attended, rows: torch.Tensor, tolerance: Tolerance = TOLERANCE
+    trial: Trial,
+    output: torch.Tensor,
+    exact: Attended,
+    rows: torch.Tensor,
+    tolerance: Tolerance = TOLERANCE,
+    response: torch.Tensor | None = None,
 ) -> None:
-    gate_close(trial, "output", output, exact.output, tolerance, scale=exact.spread, rows=rows)
+    gate_close(trial, "output", output, exact.output, tolerance, scale=exact.spread, rows=rows, response=response)
     trial.figures["vs_exact"] = difference(output[:, rows], exact.output)
 
 
@@ -72,7 +78,8 @@ class Attention(Subject[AttentionSpec]):
     def judge(self, inputs: Tensors, outputs: Tensors) -> None:
         require_form("output", outputs["output"], inputs["q"].shape, inputs["q"].dtype, self.trial.device)
         rows, exact = self._exact(inputs)
-        gate_attention(self.trial, self._swapped(outputs["output"]), exact, rows, self._tolerance())
+        response = self._response(inputs) if self.trial.is_held_to_emulation else None
+        gate_attention(self.trial, self._swapped(outputs["output"]), exact, rows, self._tolerance(), response)
         if self.spec.lse:
             self._judge_lse(outputs["lse"], exact.lse.transpose(1, 2))
 
@@ -99,11 +106,16 @@ class Attention(Subject[AttentionSpec]):
         }
         return super().members(axis, tensors)
 
-    def _exact(self, inputs: Tensors) -> tuple[torch.Tensor, Attended]:
+    def _exact(self, inputs: Tensors, sharper: float = 1) -> tuple[torch.Tensor, Attended]:
         spec, (q, k, v) = self.spec, (self._swapped(inputs[name]) for name in "qkv")
         rows = sampled_rows(q.shape[1], q.device, q.shape[1] if self.trial.case.own_inputs else _EVERY_ROW_UP_TO)
         mask = inputs["attn_mask"][0, 0] if spec.masked else None
-        return rows, self.once(inputs, "exact", lambda: exact_attention(q, k, v, rows, spec.scale, spec.causal, mask))
+        scale = sharper * (spec.scale or q.shape[-1] ** -0.5)
+        return rows, self.once(inputs, scale, lambda: exact_attention(q, k, v, rows, scale, spec.causal, mask))
+
+    def _response(self, inputs: Tensors) -> torch.Tensor:
+        """A model's scores are sharp, so int8's noise is large enough to hide a wrong scale from the other limits."""
+        return (self._exact(inputs, 1 + _SCALE_STEP)[1].output - self._exact(inputs)[1].output) / _SCALE_STEP
 
     @property
     def _has_chosen_factor(self) -> bool:
