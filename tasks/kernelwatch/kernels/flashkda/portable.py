@@ -45,7 +45,7 @@ def fwd(
             output, state = _chunk(rounded, state, *(part[:, chunk] for part in by_head))
             out[start // tokens, start % tokens :][: output.shape[1]] = output.transpose(0, 1)
         if final_state is not None:
-            final_state[sequence] = state
+            final_state[sequence] = rounded(state)
 
 
 def _chunk(rounded: Rounding, state: torch.Tensor, *parts: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
