@@ -27,8 +27,12 @@ def read_workloads(settings: Settings, store: Store | None = None) -> dict[str, 
         workload = read_workload(name, lambda: store or settings.open_store())
         if not workload.calls:
             raise UsageError(f"cannot use the workload {name}: it holds no call")
-        for call in (call for call in workload.calls if call.slot not in all_slots()):
-            raise UsageError(f"cannot use {call.described_in}: {unknown('slot', call.slot, all_slots())}")
+        for call in workload.calls:  # Of every kernel, or a call under the wrong slot would drop out unseen.
+            with blaming(call.described_in):
+                if call.slot not in all_slots():
+                    raise UnfitError(unknown("slot", call.slot, all_slots()))
+                if call.made_as is None:
+                    captured_case(call)
         found.setdefault(workload.digest, (name, workload))
     return dict(found.values())
 
