@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from pydantic import ByteSize
+
 from kernelwatch.workloads import Workload
 
 _MOST_REASONS = 12
@@ -13,7 +15,9 @@ def describe_workload(workload: Workload) -> Iterator[str]:
         calls = [call for call in workload.calls if call.slot == slot]
         tensors = [tensor for call in calls for tensor in call.tensors.values() if tensor.has_values]
         shapes = {repr([tensor.shape for tensor in call.tensors.values()]) for call in calls}
-        size = f"{sum(each.nbytes for each in tensors) / 2**20:.1f} MiB" if tensors else "shapes only"
+        size = (
+            ByteSize(sum(each.nbytes for each in tensors)).human_readable(separator=" ") if tensors else "shapes only"
+        )
         spread = f"{_counted(len({call.layer for call in calls}), 'layer')}, {_counted(len(shapes), 'shape')}, {size}"
         yield f"{slot}: {_counted(len(calls), 'call')} ({spread})"
         if (others := round(sum(call.count for call in calls)) - len(calls)) > 0:
