@@ -64,7 +64,7 @@ def settings():
     tables = {}
     for kind in (Settings, *(kernel.options for kernel in all_kernels().values())):
         schema = kind.model_json_schema()
-        for table in (schema, *schema.get("$defs", {}).values()):
+        for table in filter(None, (schema, *schema.get("$defs", {}).values())):  # Any JSON value has an empty one.
             keys = {key: facts(each) for key, each in table.get("properties", {}).items()}
             tables[table["title"]] = keys or facts(table)
     return tables

@@ -99,7 +99,7 @@ def test_every_path_has_the_small_and_the_offset_cases_and_only_the_nightly_plan
 
 
 def test_a_plugged_in_function_is_not_called_for_a_path():
-    report = kernelwatch.check("sage2", cases=["*/length/1"], impl={"sage2.attention": "impls.attention:exact"})
+    report = kernelwatch.check("sage2", cases=["*@*/length/1"], impl={"sage2.attention": "impls.attention:exact"})
     assert {each.result.skip for _, each in report.cases() if "@" in each.id} == {"not_supplied"}
 
 

@@ -111,7 +111,7 @@ def test_sol_draws_its_sweep_and_nvfp4_names_its_gemm():
     ring = case("nvfp4.quantize_into/ring", figures={"gemm": "dequantize", "fp4_gemm": "not run"})
     report = judged(result(point(1), point(2), kernel="sol"), result(ring, kernel="nvfp4"))
     text = Page(render_all(report, Past())["report.html"]).text
-    for words in ("speed against error, int8 qk", "tau 2", "Sage2's time", "GEMM: dequantize. FP4 GEMM: not run."):
+    for words in ("speed against error, int8 qk", "tau 2", "time of sage2", "GEMM: dequantize. FP4 GEMM: not run."):
         assert words in text
 
 

@@ -67,7 +67,7 @@ def test_each_way_of_calling_has_a_script_that_fails_until_the_fix(tmp_path, cas
 def test_a_script_passes_another_right_implementation(tmp_path, slot, broken, right, case):
     _, script = save(tmp_path, slot, f"impls.{broken}", case)
     assert status_of(script) == 1
-    script.write_text(script.read_text().replace(broken, right))
+    script.write_text(script.read_text().replace(*(name.replace(":", "', '") for name in (broken, right))))
     assert status_of(script) == 0
 
 
