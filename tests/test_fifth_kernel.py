@@ -72,3 +72,15 @@ def test_a_mistake_is_named(install, old, new, status, words):
 def test_what_one_kernel_ships_neither_excuses_nor_breaks_another(install, known):
     install(*SHIPS, known)
     assert kernelwatch(*WRONG_SAGE).returncode == 1
+
+
+def test_a_folder_is_a_kernel_with_no_packaging_and_an_edit_to_it_is_seen(tmp_path, request):
+    request.addfinalizer(all_kernels.cache_clear)
+    example = REPOSITORY / "tests/data/release-0601d3b/example/rmsnorm_checks"
+    subject = shutil.copytree(example, tmp_path / "checks/rmsnorm_checks") / "subject.py"
+    (tmp_path / "checks/settings.toml").write_text('kernels.rmsnorm.folder = "rmsnorm_checks"')
+    asked = ("check", "rmsnorm", "--case", "*/rows/127")
+    assert kernelwatch(*asked, "--settings", "checks/settings.toml").returncode == 0
+    subject.write_text(subject.read_text().replace(".rsqrt()", ".sqrt()"))
+    assert kernelwatch(*asked, "--settings", "checks/settings.toml").returncode == 1
+    assert kernelwatch(*asked).returncode == 2

@@ -143,6 +143,8 @@ def test_a_finding_is_saved_can_be_checked_by_its_id_and_is_green_once_listed(tm
     assert status_of(script) != 0
     command = next(line for line in done.stdout.splitlines() if line.startswith("  kernelwatch check")).split()[1:]
     assert kernelwatch(*command).returncode == 1
+    as_workload = ("check", "sage2", "--workload", "out", "--case", "*/workload/*")
+    assert [kernelwatch(*as_workload, *impl).returncode for impl in (["--impl=sage2.prepare_v=mine:f"], [])] == [1, 0]
     (tmp_path / "kernelwatch.toml").write_text(done.stdout[done.stdout.index("[[known_failures]]") :])
     again = hunt()
     assert (again.returncode, "1 known to fail" in again.stdout) == (0, True), again.output

@@ -49,10 +49,15 @@ def test_a_result_names_the_contents_of_its_file_and_not_the_file(case_id):
     assert data(70, torch.bfloat16) == data(70, torch.float32) != data(71, torch.bfloat16)
 
 
-def test_sol_holds_captured_inputs_to_the_budget():
-    save_qkv((1, 600, 1, 128))
-    result = run("sol.attention/full/int8-off/sink-off/tau-1", qkv_file="qkv.safetensors", conditioning_tokens=70)
-    assert result.status == "fail"  # Noise has no structure for a sparse kernel to use.
+def test_sol_holds_captured_inputs_only_to_a_budget_that_the_user_set():
+    save_qkv((1, 600, 1, 128))  # Noise has no structure for a sparse kernel to use.
+    case, options = (
+        "sol.attention/full/int8-off/sink-off/tau-1",
+        {"qkv_file": "qkv.safetensors", "conditioning_tokens": 70},
+    )
+    assert run(case, **options).status == "pass"
+    result = run(case, **options, error_budget=0.15)
+    assert result.status == "fail"
     assert "video: error against exact attention" in result.message
     assert result.figures["vs_exact"].keys() == {"conditioning", "video", "all"}
     assert result.figures["vs_sage2"].startswith("not run")
@@ -95,3 +100,18 @@ def test_a_comfy_checkpoint_and_activations_replace_the_synthetic_ones():
     assert [chunk["rows"] for chunk in result.figures["chunks"]] == [128, 72]
     with pytest.raises(UsageError, match="check block_index"):
         run("nvfp4.quantize_into/ring/attn_out_proj", **options)
+
+
+@pytest.mark.parametrize(("function", "status"), [("quantize_into", "pass"), ("into_ties_away_from_zero", "fail")])
+def test_one_token_far_larger_than_the_rest_fails_only_a_wrong_quantizer(function, status):
+    torch.manual_seed(0)
+    weight, x = (
+        QuantizedTensor.from_float(torch.randn(192, 256).bfloat16(), "TensorCoreNVFP4Layout"),
+        torch.randn(200, 256),
+    )
+    x[77] *= 30
+    save_file(weight.state_dict("blocks.24.attn.out_proj.weight"), "model.safetensors")
+    save_file({"attn_out_proj": x}, "x.safetensors")
+    files = {"checkpoint": "model.safetensors", "activations_file": "x.safetensors"}
+    options = {"linears": ["attn_out_proj"], "capacity": 128, "impl": {"quantize_into": f"impls.nvfp4:{function}"}}
+    assert run("nvfp4.quantize_into/ring/attn_out_proj", **files, **options).status == status

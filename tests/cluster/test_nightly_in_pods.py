@@ -1,12 +1,17 @@
 import json
 import subprocess
 
-from services import wait_for
+from kernelwatch.workloads.folder import read_folder
+from kernelwatch.workloads.stored import push
+from services import REPOSITORY, wait_for
 
 
 def test_all_four_checks_run_as_pods_and_the_report_lands_in_the_bucket(deployment):
-    deployment.configure({"gpu": deployment.target(gpus=1, memory="3Gi")}, scripted=False)
-    run = deployment.api.trigger(case_filter="*/counts/*,*/options/*,*/memory/*")
+    workload = read_folder(REPOSITORY / "tests/data/workload-v1")
+    targets = {"gpu": deployment.target(gpus=1, memory="3Gi")}
+    deployment.configure(targets, scripted=False, workloads=[f"store:workloads/{workload.digest}"])
+    push(workload, deployment.store)
+    run = deployment.api.trigger(case_filter="*/counts/*,*/options/*,*/memory/*,*/workload/*")
     pod = wait_for(deployment.pods, "a pod")[0]
     assert deployment.api.finished(run) == "success"
 
@@ -17,6 +22,7 @@ def test_all_four_checks_run_as_pods_and_the_report_lands_in_the_bucket(deployme
         assert check.counts["pass"] > 30
         assert check.environment.facts["node"]
         assert "sha256:" in check.environment.facts["image digest"]
+    assert report.checks[0].workloads[0].variants[0].right == 1
     page = deployment.api.http.get(f"/kernelwatch/runs/{report.run}/report.html")
     assert report.headline in page.text
     deployment.expect_no_pods()
