@@ -34,13 +34,15 @@ def three_cases(function, **settings):
 def test_one_case_is_lost_and_the_rest_go_on(trouble, status, faults):
     results = three_cases(f"impls.trouble:{trouble}", case_timeout_seconds=8 if trouble == "hang" else None)
     assert [(result.status, result.faults) for result in results] == [("pass", []), (status, faults), ("pass", [])]
+    assert ("in _at_33\n    act()" in results[1].stack) == (trouble in ("segfault", "abort", "hang"))
+    assert "multiprocessing" not in results[1].stack
 
 
 def test_cases_share_a_process_until_one_takes_it_down(tmp_path):
     (tmp_path / "counted.py").write_text("open('starts', 'a').write('x')\nfrom impls.trouble import *")
     three_cases("counted:raises_markup")
     assert (tmp_path / "starts").read_text() == "x"
-    assert "Fatal Python error: Segmentation fault" in three_cases("counted:segfault")[1].log
+    assert "ctypes.string_at(0)" in three_cases("counted:segfault")[1].stack
     assert (tmp_path / "starts").read_text() == "xxx"
 
 

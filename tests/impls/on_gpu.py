@@ -46,3 +46,31 @@ def _reading_past(right):
 
 
 prepare_v_reading_past, quantize_into_reading_past = map(_reading_past, (prepare_v, quantize_into))
+
+
+@triton.jit
+def _sums_too_much_at_once(source, sink, SIZE: tl.constexpr):
+    values = tl.load(source + tl.arange(0, SIZE)).to(tl.float32)
+    tl.store(sink + tl.program_id(0), tl.sum(tl.exp(values - tl.max(values)) * values))
+
+
+def _summing_first(size):
+    def function(v):
+        _sums_too_much_at_once[(2048,)](v, v.new_empty(2048, dtype=torch.float32), size, num_warps=1)
+        return prepare_v(v)
+
+    return function
+
+
+fits, spills = map(_summing_first, (2**10, 2**14))
+
+
+@triton.jit
+def _spin(flag):
+    while tl.atomic_add(flag, 0) == 0:
+        pass
+
+
+def never_ends(v):
+    _spin[(1,)](torch.zeros(1, dtype=torch.int32, device=v.device))
+    return prepare_v(v.cpu().cuda())

@@ -19,6 +19,7 @@ from kernelwatch.harness.implementations import distrust_stale_bytecode
 from kernelwatch.harness.session import CaptureError, Session
 from kernelwatch.plan.messages import CaptureBroke, CaseRequest, Job, Refused, SampleRequest, YardstickRequest
 from kernelwatch.support.errors import UsageError
+from kernelwatch.support.stacks import ASKING_SIGNAL, stack_file
 
 _PR_SET_PDEATHSIG = 1
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -75,7 +76,9 @@ def _send_output_to(log: Path) -> None:
     os.dup2(descriptor, 1)
     os.dup2(descriptor, 2)
     sys.stdout = sys.stderr = os.fdopen(descriptor, "w", buffering=1, errors="replace")
-    faulthandler.enable()
+    stack = os.open(stack_file(log), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    faulthandler.enable(stack)
+    faulthandler.register(ASKING_SIGNAL, stack)
 
 
 def _exit_with_parent(parent: BaseProcess) -> None:

@@ -20,6 +20,7 @@ from kernelwatch.harness import implementations
 from kernelwatch.harness.debugging import stopping_at_each_call
 from kernelwatch.harness.emulated_limits import widen
 from kernelwatch.harness.fingerprint import fingerprint
+from kernelwatch.harness.launches import add_spills, profile_launches
 from kernelwatch.harness.modes import MODES
 from kernelwatch.harness.provenance import describe
 from kernelwatch.harness.replay.functions import resolve
@@ -33,7 +34,7 @@ from kernelwatch.harness.trial import KernelFaultError, NotRunError, NotTheKerne
 from kernelwatch.harness.values import Draw
 from kernelwatch.harness.yardstick import measure_yardstick
 from kernelwatch.plan.messages import CaseRequest, Done, InKernel, Job, Loaded
-from kernelwatch.results import CaseResult, Fault, Implementation, Skip, Status, Yardstick
+from kernelwatch.results import CaseResult, Fault, GpuLaunch, Implementation, Skip, Status, Yardstick
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.functions import FunctionName
 
@@ -74,6 +75,18 @@ def _note_losses(stage: Stage, outputs: Tensors, result: CaseResult) -> None:
         with suppress(NotTheKernelError):
             if (loss := subject.loss(inputs, cast(Tensors, _as_peer(name, reference)))) is not None:
                 result.peer_losses[name] = loss
+
+
+def _profile(stage: Stage, may_capture: bool) -> list[GpuLaunch]:
+    with stage.trial.in_kernel():
+        launches = profile_launches(stage.launch, stage.trial.case.warm)
+    if may_capture:
+        try:
+            stage.record_into(graph := torch.cuda.CUDAGraph(keep_graph=True))
+            add_spills(launches, graph)
+        except Exception as error:
+            raise CaptureError from error
+    return launches
 
 
 class Session:
@@ -178,6 +191,9 @@ class Session:
             raise LookupError(
                 f"the case has hard values for {min(draw.unwritten)!r}, but no input of that name is drawn"
             )
+        if request.profile:
+            result.launches = _profile(stage, request.graph)
+            return
         trial.is_held_to_emulation = case.own_inputs and subject.is_held_to_emulation()
         trial.tensor_bytes = sum(tensor.nbytes for tensor in (stage.inputs | stage.buffers).values())
         saving = FailureFolder(request.save, self.job, stage) if request.save else None

@@ -116,18 +116,22 @@ class Stage:
         for name, original in self.originals.items():
             write_into(self.inputs[name].data if unseen else self.inputs[name], original)
 
+    def record_into(self, graph: torch.cuda.CUDAGraph) -> Tensors:
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            graph.capture_begin()
+            try:
+                outputs = self.launch()
+            finally:
+                graph.capture_end()
+        torch.cuda.synchronize()
+        return outputs
+
     def capture(self) -> tuple[torch.cuda.CUDAGraph, Tensors]:
         """Record the call on decoys, then replay it on the real inputs."""
         graph = torch.cuda.CUDAGraph()
         with self.decoys():
-            torch.cuda.synchronize()
-            with torch.cuda.stream(torch.cuda.Stream()):
-                graph.capture_begin()
-                try:
-                    outputs = self.launch()
-                finally:
-                    graph.capture_end()
-            torch.cuda.synchronize()
+            outputs = self.record_into(graph)
         for output in outputs.values():
             poison(output)
         graph.replay()

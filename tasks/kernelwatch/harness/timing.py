@@ -30,6 +30,10 @@ def _cache_filler() -> torch.Tensor:
     return torch.zeros(3 * l2_bytes // 4, dtype=torch.int32, device="cuda")
 
 
+def evict_cache() -> None:
+    _cache_filler().zero_()
+
+
 class Stopwatch:
     """Times one launch, with the GPU held back until the host has queued all of it. L2 is cold, unless `warm`."""
 
@@ -117,7 +121,7 @@ class Stopwatch:
     def _queue_sample(self, hold_ms: float) -> tuple[torch.cuda.Event, torch.cuda.Event]:
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         if not self._warm:
-            _cache_filler().zero_()
+            evict_cache()
         torch.cuda._sleep(int(hold_ms * _CYCLES_PER_MS))
         start.record()
         self._launch()

@@ -40,6 +40,8 @@ class CaseRequest:
     save: Path | None = None
     """A folder for the call and its `repro.py`."""
     debug: bool = False
+    profile: bool = False
+    """Only take the launch profile of a case that has passed."""
 
 
 @dataclass(frozen=True)

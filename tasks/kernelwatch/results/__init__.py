@@ -1,6 +1,15 @@
 """What a check measured. Nothing here depends on history, baselines or known failures."""
 
-from kernelwatch.results.case import WHOLE_ERROR, CaseResult, ErrorMap, Gate, Implementation, Timing, WholeError
+from kernelwatch.results.case import (
+    WHOLE_ERROR,
+    CaseResult,
+    ErrorMap,
+    Gate,
+    GpuLaunch,
+    Implementation,
+    Timing,
+    WholeError,
+)
 from kernelwatch.results.check import (
     Attempt,
     BaseSide,
@@ -29,6 +38,7 @@ __all__ = [
     "ErrorMap",
     "Fault",
     "Gate",
+    "GpuLaunch",
     "Implementation",
     "Override",
     "Problem",

@@ -62,6 +62,21 @@ class Timing(Record):
     throttle_reasons: list[str] = []
 
 
+class GpuLaunch(Record):
+    """What one call ran on the GPU under one name, with one grid and block."""
+
+    name: str
+    count: int = 1
+    microseconds: float
+    """Of all `count` together."""
+    grid: list[int] = []
+    block: list[int] = []
+    registers: int | None = None
+    spilled_bytes: int | None = None
+    """Each thread's local memory, where the registers that do not fit go. None if that could not be seen."""
+    shared_bytes: int | None = None
+
+
 class Implementation(Record):
     """The function that filled the slot."""
 
@@ -93,12 +108,16 @@ class CaseResult(Record):
     second_timing: Timing | None = None
     """A suspected slowdown, measured again in a fresh process."""
     peers: dict[str, Timing] = {}
+    launches: list[GpuLaunch] = []
+    """Profiled after all timing was over, in the order of their first start."""
     recurred: bool | None = None
     """Whether it failed again in a fresh process, if that was tried."""
     saved: str | None = None
     """The folder of its `repro.py`."""
     not_saved: str | None = None
     """Why it has none, though one was asked for."""
+    stack: str = ""
+    """Where Python was when the process hung or died."""
     seconds: float = 0
     log: str = ""
 

@@ -16,6 +16,7 @@ from kernelwatch.running.aside import run_in_order
 from kernelwatch.running.comparison import run_comparison
 from kernelwatch.running.follow_up import NO_FOLLOW_UP, FollowUp
 from kernelwatch.running.preflight import gpu_problems, require_inputs
+from kernelwatch.running.profiling import add_launches
 from kernelwatch.running.recorder import Recorder
 from kernelwatch.running.suite import install_sources, ready_cases
 from kernelwatch.running.unused import what_went_unused
@@ -115,11 +116,15 @@ def _hunt(plan: Plan, worker: Worker, recorder: Recorder, follow_up: FollowUp, c
 
 
 def _run_suite(worker: Worker, cases: Sequence[Case], recorder: Recorder, check: CheckResult) -> None:
-    check.yardstick = worker.yardstick() if any(case.timed for case in cases) else None
+    last_timed = next((case.id for case in reversed(cases) if case.timed), None)
+    check.yardstick = worker.yardstick() if last_timed else None
     for result in run_in_order(worker, cases):
         check.cases.append(result)
         check.environment = worker.environment
         recorder.finished(result, worker.environment)
+        if result.id == last_timed:  # Here, since this process has compiled and tuned what was timed.
+            timed = [(case, done) for case, done in zip(cases, check.cases, strict=False) if done.timing]
+            add_launches(worker, timed, recorder.output)
 
 
 def _measure_again(

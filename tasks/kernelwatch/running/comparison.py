@@ -8,6 +8,7 @@ from kernelwatch.plan import Plan
 from kernelwatch.plan.messages import Job
 from kernelwatch.results import BaseSide, CaseResult, CheckResult, Status
 from kernelwatch.running.follow_up import FollowUp
+from kernelwatch.running.profiling import add_launches
 from kernelwatch.running.race import Heat, run_races
 from kernelwatch.running.recorder import Recorder
 from kernelwatch.running.suite import install_sources, run_cases
@@ -57,6 +58,10 @@ def run_comparison(
 
         heats = heats_for(cases, comparison.cases, result.cases)
         comparison.races = run_races((base, head), heats, plan.settings, recorder.output)
+        raced = {race.id for race in comparison.races}
+        for worker, outcomes in ((base, comparison.cases), (head, result.cases)):
+            timed = [(case, outcome) for case, outcome in zip(cases, outcomes, strict=True) if case.id in raced]
+            add_launches(worker, timed, recorder.output)
         if plan.hunt:
             from kernelwatch.running.hunting.hunt import run_hunt  # The Airflow side lacks Hypothesis.
 

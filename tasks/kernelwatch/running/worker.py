@@ -18,7 +18,7 @@ from pathlib import Path
 from types import ModuleType, TracebackType
 from typing import Self, cast
 
-from kernelwatch.catalog import Mode
+from kernelwatch.catalog import Case, Mode
 from kernelwatch.plan.messages import (
     CaptureBroke,
     CaseRequest,
@@ -103,6 +103,7 @@ class Worker:
         self._is_sanitized = False
         self._no_sanitizer = "" if find_sanitizer() else "compute-sanitizer is not installed"
         self._folder: Path | None = None
+        self._uncapturable: set[str] = set()
         self._in_kernel = False
         self._implementation: Implementation | None = None
 
@@ -176,12 +177,14 @@ class Worker:
                 faults=[lost.fault] if lost.fault else [],
                 message=str(lost),
                 implementation=self._implementation,
+                stack=self._log.take_stack(),
             )
             if lost.fault and not self._implementation:
                 result.faults.append(Fault.IMPORT)
             reply = Done(result)
         if isinstance(reply, CaptureBroke):
             self.stop()
+            self._uncapturable.add(case.callee)
             return self.run(replace(request, graph=False))
         assert isinstance(reply, Done)
         if sanitized:
@@ -195,6 +198,10 @@ class Worker:
         reply.result.message = redact(reply.result.message)[:CASE_LOG_CHARACTERS]
         reply.result.log = self._log.of_case if reply.result.status.is_red else ""
         return reply.result
+
+    def breaks_capture(self, case: Case) -> bool:
+        """Whether its function has done so before, which cost a process."""
+        return case.callee in self._uncapturable
 
     def sample(self, seconds: float) -> list[float]:
         """A burst of timings of the case that the last `run` held."""
@@ -284,6 +291,7 @@ class Worker:
             if not process.is_alive():  # A child of the kernel's may be keeping the pipe open.
                 raise self._lost()
             if time.monotonic() - started > limit:
+                self._log.ask_for_stack(cast(int, process.pid))
                 self.stop()
                 where = "the kernel" if self._in_call else "the import" if self._in_kernel else "the harness"
                 raise WorkerStalledError(

@@ -1,13 +1,18 @@
 """What a worker prints, passed on with no secret in it."""
 
+import os
 import tempfile
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from kernelwatch.support.redaction import redact, withhold_values
+from kernelwatch.support.stacks import ASKING_SIGNAL, readable, stack_file
 
 CASE_LOG_CHARACTERS = 4000
 _READ_BYTES = 64 * 1024
+_STACK_SECONDS = 0.3
 
 
 class WorkerLog:
@@ -15,6 +20,7 @@ class WorkerLog:
         self._file = tempfile.NamedTemporaryFile(prefix="kernelwatch-", suffix=".log")  # noqa: SIM115
         self._on_output = on_output
         self.path = Path(self._file.name)
+        self._stack = stack_file(self.path)
         self.of_case = ""
         self.is_private = False
         """The worker has had a user's tensors, and so might print them at any later time."""
@@ -31,5 +37,19 @@ class WorkerLog:
             self.of_case = (self.of_case + text)[-CASE_LOG_CHARACTERS:]
             self._on_output(text)
 
+    def ask_for_stack(self, process: int) -> None:
+        with suppress(ProcessLookupError):
+            os.kill(process, ASKING_SIGNAL)
+            time.sleep(_STACK_SECONDS)
+
+    def take_stack(self) -> str:
+        """Of a worker that has ended."""
+        dump = self._stack.read_text(errors="replace") if self._stack.exists() else ""
+        self._stack.unlink(missing_ok=True)
+        if stack := redact(readable(dump)):
+            self._on_output(f"The worker's last stack:\n{stack}\n")
+        return stack
+
     def close(self) -> None:
+        self._stack.unlink(missing_ok=True)
         self._file.close()
