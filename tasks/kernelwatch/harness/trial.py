@@ -14,7 +14,7 @@ from pydantic import JsonValue
 from kernelwatch.catalog import Case
 from kernelwatch.harness.replay.closeness import Places
 from kernelwatch.results import ErrorMap, Fault, Gate, Profile, Skip, WholeError
-from kernelwatch.support.redaction import withhold_values
+from kernelwatch.support.redaction import withhold_values_in_error
 
 Tensors = dict[str, torch.Tensor]
 # CUDA's own words. Extensions and Triton pass them on with no code or type to test.
@@ -140,7 +140,7 @@ class Trial:
             raise
         except (Exception, SystemExit) as error:
             first_line = str(error).strip().partition("\n")[0]
-            first_line = withhold_values(first_line) if self.case.own_inputs else first_line
+            first_line = withhold_values_in_error(first_line) if self.case.own_inputs else first_line
             message = f"{type(error).__name__}: {first_line}"
             if _HARDWARE_FAULT.search(first_line):
                 raise NotTheKernelError(f"the card failed: {first_line}") from error

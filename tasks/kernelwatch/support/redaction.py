@@ -10,11 +10,18 @@ _SECRET_NAME = re.compile(r"SECRET|PASSWORD|PASSWD|(^|_)TOKEN$|CREDENTIAL|(ACCES
 _URL_CREDENTIALS = re.compile(r"(?<=://)(?!git@)[^/\s@]+(?=@)")
 _SHORTEST_SECRET = 8  # Masking "1" or "true" would shred the log and hide nothing.
 _FRACTION = re.compile(r"(?<![\w./])-?(\d+\.\d*([eE][-+]?\d+)?|\d+[eE][-+]\d+)(?![\w.]*/)")
+_INTEGER = re.compile(r'(?<![\w./-])(?<!", line )-?\d+(?![\w/])')
+_LISTS_VALUES = re.compile(r"(tensor|array)\(|(?<!Size\()\[-?\d")
 
 
 def withhold_values(text: str) -> str:
-    """For what a function prints or raises while it holds a user's tensors."""
-    return _FRACTION.sub(MASK, text)
+    """For what a function prints while it holds a user's tensors. Even integers may be their bits."""
+    return _INTEGER.sub(MASK, _FRACTION.sub(MASK, text))
+
+
+def withhold_values_in_error(message: str) -> str:
+    """An error's integers are sizes, which its reader needs, unless it lists values."""
+    return withhold_values(message) if _LISTS_VALUES.search(message) else _FRACTION.sub(MASK, message)
 
 
 def is_secret_name(variable: str) -> bool:
