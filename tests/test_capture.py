@@ -91,7 +91,7 @@ def test_results_and_gradients_do_not_change():
         assert all(map(torch.equal, plain, results()))
     workload = read_folder(Path("saved"))
     assert {call.slot for call in workload.calls} == {"sage2.attention", "nvfp4.quantize"}
-    assert ["dropout" in each.reason for each in workload.left_out] == [True]
+    assert [("dropout" in each.reason, "Multihead" in each.reason) for each in workload.left_out] == [(1, 0), (0, 1)]
 
 
 CAUSAL = torch.ones(70, 70, dtype=torch.bool).tril()
@@ -220,3 +220,19 @@ def test_a_killed_capture_leaves_a_usable_folder():
             end_group(running, signal.SIGKILL)
     assert "did not end normally" in read_folder(Path("saved")).remarks[0]
     assert kernelwatch.check("sage2", cases=["*/workload/*"], workloads=["saved"])
+
+
+def test_a_linear_layer_may_be_called_by_keyword_and_on_zeros():
+    layer = torch.nn.Linear(32, 8)
+    assert len(captured(lambda: layer(input=torch.zeros(16, 32)), linear="*").calls) == 1
+    assert kernelwatch.check("nvfp4", cases=["*/workload/*"], workloads=["saved"])
+
+
+@pytest.mark.parametrize("is_fused", [True, False])
+def test_torchs_own_attention_layers_are_saved_or_else_named(is_fused, request):
+    encoder = torch.nn.TransformerEncoder(torch.nn.TransformerEncoderLayer(64, 2, 16, batch_first=True), 3).eval()
+    request.addfinalizer(lambda: torch.backends.mha.set_fastpath_enabled(True))
+    torch.backends.mha.set_fastpath_enabled(is_fused)
+    workload = captured(lambda: encoder(torch.randn(1, 9, 64)))
+    missed = sum(each.count for each in workload.left_out if "set_fastpath_enabled" in each.reason)
+    assert (len(workload.calls), missed) == ((0, 3) if is_fused else (3, 0))

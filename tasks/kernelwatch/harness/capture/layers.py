@@ -11,15 +11,21 @@ import torch
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from torch.utils.weak import WeakIdKeyDictionary
 
+_HAS_ATTENTION_OF_ITS_OWN = (torch.nn.MultiheadAttention, torch.nn.TransformerEncoderLayer)
+
 
 class _Running(threading.local):
     def __init__(self) -> None:
         self.modules: list[torch.nn.Module] = []
+        self.awaits_attention = False
 
 
 class Layers:
-    def __init__(self, linear: Sequence[str], on_linear: Callable[[torch.Tensor], None]) -> None:
-        self._patterns, self._on_linear = linear, on_linear
+    def __init__(
+        self, linear: Sequence[str], on_linear: Callable[[torch.Tensor], None], on_unseen: Callable[[], None]
+    ) -> None:
+        """`on_unseen` hears of each of torch's attention layers that ran with no call that a capture could see."""
+        self._patterns, self._on_linear, self._on_unseen = linear, on_linear, on_unseen
         self._names, self._chosen = WeakIdKeyDictionary(), WeakIdKeyDictionary()
         self._roots: Counter[str] = Counter()
         self._running = _Running()
@@ -35,8 +41,15 @@ class Layers:
 
     @contextmanager
     def following(self) -> Iterator[None]:
-        with register_module_forward_pre_hook(self._enter), register_module_forward_hook(self._leave, always_call=True):
+        with (
+            register_module_forward_pre_hook(self._enter),
+            register_module_forward_hook(self._after, with_kwargs=True),
+            register_module_forward_hook(self._leave, always_call=True),
+        ):
             yield
+
+    def saw_attention(self) -> None:
+        self._running.awaits_attention = False
 
     def _enter(self, module: torch.nn.Module, arguments: tuple[Any, ...]) -> None:
         if torch.compiler.is_compiling():
@@ -44,8 +57,17 @@ class Layers:
         if module not in self._names:
             self._name_all_in(module)
         self._running.modules.append(module)
-        if module in self._chosen and arguments:
-            self._on_linear(arguments[0])
+        if isinstance(module, _HAS_ATTENTION_OF_ITS_OWN):
+            self._running.awaits_attention = True
+
+    def _after(self, module: torch.nn.Module, arguments: tuple[Any, ...], keywords: dict[str, Any], _: object) -> None:
+        if torch.compiler.is_compiling():
+            return
+        if module in self._chosen and (arguments or keywords):
+            self._on_linear((*arguments, *keywords.values())[0])
+        if self._running.awaits_attention and isinstance(module, _HAS_ATTENTION_OF_ITS_OWN):
+            self.saw_attention()
+            self._on_unseen()
 
     def _leave(self, module: torch.nn.Module, arguments: object, result: object) -> None:
         if not torch.compiler.is_compiling() and self._running.modules and self._running.modules[-1] is module:

@@ -58,6 +58,10 @@ class Recorder:
             if time.monotonic() - self._tallied_at > _TALLY_SECONDS:
                 self.write_tally()
 
+    def leave_out(self, slot: Slot, reason: str) -> None:
+        with self._lock:
+            self._left_out[slot.name, reason] += 1
+
     def write_tally(self, finished: bool = False, *remarks: str) -> None:
         tally = Tally(
             counted=[

@@ -29,6 +29,11 @@ from kernelwatch.support.functions import OPERATORS, FunctionName
 from kernelwatch.workloads import UnfitError
 from kernelwatch.workloads.growing import CaptureRequest
 
+_PYTORCHS = "torch.ops.aten.scaled_dot_product_attention"
+_INSIDE_TORCH = (
+    "torch.nn.MultiheadAttention did the work itself; "
+    "call torch.backends.mha.set_fastpath_enabled(False), and pass need_weights=False"
+)
 _COMPILED = "torch.compile ran, and calls inside compiled code are not seen. Set TORCH_COMPILE_DISABLE=1 to see them."
 
 
@@ -40,7 +45,7 @@ class Capture:
         self._sought = [each for each in everything if each.function != LINEAR]
         self._of_linear = [each for each in everything if each.function == LINEAR]
         self._adapters = {each.adapter: resolve_name(each.adapter) for each in everything if each.adapter}
-        self._recorder, self._layers = Recorder(request), Layers(request.linear, self._on_linear)
+        self._recorder, self._layers = Recorder(request), Layers(request.linear, self._on_linear, self._on_unseen)
         self._watched: list[object] = []
         self._undo = ExitStack()
 
@@ -84,11 +89,17 @@ class Capture:
         if any(isinstance(x, torch._subclasses.FakeTensor) for x in arguments):  # A compiler is tracing.
             return
         assert of.slot.calls
+        if of.function == _PYTORCHS:
+            self._layers.saw_attention()
         if of.adapter:
             named = partial(self._adapters[of.adapter], *arguments, **keywords)
         else:
             named = partial(_by_name, of.slot.calls, signature, arguments, keywords)
         self._recorder.record(of.slot, of.function, self._layers.current, named)
+
+    def _on_unseen(self) -> None:
+        for each in (each for each in self._sought if each.function == _PYTORCHS):
+            self._recorder.leave_out(each.slot, _INSIDE_TORCH)
 
     def _on_linear(self, activations: torch.Tensor) -> None:
         for each in self._of_linear:
