@@ -81,7 +81,8 @@ class KernelOptions(Section):
     impl: dict[str, FunctionText] = {}
     implementations: dict[str, dict[Name, NamedImplementation]] = {}
     """By slot and then by name. They are checked beside the slot's own function, as `SLOT@NAME`."""
-    loss_budget: float | None = Field(default=None, gt=0)
+    loss_budget: float | None = Field(default=None, gt=0, lt=1)
+    """A fraction, so 8 for 8% is refused."""
     warmup: int | None = Field(default=None, ge=0)
     iterations: int | None = Field(default=None, gt=0)
 

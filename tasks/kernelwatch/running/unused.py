@@ -24,6 +24,9 @@ def what_went_unused(settings: Settings, cases: Sequence[Case], check: CheckResu
         for of, text in unused.items()
         if not is_in_vain and (of in asked or (cases and not check.case_filter))
     ]
+    is_relevant = not check.case_filter or any(case.saved for case in ran)
+    if settings.options(check.kernel).loss_budget and is_relevant and not any(case.own_inputs for case in ran):
+        warnings.append("Not tested: loss_budget holds only on your own tensors, and no case had any.")
     return problem, [*warnings, *_unread_files(settings, cases, ran, check)]
 
 
@@ -32,7 +35,7 @@ def _unused_code(settings: Settings, ids: Collection[str], check: CheckResult) -
     if options.source and not any(build.source == options.source for build in builds.values()):
         why = ", since stand-ins ran" * any(result.stood_in for result in check.cases)
         yield check.kernel, f"the source {options.source} was never loaded{why}"
-    for name, function in options.impl.items():
+    for name, function in options.own_functions().items():
         if not any(case_id.startswith(f"{check.kernel}.{name}/") for case_id in ids):
             yield f"{check.kernel}.{name}", f"no case of {check.kernel}.{name} was run, so {function} was never called"
 
