@@ -53,7 +53,11 @@ def capture(
 @app.command()
 def show(workload: WorkloadName, store: common.StoreUri = None, settings_file: common.SettingsFile = None) -> None:
     """Say what a workload holds, and what its capture left out."""
-    common.say("\n".join(describe_workload(_usable(workload, common.settings_from(settings_file, store)))))
+    found = _usable(workload, common.settings_from(settings_file, store))
+    for call in found.calls if not workload.startswith(stored.STORE_PREFIX) else ():
+        if call.file and call.sha256:
+            stored.require_unchanged(call.file, call.sha256)
+    common.say("\n".join(describe_workload(found)))
 
 
 @app.command()

@@ -48,12 +48,16 @@ def read_stored(name: str, store: Store) -> Workload:
     return workload
 
 
+def require_unchanged(path: str, sha256: str) -> None:
+    with blaming(path):
+        if file_sha256(Path(path)) != sha256:
+            raise UnfitError(_CHANGED)
+
+
 def verified_file(file: str, sha256: str, scratch: Path, open_store: Callable[[], Store]) -> str:
     """A path on this machine that holds the very values which were planned."""
     if not file.startswith(STORE_PREFIX):
-        with blaming(file):
-            if file_sha256(Path(file)) != sha256:
-                raise UnfitError(_CHANGED)
+        require_unchanged(file, sha256)
         return file
     store, key = open_store(), file.removeprefix(STORE_PREFIX)
     with blaming(store.locate(key)):
