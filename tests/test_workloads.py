@@ -182,3 +182,36 @@ def test_no_value_of_a_tensor_reaches_a_result_or_a_log():
     done = check("--workload", "saved", "--impl", "sage2.attention=mine:f", "-v", "--output", "result.json")
     assert (done.returncode, "ValueError: bad" in done.stdout) == (1, True)
     assert "7.71" not in done.output + Path("result.json").read_text()
+
+
+def test_no_bits_of_a_tensor_do_either():
+    with kernelwatch.capture("saved"):
+        attend(*(torch.full((1, 1, 9, 64), 7.71875) for _ in "qkv"))
+    Path("mine.py").write_text(
+        "import torch\ndef f(q, k, v, tensor_layout):\n bits = q.view(torch.int16)\n"
+        " print(bits.max().item())\n raise ValueError(bits[0, 0, 0, :2].tolist())"
+    )
+    done = check("--workload", "saved", "--impl", "sage2.attention=mine:f", "-v", "--output", "result.json")
+    assert 'mine.py", line 5' in done.output
+    assert "16631" not in done.output + Path("result.json").read_text()
+
+
+def test_a_green_says_what_the_capture_missed_and_what_a_candidate_did_not_answer():
+    with kernelwatch.capture("saved", calls=1):
+        attend(*calls.qkv(70), is_causal=True)
+        attend(*calls.qkv(71), is_causal=True)
+        attend(*calls.qkv(70), dropout_p=0.5)
+    Path("mine.py").write_text("def f(q, k, v, tensor_layout): ...")
+    Path("kernelwatch.toml").write_text('kernels.sage2.implementations.attention.mine = "mine:f"')
+    done = check("--workload", "saved")
+    assert done.returncode == 0
+    for words in ("no call of 1 of the model's 2 layers", "leaves out 1 of the model's calls", "takes no is_causal"):
+        assert words in done.stdout
+
+
+def test_a_budget_that_holds_nothing_says_so():
+    Path("shapes.toml").write_text(LIST)
+    Path("kernelwatch.toml").write_text("kernels.sage2.loss_budget = 0.001")
+    assert "Not tested: loss_budget" in check("--workload", "shapes.toml").stdout
+    Path("kernelwatch.toml").write_text("kernels.sage2.loss_budget = 8")
+    assert check("--workload", "shapes.toml").returncode == 2

@@ -100,6 +100,8 @@ class Variant(Record):
     stood_in: bool = False
     answered: int = 0
     """How many of the calls were neither refused nor left out."""
+    why_not: str = ""
+    """Of the first call that was not answered."""
     right: int = 0
     model_ms: float | None = None
     """Each call's time, multiplied by how often the model made that call, and added up."""

@@ -12,7 +12,7 @@ from kernelwatch.judging.cases import judge_case
 from kernelwatch.judging.contexts import comparison_contexts, environment_of, night_contexts
 from kernelwatch.judging.model import AttemptNote, CaseVerdict, CheckVerdict, Report, worst
 from kernelwatch.judging.past import Past
-from kernelwatch.judging.workloads import side_by_side, untested
+from kernelwatch.judging.workloads import never_saved, side_by_side, untested
 from kernelwatch.plan import Kind, Plan, PlannedCheck, only
 from kernelwatch.results import Attempt, Cause, Problem, Status
 from kernelwatch.support.collector import collector_paused
@@ -56,8 +56,10 @@ def judge_check(plan: Plan, planned: PlannedCheck, attempts: Sequence[Attempt], 
                 case.message = f"in attempt {earlier.number}: {case.message}"
                 cases[case.id] = case
     check.cases = list(cases.values())
-    check.workloads = list(side_by_side(result.workloads if result else (), check.cases))
-    in_vain, not_tested = untested(check.workloads, plan.settings.overrides)
+    shares = result.workloads if result else []
+    check.workloads = list(side_by_side(shares, check.cases))
+    in_vain, not_tested = untested(check.workloads, plan.settings)
+    not_tested += dict.fromkeys(never_saved(shares, check.workloads))
     check.warnings = [*(result.warnings if result else ()), *not_tested, *_slow_card(plan, check)]
 
     check.problem = _problem(plan, last, check) or in_vain

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from kernelwatch.catalog.cases import WARM
 from kernelwatch.judging.model import CaseVerdict, SideBySide, Variant, worst
-from kernelwatch.results import CallShare, Cause, Override, Problem, Status, WorkloadShares
+from kernelwatch.results import CallShare, Cause, Problem, Status, WorkloadShares
+from kernelwatch.settings import Settings
 
 Figures = Mapping[str, float | None]
 """By the name of a call's case."""
@@ -39,26 +40,40 @@ def side_by_side(workloads: Iterable[WorkloadShares], cases: Sequence[CaseVerdic
             )
 
 
-def untested(tables: Sequence[SideBySide], overrides: Sequence[Override]) -> tuple[Problem | None, list[str]]:
+def untested(tables: Sequence[SideBySide], settings: Settings) -> tuple[Problem | None, list[str]]:
     """A green must not rest on calls that were refused or left out. It says nothing if that is all of them."""
-    warnings = []
-    for table in tables:
-        for variant in table.variants:
-            if (
-                variant.name == table.slot
-                and variant.status
-                and not variant.status.is_red
-                and (missing := table.calls - variant.answered)
-            ):
-                warnings.append(
-                    f"Not tested: {missing} of the {table.calls} calls of {table.slot} in {table.workload}."
-                )
+
+    def is_chosen(variant: Variant) -> bool:
+        return variant.status is not None and ((path := settings.path(variant.name)) is None or path.is_named)
+
+    warnings = [
+        f"Not tested: {table.calls - variant.answered} of the {table.calls} calls of {variant.name} "
+        f"in {table.workload} ({variant.why_not})."
+        for table in tables
+        for variant in table.variants
+        if is_chosen(variant) and variant.why_not
+    ]
     is_in_vain = tables and not any(
         variant.answered for table in tables for variant in table.variants if variant.status
     )
-    if is_in_vain and any(each.flag == "--workload" for each in overrides):
+    if is_in_vain and any(each.flag == "--workload" for each in settings.overrides):
         return Problem(cause=Cause.NOT_TESTED, detail="no call of the workload was answered"), []
     return None, warnings
+
+
+def never_saved(workloads: Iterable[WorkloadShares], tables: Sequence[SideBySide]) -> Iterator[str]:
+    """What the capture missed must be as plain beside the verdict as it was beside the capture."""
+    shown = {(table.workload, table.slot) for table in tables}
+    for each in (each for each in workloads if (each.workload, each.slot) in shown):
+        if each.unsaved_layers:
+            layers = each.unsaved_layers + len({call.layer for call in each.calls.values()})
+            yield f"Not tested: {each.workload} holds no call of {each.unsaved_layers} of the model's {layers} layers."
+        if each.left_out:
+            yield (
+                f"Not tested: {each.workload} leaves out {each.left_out} of the model's calls of {each.slot}, "
+                "and so does its time. `kernelwatch workload show` says why."
+            )
+        yield from (f"Of {each.workload}: {remark}" for remark in each.remarks)
 
 
 def _implementation(callee: str, cases: Mapping[str, CaseVerdict], calls: Mapping[str, CallShare]) -> Variant:
@@ -74,6 +89,7 @@ def _implementation(callee: str, cases: Mapping[str, CaseVerdict], calls: Mappin
     if ran:
         variant.function, variant.stood_in = ran.name, ran.portable
     variant.status = worst(case.status for case in own)
+    variant.why_not = next((case.message for case in own if case.status is Status.NOT_RUN), "")
     variant.right, variant.answered = (
         len(right.keys() & calls.keys()),
         sum(case.status is not Status.NOT_RUN for case in own),

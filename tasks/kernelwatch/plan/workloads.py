@@ -61,6 +61,8 @@ def shares_of(workloads: Iterable[Workload], kernel: str) -> Iterator[WorkloadSh
                     case_name(call): CallShare(call.layer, call.count) for call in workload.calls if call.slot == slot
                 },
                 left_out=sum(each.count for each in workload.left_out if each.slot == slot),
+                unsaved_layers=workload.unsaved_layers(slot),
+                remarks=workload.remarks,
             )
 
 

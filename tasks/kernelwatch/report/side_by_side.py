@@ -28,14 +28,15 @@ def workload_views(report: Report) -> Iterator[WorkloadView]:
             if round(table.occurrences) != table.calls:
                 title += f", which stand for {table.occurrences:.0f}"
             if table.coverage < 1:
-                title += f" ({min(table.coverage, 0.99):.0%} of the model's)"
+                title += f" ({min(table.coverage, 0.99):.0%} of the model's calls)"
             yield WorkloadView(title, _variants(table), _layers(table), table)
 
 
 def label_of(variant: Variant) -> str:
     if variant.status is None:
         return f"{variant.name} (reference)"
-    return variant.name.partition("@")[2] or ("stand-in" if variant.stood_in else "default")
+    function = (variant.function or variant.name).rpartition(":")[2]
+    return variant.name.partition("@")[2] or ("stand-in" if variant.stood_in else function)
 
 
 def _share(value: float | None) -> str:
@@ -52,8 +53,10 @@ def _variants(table: SideBySide) -> Table:
     def outcome(variant: Variant) -> str:
         if variant.status is None:
             return ""
-        is_partial = variant.right < table.calls and variant.status is not Status.NOT_RUN
-        return LABELS[variant.status] + f", {variant.right} of {table.calls} right" * is_partial
+        if variant.status is not Status.NOT_RUN and variant.right < variant.answered:
+            return f"{LABELS[variant.status]}, {variant.right} of {table.calls} right"
+        is_partial = 0 < variant.answered < table.calls
+        return LABELS[variant.status] + f", {table.calls - variant.answered} of {table.calls} not run" * is_partial
 
     def speed_up(variant: Variant) -> str:
         return (

@@ -22,6 +22,8 @@ def describe_workload(workload: Workload) -> Iterator[str]:
         yield f"{slot}: {_counted(len(calls), 'call')} ({spread})"
         if (others := round(sum(call.count for call in calls)) - len(calls)) > 0:
             yield f"  {_counted(others, 'more call')} counted through these, and not saved"
+        if unsaved := workload.unsaved_layers(slot):
+            yield f"  {_counted(unsaved, 'more layer')} not saved, and so never checked; raise --budget or --calls"
         for dtype, count in Counter(call.cast_from for call in calls if call.cast_from).items():
             yield f"  {_counted(count, 'call')} cast from {dtype} to bfloat16"
     left_out = sorted(workload.left_out, key=lambda each: -each.count)

@@ -61,6 +61,8 @@ class WorkloadShares(Record):
     calls: dict[str, CallShare]
     """By the names of their cases."""
     left_out: int = 0
+    unsaved_layers: int = 0
+    remarks: list[str] = []
 
 
 class CheckResult(Document):

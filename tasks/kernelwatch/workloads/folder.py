@@ -31,7 +31,7 @@ from kernelwatch.workloads.tensor_files import DTYPES, TensorFile
 
 WORKLOAD = "workload"
 """Follows the slot in the id of a workload's case."""
-NO_ROOM = "the budget had no room for a call of this kind"
+NO_ROOM = "the budget had no room for a call of this kind, or it was deleted"
 _CUT_SHORT = "A process of the capture did not end normally, so its counts may lack its last second."
 
 
@@ -51,10 +51,12 @@ def read_folder(folder: Path) -> Workload:
     for each in (*_share_out(calls, tallies), *(each for tally in tallies for each in tally.left_out)):
         reasons[each.slot, each.reason] += each.count
     remarks = [remark for tally in tallies for remark in (*tally.remarks, *[_CUT_SHORT] * (not tally.finished))]
+    layers = {(each.slot, each.layer) for tally in tallies for each in tally.counted}
     return Workload(
         name=folder.name,
         calls=calls,
         left_out=[LeftOut(slot=slot, reason=reason, count=count) for (slot, reason), count in sorted(reasons.items())],
+        layers=Counter(slot for slot, _ in layers),
         remarks=sorted(set(remarks)),
     )
 

@@ -133,7 +133,12 @@ class Workload(Document):
     calls: list[Call] = Field(max_length=MOST_CALLS)
     left_out: list[LeftOut] = []
     """The model's calls that no saved one stands for."""
+    layers: dict[str, int] = {}
+    """By slot, how many layers the capture counted, saved or not."""
     remarks: list[str] = []
+
+    def unsaved_layers(self, slot: str) -> int:
+        return max(self.layers.get(slot, 0) - len({call.layer for call in self.calls if call.slot == slot}), 0)
 
     @property
     def digest(self) -> str:
