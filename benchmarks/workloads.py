@@ -1,6 +1,6 @@
 """What a capture costs a model, and how much memory a check of many saved calls takes.
 
-    python benchmarks/workloads.py capture [--side 1036] [--steps 50]
+    python benchmarks/workloads.py capture [--side 1036] [--steps 50] [--runs 1]
     python benchmarks/workloads.py check [--calls 500] [--tokens 2048]
 
 The model is DINOv2-small with random weights, in bf16 on a GPU. Each figure comes from a process of its own.
@@ -22,7 +22,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 DEVICE, DTYPE = ("cuda", torch.bfloat16) if torch.cuda.is_available() else ("cpu", torch.float32)
 KERNELWATCH = [sys.executable, "-m", "kernelwatch"]
-RUNS = 3
+CAPTURES = {"no capture": None, "only counting": ["--calls=1"], "shapes only": ["--shapes-only"], "values": []}
 
 
 def peaks():
@@ -45,9 +45,9 @@ def model(options):
 
 def capture(options):
     command = [sys.executable, __file__, "model", f"--side={options.side}", f"--steps={options.steps}"]
-    for name, flags in {"no capture": None, "shapes only": ["--shapes-only"], "values": []}.items():
+    for name, flags in CAPTURES.items():
         runs = []
-        for _ in range(RUNS):
+        for _ in range(options.runs):
             with tempfile.TemporaryDirectory() as folder:
                 prefix = [] if flags is None else [*KERNELWATCH, "capture", "--output", folder, *flags, "--"]
                 runs.append(json.loads(subprocess.run([*prefix, *command], capture_output=True, check=True).stdout))
@@ -71,7 +71,15 @@ def check(options):
                 for _ in range(count):
                     shape = (3, 1, 8, options.tokens, 128)
                     scaled_dot_product_attention(*torch.randn(shape, device=DEVICE, dtype=torch.bfloat16))
-            arguments = ["--workload", saved, "--case=*/workload/*", f"--impl=sage2.attention={__file__}:watched"]
+            (settings := Path(folder, "brief.toml")).write_text("kernels.sage2 = { warmup = 1, iterations = 1 }")
+            arguments = [
+                "--settings",
+                settings,
+                "--workload",
+                saved,
+                "--case=*/workload/*",
+                f"--impl=sage2.attention={__file__}:watched",
+            ]
             started, variables = time.perf_counter(), os.environ | {"PEAKS": str(log)}
             subprocess.run([*KERNELWATCH, "check", "sage2", *arguments], capture_output=True, check=True, env=variables)
             seen = list(map(json.loads, log.read_text().splitlines()))
@@ -85,7 +93,7 @@ def check(options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("what", choices=["capture", "check", "model"])
-    for flag, default in {"side": 1036, "steps": 50, "calls": 500, "tokens": 2048}.items():
+    for flag, default in {"side": 1036, "steps": 50, "runs": 1, "calls": 500, "tokens": 2048}.items():
         parser.add_argument(f"--{flag}", type=int, default=default)
     parsed = parser.parse_args()
     globals()[parsed.what](parsed)
