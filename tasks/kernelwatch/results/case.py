@@ -6,6 +6,9 @@ from kernelwatch.results.outcomes import Fault, Skip, Status
 from kernelwatch.support.records import Record
 
 WHOLE_ERROR = ": whole error"
+HOW = "how "
+"""Begins a trait that is no field of the spec. The rest is a phrase, such as "with strided inputs"."""
+Trait = bool | int | float | str
 _FORMAT_1_FLOOR = 0.02
 
 
@@ -93,6 +96,7 @@ class CaseResult(Record):
     faults: list[Fault] = []
     skip: Skip | None = None
     implementation: Implementation | None = None
+    traits: dict[str, Trait] = {}
     gates: list[Gate] = []
     errors: dict[str, WholeError] = {}
     """By output, the main one first."""

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kernelwatch.catalog import Case
 from kernelwatch.catalog.registry import get_kernel
+from kernelwatch.catalog.traits import traits_of
 from kernelwatch.plan import Plan, PlannedCheck, cases_among, matches
 from kernelwatch.plan.messages import CaseRequest, Job
 from kernelwatch.results import CaseResult, Fault, Profile, Skip, Status
@@ -57,7 +58,8 @@ def run_cases(worker: Worker, cases: Sequence[Case], timed: bool) -> Iterator[tu
         if result := left_out(worker.job, case):
             pass
         elif case.callee in unloadable:
-            result = unloadable[case.callee].model_copy(update={"id": case.id, "definition": case.definition})
+            own = {"id": case.id, "definition": case.definition, "traits": traits_of(case)}
+            result = unloadable[case.callee].model_copy(update=own)
         elif worker.stalls[case.callee] >= _MOST_HANGS:
             message = f"not tried, after {_MOST_HANGS} hangs in {case.callee}"
             result = CaseResult(id=case.id, definition=case.definition, status=Status.ERROR, message=message)

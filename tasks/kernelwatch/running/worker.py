@@ -19,6 +19,7 @@ from types import ModuleType, TracebackType
 from typing import Self, cast
 
 from kernelwatch.catalog import Case, Mode
+from kernelwatch.catalog.traits import traits_of
 from kernelwatch.plan.messages import (
     CaptureBroke,
     CaseRequest,
@@ -196,6 +197,7 @@ class Worker:
         if reply.tainted:
             self.stop()
         reply.result.message = redact(reply.result.message)[:CASE_LOG_CHARACTERS]
+        reply.result.traits = traits_of(case)
         reply.result.log = self._log.of_case if reply.result.status.is_red else ""
         return reply.result
 

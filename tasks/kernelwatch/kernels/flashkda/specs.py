@@ -56,3 +56,12 @@ class KdaSpec:
     """Tokens past the last bound, which belong to no sequence."""
     bounds: str | None = None
     """The type of `cu_seqlens`. Without it, there is one of int64 if there are several sequences."""
+
+    def traits(self) -> dict[str, object]:
+        longest = max(self.lengths, default=0)
+        return {
+            "lengths": None,
+            "sequences": len(self.lengths),
+            "length": longest,
+            "unequal lengths": min(self.lengths, default=0) != longest,
+        }

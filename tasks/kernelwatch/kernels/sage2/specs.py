@@ -50,6 +50,15 @@ class AttentionSpec:
     file: str | None = None
     masked: bool = False
 
+    def traits(self) -> dict[str, object]:
+        keys = self.kv_tokens or self.tokens
+        return {
+            "kv_tokens": keys,
+            "kv_heads": None,
+            "grouped heads": self.kv_heads not in (None, self.heads),
+            "unequal lengths": keys != self.tokens,
+        }
+
 
 @dataclass(frozen=True)
 class PrepareSpec:
