@@ -1,6 +1,6 @@
 """Times our two kernels and the ring beside their peers, on one GPU.
 
-    python benchmarks/kernels.py
+    python benchmarks/own_kernels.py
 
 Needs SageAttention and comfy-kitchen on the import path.
 """
