@@ -112,6 +112,8 @@ class Session:
     def run(self, request: CaseRequest) -> Done:
         self.held = None
         case = request.case
+        if case.timed:
+            torch.cuda.empty_cache()  # Each CUDA graph leaves a pool behind, which nothing else would use or free.
         trial = Trial(case, self.device, self.job.profile, self.options, lambda x: self.send(InKernel(x)))
         trial.function_of = self._function_of
         trial.disturbed = self._disturbed[case.callee]
