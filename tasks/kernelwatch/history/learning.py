@@ -6,6 +6,7 @@ from kernelwatch.history.cards import FOUNDING_CARDS, GROSS, Effect, Machine
 from kernelwatch.history.series import CHANCE_SIGMAS, FIRST_NIGHTS, LASTING_NIGHTS, Card, Level, Pace, Reading, Series
 from kernelwatch.history.summaries import KNOWN_ERROR, LACKS_OPTION, MEMORY, TIME, CaseSummary
 from kernelwatch.results import Status
+from kernelwatch.results.launches import LaunchProfile
 from kernelwatch.stats.noise import spread
 from kernelwatch.support.records import six_digits
 
@@ -13,6 +14,7 @@ from kernelwatch.support.records import six_digits
 _MARGINS = {TIME: 0.02, MEMORY: 0.05, LACKS_OPTION: 0.5, KNOWN_ERROR: math.inf}
 _ERROR_MARGIN = 0.2
 _CLEAR_SIGMAS = 4
+_AT_LEVEL = 0.003
 _EARLY, _RECENT, _MOVES, _CARDS = 25, 7, 20, 2 * FOUNDING_CARDS
 
 
@@ -32,6 +34,15 @@ def learn(series: Series, case: CaseSummary, machine: Machine, effect: Effect) -
                 level.follow_down(value, margin, lasting)
     if case.median_ms and TIME in series.own:
         _learn_time(series, case, case.median_ms / effect.factor, TIME in exceeded, machine, effect)
+
+
+def keep_profile(series: Series, case: CaseSummary, run: str, effect: Effect) -> None:
+    pace, level = series.pace, series.level(TIME)
+    if not (case.launches and case.median_ms and level) or (TIME in case.exceeded and level.origin != run):
+        return
+    ms = case.median_ms / effect.factor
+    if pace.profile is None or abs(ms - level.value) <= max(abs(pace.profile_ms - level.value), _AT_LEVEL * ms):
+        pace.profile, pace.profile_ms = LaunchProfile(of=run, launches=list(case.launches)), six_digits(ms)
 
 
 def _learn_time(series: Series, case: CaseSummary, ms: float, is_slow: bool, machine: Machine, effect: Effect) -> None:

@@ -8,7 +8,7 @@ from typing import Literal, Self
 from kernelwatch.catalog.kernel import package_of
 from kernelwatch.history.accepted import Accepted, lineage
 from kernelwatch.history.cards import Machine, card_effects, digest
-from kernelwatch.history.learning import learn
+from kernelwatch.history.learning import keep_profile, learn
 from kernelwatch.history.series import Moment, Series, SeriesKey
 from kernelwatch.history.summaries import TIME, CaseSummary, CheckSummary, RunSummary, Verdict
 from kernelwatch.results import Profile, Status
@@ -87,8 +87,8 @@ class Ledger(LedgerHead):
         package = package_of(case.function or "")
         return Series(key, case.data, case.function, package if is_first else None)
 
-    def add(self, summary: RunSummary, accepted: Accepted) -> None:
-        """Summaries must come oldest first."""
+    def add(self, summary: RunSummary, accepted: Accepted | None) -> None:
+        """Summaries must come oldest first. Without `accepted` no level is learnt, which is fit only to show."""
         runs = self.experiments if summary.experiment else self.official
         if summary.checks and not (summary.experiment or self.has_official):
             self._end_experiments_rule()
@@ -124,25 +124,33 @@ class Ledger(LedgerHead):
                 replace(deepcopy(each), key=each.key._replace(lineage=_BEQUEST + each.key.lineage)) for each in counted
             ]
 
-    def _add_check(self, check: CheckSummary, accepted: Accepted) -> None:
-        machine, moment = Machine.of(check), Moment(check.run, digest(check.environment))
+    def _add_check(self, check: CheckSummary, accepted: Accepted | None) -> None:
+        moment = Moment(check.run, digest(check.environment))
         self.environments[moment.environment] = check.environment
         found = {case_id: self.own_series(check, case_id, case) for case_id, case in check.cases.items()}
-        before = check.created - _JUST_BEFORE
-        standing = {case_id: accepted.over(case_id, series, before) for case_id, series in found.items()}
-        effects = card_effects({name: (standing[name], case) for name, case in check.cases.items()}, machine)
-        for case_id, case in check.cases.items():
-            series, effect = standing[case_id], effects[case_id]
+        for case_id, series in (_learnt(check, found, accepted) if accepted else found).items():
+            case = check.cases[case_id]
             series.data, series.function = case.data or series.data, case.function or series.function
             if not self.has_official:
                 series.counted_until = None if check.other_build else check.created
-            learn(series, case, machine, effect)
-            series.trail.add(case.status, check.created, moment)
-            series = accepted.over(case_id, series, check.created)
-            if case.median_ms and (level := series.accepted.get(TIME)) and level.origin == check.run:
-                level.nights = [case.median_ms / effect.factor]  # Format 1 did not know the card's part.
+            series.trail.add(case.status, check.created, moment._replace(function=case.function), case.median_ms)
             others = [each for each in self.series.get(case_id, ()) if each is not found[case_id]]
             self.series[case_id] = [*others, series]
+
+
+def _learnt(check: CheckSummary, found: dict[str, Series], accepted: Accepted) -> dict[str, Series]:
+    machine, before = Machine.of(check), check.created - _JUST_BEFORE
+    standing = {case_id: accepted.over(case_id, series, before) for case_id, series in found.items()}
+    effects = card_effects({name: (standing[name], case) for name, case in check.cases.items()}, machine)
+    for case_id, case in check.cases.items():
+        series, effect = standing[case_id], effects[case_id]
+        series.data = case.data or series.data  # What was accepted tonight is of tonight's data.
+        learn(series, case, machine, effect)
+        standing[case_id] = series = accepted.over(case_id, series, check.created)
+        if case.median_ms and (level := series.accepted.get(TIME)) and level.origin == check.run:
+            level.nights = [case.median_ms / effect.factor]  # Format 1 did not know the card's part.
+        keep_profile(series, case, check.run, effect)
+    return standing
 
 
 def _check_key(kernel: str, target: str) -> str:

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from kernelwatch.results import Status
+from kernelwatch.results.launches import LaunchProfile
 from kernelwatch.stats.noise import spread
 
 FIRST_NIGHTS = 5
@@ -90,6 +91,9 @@ class Pace:
     cards: dict[str, Card] = field(default_factory=dict)
     limit_ms: float | None = None
     is_slow: bool = False
+    profile: LaunchProfile | None = None
+    profile_ms: float = 0
+    """The time on the profile's night, which is the sound one nearest the level, so that a creep shows whole."""
 
     def usual(self, level: float) -> float:
         """What its software takes. Within chance of the level, that is the level, so that cards share one zero."""
@@ -101,6 +105,7 @@ class Moment(NamedTuple):
     run: str
     environment: str
     """A key of the ledger's environments."""
+    function: str | None = None
 
 
 @dataclass
@@ -111,11 +116,12 @@ class Trail:
     """The last status that was no error: a night that could not tell neither begins nor ends a regression."""
     last_good: Moment | None = None
     first_bad: Moment | None = None
+    median_ms: float | None = None
 
-    def add(self, status: Status, when: datetime, moment: Moment) -> None:
+    def add(self, status: Status, when: datetime, moment: Moment, median_ms: float | None = None) -> None:
         if status is Status.NOT_RUN:
             return
-        self.seen, self.status = when, status
+        self.seen, self.status, self.median_ms = when, status, median_ms
         if status is Status.ERROR:
             return
         if not status.is_regression:

@@ -8,7 +8,7 @@ from enum import StrEnum
 from itertools import groupby, islice
 from typing import NamedTuple
 
-from kernelwatch.results import Profile, Status, Yardstick
+from kernelwatch.results import GpuLaunch, Profile, Status, Yardstick
 from kernelwatch.store import Store
 from kernelwatch.support.errors import CorruptError, Exit
 from kernelwatch.support.records import Document, Record
@@ -61,6 +61,16 @@ class CaseSummary(NamedTuple):
     host_ms: float | None = None
     first_call_ms: float | None = None
     loss: float | None = None
+    launches: tuple[GpuLaunch, ...] = ()
+    level_ms: float | None = None
+    """This and the next two are what the night was held to. They are for drawing."""
+    level_bytes: float | None = None
+    level_error: float | None = None
+
+    @property
+    def error(self) -> float | None:
+        """Of the main output."""
+        return next(iter(self.errors.values()), None)
 
     def metrics(self) -> dict[str, float]:
         measured = self.measured or self._measured_in_format_1()
@@ -150,12 +160,15 @@ def without_revision(key: str) -> str:
 def summary_keys(store: Store, until: datetime | None = None) -> Iterator[str]:
     """The latest revision of each run, newest first. What it costs depends only on how far it is read."""
     first = newest_first(until) if until else ""
-    names = (name for name in store.matching("history", SUMMARY_NAME) if name >= first)
+    return _latest_revisions(name for name in store.matching("history", SUMMARY_NAME) if name >= first)
+
+
+def _latest_revisions(names: Iterator[str]) -> Iterator[str]:
     return (f"history/{next(revisions)}" for _, revisions in groupby(names, without_revision))
 
 
 def recent_keys(store: Store, runs: int) -> list[str]:
-    return list(islice(summary_keys(store), runs))
+    return list(islice(_latest_revisions(store.matching("history", SUMMARY_NAME, runs + 1)), runs))
 
 
 def read_summaries(store: Store, keys: Sequence[str]) -> list[RunSummary]:

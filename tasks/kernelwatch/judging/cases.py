@@ -2,15 +2,17 @@
 
 from kernelwatch.history.ledger import Ledger
 from kernelwatch.history.series import Moment, Trail
-from kernelwatch.history.summaries import BITS
+from kernelwatch.history.summaries import BITS, MEMORY, TIME, error_metric
 from kernelwatch.judging.answers import ANSWER_RULES
 from kernelwatch.judging.bump import COMPARISON_RULES
 from kernelwatch.judging.findings import Context, status_of
 from kernelwatch.judging.known import excuse_for
-from kernelwatch.judging.model import CaseVerdict, Since, differences
+from kernelwatch.judging.model import CaseVerdict, Since, differences, with_function
 from kernelwatch.judging.nightly import night_rules
 from kernelwatch.plan import Kind
-from kernelwatch.results import Status
+from kernelwatch.results import Fault, Status
+from kernelwatch.results.launches import LaunchProfile, by_short_name
+from kernelwatch.support.records import six_digits
 
 
 def judge_case(case: Context, ledger: Ledger) -> CaseVerdict:
@@ -45,17 +47,34 @@ def judge_case(case: Context, ledger: Ledger) -> CaseVerdict:
         drift=case.drift,
         speed=speed.model_copy(update={"note": ""}) if speed and status is Status.SLOWER else speed,
         race=case.race,
+        profile_before=_profile_before(case) if any(each.fault is Fault.SLOWER for each in findings) else None,
+        levels=_levels(case),
         worst_ratio=max((finding.ratio for finding in findings if finding.ratio), default=None),
         exceeded={each.metric: each.level for each in findings if each.metric} | ({BITS: None} if case.drift else {}),
     )
 
 
+def _profile_before(case: Context) -> LaunchProfile | None:
+    if case.base and case.base.launches:
+        return LaunchProfile(of="the base", launches=by_short_name(case.base.launches))
+    return case.series.pace.profile if case.series else None
+
+
+def _levels(case: Context) -> dict[str, float]:
+    metrics = [MEMORY, *map(error_metric, list(case.result.whole_errors)[:1])]
+    levels = {metric: level.value for metric in metrics if case.series and (level := case.series.level(metric))}
+    if case.speed and case.speed.reference_ms:
+        levels[TIME] = six_digits(case.speed.reference_ms * case.speed.card_factor)
+    return levels
+
+
 def _since(case: Context, status: Status, trail: Trail, ledger: Ledger) -> Since:
     def environment(moment: Moment | None) -> dict[str, str]:
         if moment:
-            return ledger.environments[moment.environment]
-        return case.environment.flattened() if case.environment else {}
+            return with_function(ledger.environments[moment.environment], moment.function)
+        return with_function(case.environment.flattened() if case.environment else {}, ran.name if ran else None)
 
+    ran = case.result.implementation
     good, bad = trail.last_good, trail.first_bad if trail.answer is status else None
     return Since(
         last_good=good.run if good else None,

@@ -6,7 +6,7 @@ from kernelwatch.history import CheckSummary
 from kernelwatch.history.cards import Machine
 from kernelwatch.history.series import Series
 from kernelwatch.judging.findings import Context
-from kernelwatch.judging.model import CheckVerdict, Drift, Speed, differences
+from kernelwatch.judging.model import CheckVerdict, Drift, Speed, differences, with_function
 from kernelwatch.judging.past import Past
 from kernelwatch.judging.speed import NOT_JUDGED, Timed, is_over, judge_speeds, slowed_between
 from kernelwatch.judging.summary import as_measured, check_summary
@@ -100,4 +100,8 @@ def _drift(past: Past, tonight: CheckSummary, case_id: str, series: Series) -> D
     case, entry = tonight.cases[case_id], past.accepted.bits(case_id, series)
     if entry is None or case.measured is not Status.PASS or entry[1].output_hash == case.output_hash:
         return None
-    return Drift(against=f"baseline {entry[0].run}", changed=differences(entry[0].environment, tonight.environment))
+    before, now = (
+        with_function(entry[0].environment, entry[1].function),
+        with_function(tonight.environment, case.function),
+    )
+    return Drift(against=f"baseline {entry[0].run}", changed=differences(before, now))

@@ -18,6 +18,7 @@ from kernelwatch.results import (
     Status,
     Yardstick,
 )
+from kernelwatch.results.launches import LaunchProfile
 from kernelwatch.settings.known import KnownFailure
 from kernelwatch.support.errors import Exit
 from kernelwatch.support.records import Document, Record
@@ -25,8 +26,18 @@ from kernelwatch.support.records import Document, Record
 Differences = dict[str, tuple[str | None, str | None]]
 
 
+FUNCTION = "function"
+
+
+def with_function(environment: dict[str, str], function: str | None) -> dict[str, str]:
+    return environment | {FUNCTION: function} if function else environment
+
+
 def differences(before: dict[str, str], after: dict[str, str]) -> Differences:
-    names = sorted(before.keys() | after.keys())
+    """The function comes first. One that was not recorded, as in format 1, is not said to have changed."""
+    names = [FUNCTION] * (FUNCTION in before and FUNCTION in after) + sorted(
+        (before.keys() | after.keys()) - {FUNCTION}
+    )
     return {name: (before.get(name), after.get(name)) for name in names if before.get(name) != after.get(name)}
 
 
@@ -77,6 +88,10 @@ class CaseVerdict(Record):
     drift: Drift | None = None
     speed: Speed | None = None
     race: Race | None = None
+    profile_before: LaunchProfile | None = None
+    """For a slowdown, that of the base, or of a night at the level."""
+    levels: dict[str, float] = {}
+    """What its time, memory and main error were held to."""
     worst_ratio: float | None = None
     exceeded: dict[str, float | None] = {}
     """The metrics that are over their limits, with the levels that they are held to."""
@@ -127,6 +142,8 @@ class CheckVerdict(Record):
     target: str
     status: Status
     problem: Problem | None = None
+    stopped_in: str | None = None
+    """The first case that a check which died had not finished."""
     is_new: bool = False
     attempts: list[AttemptNote] = []
     environment: Environment | None = None

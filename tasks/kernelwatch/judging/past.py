@@ -20,8 +20,9 @@ class Past:
         torn_baselines: Collection[str] = (),
         warnings: Sequence[str] = (),
         read_nights: Callable[[], Sequence[RunSummary]] | None = None,
+        for_judging: bool = True,
     ) -> None:
-        """`runs` are those that the ledger has not taken in yet."""
+        """`runs` are those that the ledger has not taken in yet. Unless `for_judging`, they move no level."""
         self.ledger, self.accepted, self.warnings = (
             ledger or Ledger(),
             Accepted(baselines, torn_baselines),
@@ -29,7 +30,7 @@ class Past:
         )
         in_order = sorted(runs, key=lambda run: run.created)
         for run in in_order:
-            self.ledger.add(run, self.accepted)
+            self.ledger.add(run, self.accepted if for_judging else None)
         self._read_nights = read_nights or (lambda: in_order)
 
     @cached_property

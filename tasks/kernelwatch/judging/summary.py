@@ -4,9 +4,10 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from kernelwatch.history import CaseSummary, CheckSummary, RunSummary
-from kernelwatch.history.summaries import BITS, LACKS_OPTION, MEMORY, TIME
+from kernelwatch.history.summaries import BITS, LACKS_OPTION, MEMORY, TIME, error_metric
 from kernelwatch.judging.model import CaseVerdict, CheckVerdict, Report
 from kernelwatch.results import CaseResult, Fault, Override, Status
+from kernelwatch.results.launches import by_short_name
 from kernelwatch.support.records import six_digits
 
 
@@ -77,7 +78,12 @@ def _judged_cases(check: CheckVerdict) -> Iterable[tuple[str, CaseSummary]]:
     for case in check.cases:
         if case.result and (case.result.status is not Status.NOT_RUN or case.result.is_declined):
             summary = as_measured(case.result)._replace(
-                status=case.status, exceeded=case.exceeded or _in_format_1(case)
+                status=case.status,
+                exceeded=case.exceeded or _in_format_1(case),
+                launches=tuple(by_short_name(case.result.launches)),
+                level_ms=case.levels.get(TIME, case.speed.reference_ms if case.speed else None),
+                level_bytes=case.levels.get(MEMORY),
+                level_error=case.levels.get(error_metric(next(iter(case.result.whole_errors), ""))),
             )
             if speed := case.speed:
                 summary = summary._replace(
@@ -86,6 +92,8 @@ def _judged_cases(check: CheckVerdict) -> Iterable[tuple[str, CaseSummary]]:
                     limit_ms=speed.steady_limit_ms,
                 )
             yield case.id, summary
+        elif case.result and case.status is Status.ERROR:  # It had to run. Without this it would be new each night.
+            yield case.id, as_measured(case.result)._replace(status=case.status, measured=case.status)
 
 
 def _in_format_1(case: CaseVerdict) -> dict[str, float | None]:

@@ -63,6 +63,9 @@ def judge_check(plan: Plan, planned: PlannedCheck, attempts: Sequence[Attempt], 
     check.warnings = [*(result.warnings if result else ()), *not_tested, *_slow_card(plan, check)]
 
     check.problem = _problem(plan, last, check) or in_vain
+    if check.problem and (last.environment or last.log) and not last.result and plan.kind is Kind.REGULAR:
+        reported = {case.id for case in last.cases}
+        check.stopped_in = next((case_id for case_id in planned.cases if case_id not in reported), None)
     check.status = worst([*(case.status for case in check.cases), *([Status.ERROR] if check.problem else [])])
     before = past.runs(bool(plan.settings.overrides)).last_status(planned.kernel, planned.target)
     check.is_new = bool(check.problem) and before is not Status.ERROR

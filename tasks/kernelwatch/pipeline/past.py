@@ -39,9 +39,9 @@ def load_past(plan: Plan, store: Store) -> Past:
     return _load(store, plan.settings, keys, plan.created, plan.run)
 
 
-def past_of_now(store: Store, settings: Settings) -> Past:
+def past_of_now(store: Store, settings: Settings, for_judging: bool = True) -> Past:
     now = datetime.now(UTC) + CLOCK_SLACK
-    return _load(store, settings, _choose(store, now, ""), now, "")
+    return _load(store, settings, _choose(store, now, ""), now, "", for_judging)
 
 
 def _choose(store: Store, until: datetime, run: str, unusable: Collection[str] = ()) -> PastKeys:
@@ -50,7 +50,9 @@ def _choose(store: Store, until: datetime, run: str, unusable: Collection[str] =
 
 
 @collector_paused()
-def _load(store: Store, settings: Settings, keys: PastKeys, until: datetime, run: str) -> Past:
+def _load(
+    store: Store, settings: Settings, keys: PastKeys, until: datetime, run: str, for_judging: bool = True
+) -> Past:
     chosen, unusable = keys, list[str]()
     while (ledger := read_if_sound(store, chosen.ledger, Ledger) if chosen.ledger else Ledger()) is None:
         unusable.append(chosen.ledger or "")
@@ -78,4 +80,5 @@ def _load(store: Store, settings: Settings, keys: PastKeys, until: datetime, run
         torn_baselines=torn,
         warnings=list(dict.fromkeys(warnings)),
         read_nights=read_nights,
+        for_judging=for_judging,
     )

@@ -130,5 +130,13 @@ class Plan(Document):
         return words + [each.flag for each in self.settings.overrides if each.flag == "--no-known-failures"]
 
 
+def started_at(run: str) -> datetime | None:
+    """To the second, from a run's name."""
+    try:
+        return datetime.strptime(run.partition("-")[0], "%Y%m%dT%H%M%S%z")
+    except ValueError:
+        return None
+
+
 def run_name(when: datetime, distinguisher: str) -> str:
     return f"{when.astimezone(UTC):%Y%m%dT%H%M%SZ}-{uuid.uuid5(uuid.NAMESPACE_OID, distinguisher).hex[:8]}"

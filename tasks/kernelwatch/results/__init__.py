@@ -5,7 +5,6 @@ from kernelwatch.results.case import (
     CaseResult,
     ErrorMap,
     Gate,
-    GpuLaunch,
     Implementation,
     Timing,
     WholeError,
@@ -22,6 +21,7 @@ from kernelwatch.results.check import (
     WorkloadShares,
 )
 from kernelwatch.results.environment import Build, Environment, Yardstick
+from kernelwatch.results.launches import GpuLaunch
 from kernelwatch.results.outcomes import Cause, Fault, Problem, Profile, Skip, Status
 
 __all__ = [

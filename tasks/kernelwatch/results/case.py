@@ -2,6 +2,7 @@
 
 from pydantic import JsonValue
 
+from kernelwatch.results.launches import GpuLaunch
 from kernelwatch.results.outcomes import Fault, Skip, Status
 from kernelwatch.support.records import Record
 
@@ -63,21 +64,6 @@ class Timing(Record):
     sm_clock_mhz: int | None = None
     memory_clock_mhz: int | None = None
     throttle_reasons: list[str] = []
-
-
-class GpuLaunch(Record):
-    """What one call ran on the GPU under one name, with one grid and block."""
-
-    name: str
-    count: int = 1
-    microseconds: float
-    """Of all `count` together."""
-    grid: list[int] = []
-    block: list[int] = []
-    registers: int | None = None
-    spilled_bytes: int | None = None
-    """Each thread's local memory, where the registers that do not fit go. None if that could not be seen."""
-    shared_bytes: int | None = None
 
 
 class Implementation(Record):

@@ -40,9 +40,9 @@ class Store(ABC):
         """Read an object that another tool wrote. The caller verifies it."""
         return self.get(key)
 
-    def matching(self, folder: str, pattern: re.Pattern[str]) -> Iterator[str]:
+    def matching(self, folder: str, pattern: re.Pattern[str], expected: int = _FIRST_LISTING) -> Iterator[str]:
         """The names that we could have written, in order. Lists no further than the caller reads."""
-        limit, last = _FIRST_LISTING, ""
+        limit, last = expected, ""
         while True:
             names = self.names(folder, limit)
             yield from (name for name in names if name > last and pattern.fullmatch(name))

@@ -61,7 +61,7 @@ class KdaSpec:
         longest = max(self.lengths, default=0)
         return {
             "lengths": None,
-            "sequences": len(self.lengths),
+            "sequences": self.batch * len(self.lengths),
             "length": longest,
             "unequal lengths": min(self.lengths, default=0) != longest,
         }
