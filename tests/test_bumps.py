@@ -36,7 +36,8 @@ def test_compare_finds_comfy_kitchens_regression(tmp_path):
     versions = [check[side]["builds"]["comfy_kitchen"]["version"] for side in ("base_environment", "environment")]
     assert versions == ["0.1.5", "0.1.4"]
     assert not [case for case in check["cases"] if case["status"] == "error"]
-    assert f"**wrong, new** `{SMALL_ROWS}`" in (tmp_path / "r.md").read_text()
+    assert SMALL_ROWS in [case["id"] for case in check["cases"] if case["status"] == "fail"]
+    assert (tmp_path / "r.md").read_text().count("**wrong, new** `nvfp4.quantize/") == 1
 
 
 def test_bisect_names_the_release_that_fixed_it():

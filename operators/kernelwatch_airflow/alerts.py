@@ -10,12 +10,12 @@ from airflow.sdk import BaseNotifier, Context
 
 from kernelwatch.judging.model import Report
 from kernelwatch.pipeline.alerts import News, last_told, news_for, record_told
-from kernelwatch.report.view import plain
+from kernelwatch.report.view import plain, scope
 from kernelwatch.settings.model import Alert
 from kernelwatch.store import Store
 from kernelwatch_airflow.links import base_url, report_url
 
-_MOST_LINES, _LONGEST_LINE = 10, 250
+_MOST_LINES, _LONGEST_LINE = 10, 400
 _TIMEOUT_SECONDS = 30
 
 
@@ -47,7 +47,8 @@ def notifier_for(alert: Alert, report: Report, news: News) -> BaseNotifier:
     new, recovered = _capped(news.new), _capped(news.recovered)
     link = report_url(report.run) if base_url() else None
     lines = [*(f"New: {line}" for line in new), *(f"Recovered: {line}" for line in recovered)]
-    text = "\n".join([*lines, link or f"Run {report.run}"])
+    limits = _capped(list(scope(report).values()))
+    text = "\n".join([*lines, *limits, link or f"Run {report.run}"])
     if alert.kind == "slack":
         from airflow.providers.slack.notifications.slack_webhook import SlackWebhookNotifier
 
@@ -66,7 +67,7 @@ def notifier_for(alert: Alert, report: Report, news: News) -> BaseNotifier:
     from airflow.providers.http.notifications.http import HttpNotifier
 
     payload = {"format_version": 1, "run": report.run, "verdict": report.verdict.value, "headline": report.headline}
-    payload |= {"new": new, "recovered": recovered, "url": link}
+    payload |= {"new": new, "recovered": recovered, "scope": limits, "url": link}
     return HttpNotifier(http_conn_id=alert.conn_id, json=payload, extra_options={"timeout": _TIMEOUT_SECONDS})
 
 

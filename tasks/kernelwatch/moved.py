@@ -37,6 +37,8 @@ MOVED = {
     "kernelwatch.records": "kernelwatch.support.records",
     "kernelwatch.redaction": "kernelwatch.support.redaction",
     "kernelwatch.registry": "kernelwatch.catalog.registry",
+    "kernelwatch.report.view:Entry": "kernelwatch.report.causes:Trouble",
+    "kernelwatch.report.view:problems": "kernelwatch.report.causes:causes",
     "kernelwatch.requests": "kernelwatch.plan.params",
     "kernelwatch.results:Cause.may_pass": "worth_retrying",
     "kernelwatch.results:Change": "kernelwatch.stats.ratios:Change",

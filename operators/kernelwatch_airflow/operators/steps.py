@@ -9,7 +9,8 @@ from kernelwatch import pipeline
 from kernelwatch.history import Verdict
 from kernelwatch.plan import Kind
 from kernelwatch.plan.params import Planner
-from kernelwatch.report.view import LABELS, plain, problems
+from kernelwatch.report.causes import causes
+from kernelwatch.report.view import plain
 from kernelwatch.settings import Settings, settings_file
 from kernelwatch.support.errors import UsageError
 from kernelwatch_airflow.alerts import send_alerts
@@ -106,8 +107,8 @@ class GateOperator(_Step):
     def execute(self, context: Context) -> None:
         self.run = name_of_run(context["dag_run"])
         report = pipeline.read_report(run_folder(self.settings, context).store, self._revision(context))
-        for entry in problems(report)[:20]:
-            self.log.error("%s", plain(f"{LABELS[entry.status]}: {entry.title}: {entry.message}"))
+        for cause in causes(report)[:20]:
+            self.log.error("%s", plain(cause.line))
         if report.verdict is not Verdict.GREEN:
             raise AirflowFailException(plain(" ".join(filter(None, [report.headline, report.problem]))))
         self.log.info(report.headline)

@@ -1,16 +1,18 @@
 """What an alert channel has not been told yet."""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from kernelwatch.history import newest_first
-from kernelwatch.judging.model import Report
+from kernelwatch.judging.model import CaseVerdict, CheckVerdict, Report
 from kernelwatch.pipeline.status import weight
 from kernelwatch.pipeline.summaries import read_if_sound
-from kernelwatch.report.view import LABELS, title_of
+from kernelwatch.report.causes import causes
+from kernelwatch.report.view import LABELS, and_more, title_of
 from kernelwatch.results import Profile, Status
 from kernelwatch.store import Store
 from kernelwatch.support.records import Document
@@ -39,7 +41,6 @@ class _Fact(NamedTuple):
     key: str
     status: Status
     title: str
-    message: str
     weight: int
     unless_recorded: int
     """The weight of a problem that format 1 stored."""
@@ -48,13 +49,13 @@ class _Fact(NamedTuple):
 def news_for(report: Report, told: Told | None) -> News:
     """A problem is over only when the same thing has run and passed; a run that left it out says nothing."""
     problems, weights = (dict(told.problems), dict(told.weights)) if told else ({}, {})
-    new, recovered = [], []
+    new, recovered = set(), []
     for fact in _facts(report):
         before = problems.get(fact.key)
         needed = weights.get(fact.key, fact.unless_recorded) if before else 0
         if fact.status.is_red:
             if before is not fact.status and not (before and fact.status is Status.ERROR):
-                new.append(f"{LABELS[fact.status]}: {fact.title}: {fact.message}")
+                new.add(fact.key)
                 problems[fact.key] = fact.status
             # Any official run may end what an experiment raised, since no experiment alerts after one.
             weights[fact.key] = max(needed, 0 if report.overrides else fact.weight)
@@ -62,22 +63,42 @@ def news_for(report: Report, told: Told | None) -> News:
             del problems[fact.key]
             weights.pop(fact.key, None)
             recovered += [fact.title] * (fact.status is Status.PASS)
-    return News(new, recovered, Told(as_of=min(report.created, datetime.now(UTC)), problems=problems, weights=weights))
+    told = Told(as_of=min(report.created, datetime.now(UTC)), problems=problems, weights=weights)
+    return News(list(_causes_of(report, new)) if new else [], _by_slot(recovered), told)
+
+
+def _key(check: CheckVerdict, case: CaseVerdict | None = None) -> str:
+    return f"{case.id if case else check.kernel} on {check.target}"
+
+
+def _causes_of(report: Report, keys: set[str]) -> Iterator[str]:
+    if _WHOLE_RUN in keys:
+        yield f"{LABELS[Status.ERROR]}: {_WHOLE_RUN}: {report.problem}"
+    for cause in causes(report):
+        if keys & ({_key(*member) for member in cause.members} or {_key(cause.check)}):
+            yield cause.line
+
+
+def _by_slot(titles: Sequence[str]) -> list[str]:
+    slots: defaultdict[str, list[str]] = defaultdict(list)
+    for title in titles:
+        slots[title.partition("/")[0]].append(title)
+    return [and_more(first, len(others)) for first, *others in slots.values()]
 
 
 def _facts(report: Report) -> Iterator[_Fact]:
     whole = 2 * (report.profile is Profile.NIGHTLY) + (report.case_filter is None)
     status = Status.ERROR if report.problem else Status.PASS
-    yield _Fact(_WHOLE_RUN, status, _WHOLE_RUN, report.problem or "", 0, 0)
+    yield _Fact(_WHOLE_RUN, status, _WHOLE_RUN, 0, 0)
     for check in report.checks:
-        name = f"{check.kernel} on {check.target}"
-        yield _Fact(name, Status.ERROR if check.problem else Status.PASS, name, str(check.problem), whole, 0)
+        name = _key(check)
+        yield _Fact(name, Status.ERROR if check.problem else Status.PASS, name, whole, 0)
         for case in check.cases:
             if case.status is not Status.NOT_RUN and (case.result or not check.problem):
                 device = check.environment.device if check.environment else "cpu"
                 evidence = weight(device, bool(case.result and case.result.stood_in))
                 title = title_of(report, check, case.id)
-                yield _Fact(f"{case.id} on {check.target}", case.status, title, case.message, evidence, 1)
+                yield _Fact(_key(check, case), case.status, title, evidence, 1)
 
 
 def last_told(store: Store, channel: str) -> Told | None:

@@ -12,7 +12,9 @@ from kernelwatch.judging.model import CaseVerdict, CheckVerdict, Report
 from kernelwatch.judging.past import Past
 from kernelwatch.judging.summary import summarize
 from kernelwatch.report import plots, view
+from kernelwatch.report.causes import causes
 from kernelwatch.report.known_entry import known_entries
+from kernelwatch.report.launches import HEADER, why_slower
 from kernelwatch.report.side_by_side import workload_views
 from kernelwatch.report.templating import render
 from kernelwatch.results import Gate, Status
@@ -39,8 +41,8 @@ def render_html(report: Report, past: Past) -> str:
             else None
         )
 
-    found = view.problems(report)
-    slower = [entry for entry in found[:_MOST_OPENED] if entry.status is Status.SLOWER][:_MOST_TRENDS]
+    found = causes(report)
+    slower = [cause for cause in found[:_MOST_OPENED] if cause.status is Status.SLOWER][:_MOST_TRENDS]
     timed = [(check, case) for check, case in report.cases() if case.speed and not case.status.is_red]
     moved_most = sorted(timed, key=lambda pair: -_movement(pair[1]))[:_MOST_TRENDS]
     races = sorted((case.race for _, case in report.cases() if case.race), key=lambda race: -abs(race.speed.value - 1))
@@ -49,14 +51,16 @@ def render_html(report: Report, past: Past) -> str:
         report=report,
         view=view,
         known_entries=known_entries,
-        problems=found,
+        causes=found,
+        why_slower=why_slower,
+        LAUNCH_HEADER=HEADER,
         has_past=any(
             past.runs(bool(report.overrides)).last_status(check.kernel, check.target) is not None
             for check in report.checks
         ),
         most_opened=_MOST_OPENED,
         most_maps=_MOST_MAPS,
-        problem_plots={entry.title: trend(entry.check, entry.case) for entry in slower if entry.case},
+        problem_plots={cause.title: trend(cause.check, cause.case) for cause in slower if cause.case},
         trends=[
             Plot(view.title_of(report, check, case.id), drawing)
             for check, case in moved_most

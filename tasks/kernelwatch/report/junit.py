@@ -2,8 +2,9 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from kernelwatch.judging.model import Report
-from kernelwatch.report.view import plain
+from kernelwatch.judging.model import CaseVerdict, Report
+from kernelwatch.report.launches import why_slower
+from kernelwatch.report.view import plain, remarks, scope, what_stopped
 from kernelwatch.results import Status
 
 _TAGS = {
@@ -22,17 +23,25 @@ def _add_case(suite: Element, name: str, status: Status, message: str, body: str
         SubElement(case, _TAGS[status], type=status.value, message=plain(message)).text = plain(body)
 
 
+def _body(case: CaseVerdict) -> str:
+    why, printed = why_slower(case), [case.result.stack, case.result.log] if case.result else []
+    return "\n".join(filter(None, [case.reproduce, why and why.finding, *printed]))
+
+
 def render_junit(report: Report) -> str:
-    root = Element("testsuites", name=f"kernelwatch {report.run}")
+    root = Element("testsuites", name=f"kernelwatch {report.run}" + "".join(f", {name}" for name in scope(report)))
     if report.problem:
         _add_case(SubElement(root, "testsuite", name="run"), "the run as a whole", Status.ERROR, report.problem)
     for check in report.checks:
         suite = SubElement(root, "testsuite", name=plain(f"{check.kernel}.{check.target}"), time=f"{check.seconds:g}")
+        properties = SubElement(suite, "properties")
+        for name, value in {"verdict": report.headline, "profile": report.profile, **scope(report)}.items():
+            SubElement(properties, "property", name=name, value=plain(value))
         if check.problem:
-            _add_case(suite, "the check as a whole", Status.ERROR, str(check.problem), check.log)
+            _add_case(suite, "the check as a whole", Status.ERROR, what_stopped(check), check.log)
         for case in check.cases:
-            log, seconds = (case.result.log, case.result.seconds) if case.result else ("", 0)
-            _add_case(suite, case.id, case.status, case.message, f"{case.reproduce}\n{log}".strip(), seconds)
+            _add_case(suite, case.id, case.status, case.message, _body(case), case.result.seconds if case.result else 0)
+        SubElement(suite, "system-out").text = plain("\n".join([report.headline, *remarks(report)]))
     for element in (root, *root):
         counted = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
         element.attrib |= {name: str(len(element.findall(f".//{tag}"))) for name, tag in counted.items()}

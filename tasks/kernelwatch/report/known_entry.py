@@ -10,7 +10,8 @@ from datetime import timedelta
 from kernelwatch.catalog.findings import is_finding
 from kernelwatch.judging.known import build_labels
 from kernelwatch.judging.model import CaseVerdict, Report
-from kernelwatch.report.view import Entry, plain
+from kernelwatch.report.causes import Member
+from kernelwatch.report.view import plain
 from kernelwatch.results import Fault, Status
 
 _LASTS = timedelta(days=90)
@@ -18,13 +19,12 @@ _ROOM_TO_GROW = 2
 _LONGEST_REASON = 100
 
 
-def known_entries(report: Report, problems: Iterable[Entry]) -> list[str]:
+def known_entries(report: Report, members: Iterable[Member]) -> list[str]:
     """One for the cases that fail alike on one build. What only a history or a base shows is accepted, not listed."""
     alike: defaultdict[tuple[str, tuple[Fault, ...]], list[CaseVerdict]] = defaultdict(list)
-    for entry in problems if report.bump is None else ():
-        case, environment = entry.case, entry.check.environment
-        if case and case.result and case.result.status is case.status is Status.FAIL and environment:
-            labels = build_labels(case.result, environment)
+    for check, case in members if report.bump is None else ():
+        if case.result and case.result.status is case.status is Status.FAIL and check.environment:
+            labels = build_labels(case.result, check.environment)
             for label in labels[1:2] or labels:  # A version, or a hash of the code, and so not the next build.
                 alike[label, tuple(case.faults)].append(case)
     return [_entry(report, build, faults, cases) for (build, faults), cases in alike.items()]
@@ -32,7 +32,7 @@ def known_entries(report: Report, problems: Iterable[Entry]) -> list[str]:
 
 def _entry(report: Report, build: str, faults: tuple[Fault, ...], cases: list[CaseVerdict]) -> str:
     table: dict[str, object] = {
-        "cases": [glob.escape(case.id) for case in cases],
+        "cases": list(dict.fromkeys(glob.escape(case.id) for case in cases)),
         "builds": [glob.escape(build)],
         "faults": faults,
         "reason": plain(cases[0].message.partition(";")[0])[:_LONGEST_REASON] or "It fails.",

@@ -4,19 +4,25 @@ import re
 from collections.abc import Iterable, Sequence
 
 from kernelwatch.judging.model import Report
+from kernelwatch.report.causes import Trouble, causes
+from kernelwatch.report.launches import HEADER, why_slower
 from kernelwatch.report.side_by_side import workload_views
-from kernelwatch.report.view import LABELS, device_of, notes, plain, problems, races, remarks
+from kernelwatch.report.view import LABELS, device_of, notes, plain, races, remarks, since_when
 from kernelwatch.results import Status
 
 _MOST_LISTED, _MOST_LAYERS = 20, 5
 _LONGEST_TEXT = 400
 
 
+def _longest_ticks(text: str) -> int:
+    return max(map(len, re.findall("`+", text)), default=0)
+
+
 def code(text: str, longest: int = _LONGEST_TEXT) -> str:
     """A code span, inside which no markup, mention or link is live."""
     text = " ".join(plain(text).split())
     text = text if len(text) <= longest else f"{text[:longest]}…"
-    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    fence = "`" * (_longest_ticks(text) + 1)
     return f"{fence} {text} {fence}" if "`" in text or not text else f"`{text}`"
 
 
@@ -27,8 +33,29 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
     return ["", *(f"| {' | '.join(line)} |" for line in cells)]
 
 
+def _cause(cause: Trouble) -> list[str]:
+    case = cause.case
+    why = why_slower(case) if case else None
+    texts = [cause.shared, cause.message, case and since_when(case), why and why.finding]
+    lines = ["", f"**{LABELS[cause.status]}{', new' * cause.is_new}** {code(cause.title)}", ""]
+    lines += [f"- {code(text)}" for text in texts if text]
+    if case and case.reproduce:
+        lines.append(f"- {code(case.reproduce, longest=4000)}")
+    if why:
+        lines += _table(HEADER, (list(map(code, row)) for row in why.rows))
+    if case and case.result and case.result.stack:
+        stack = plain(case.result.stack)
+        fence = "`" * max(3, _longest_ticks(stack) + 1)
+        lines += ["", fence, stack, fence]
+    return lines
+
+
 def render_markdown(report: Report) -> str:
-    lines = [f"**{report.headline}**", "", f"Run {code(report.run)}, {report.profile} profile."]
+    lines = [
+        f"**{report.headline}**",
+        "",
+        f"{report.created:%Y-%m-%d %H:%M} UTC, {report.profile} profile, run {code(report.run)}.",
+    ]
     if report.bump:
         named = {"Base": report.bump.base, "Head": report.bump.head, "Image": report.bump.image}
         lines += ["", *(f"- {name}: {code(value)}" for name, value in named.items() if value)]
@@ -45,15 +72,11 @@ def render_markdown(report: Report) -> str:
             for check in report.checks
         ),
     )
-    if found := problems(report):
-        lines += ["", "### Newly failing or slower" if report.bump else "### Problems", ""]
-        for entry in found[:_MOST_LISTED]:
-            lines.append(
-                f"- **{LABELS[entry.status]}{', new' * entry.is_new}** {code(entry.title)}: {code(entry.message)}"
-            )
-            if entry.case and entry.case.reproduce:
-                lines.append(f"  - {code(entry.case.reproduce, longest=4000)}")
-        lines += [f"- and {len(found) - _MOST_LISTED} more"] * (len(found) > _MOST_LISTED)
+    if found := causes(report):
+        lines += ["", "### Newly failing or slower" if report.bump else "### Problems"]
+        for cause in found[:_MOST_LISTED]:
+            lines += _cause(cause)
+        lines += ["", f"And {len(found) - _MOST_LISTED} more causes."] * (len(found) > _MOST_LISTED)
     if timed := races(report):
         header = ["Case", "Base ms", "Head ms", "Time ratio", "Interval", "Memory ratio", "Change"]
         lines += _table(header, ([code(name), *rest] for name, *rest in timed))

@@ -17,10 +17,9 @@ from matplotlib.ticker import FuncFormatter
 
 from kernelwatch.catalog import Chart
 from kernelwatch.history import CheckSummary
-from kernelwatch.history.cards import NOT_SOFTWARE
 from kernelwatch.judging.model import SideBySide, differences
 from kernelwatch.report.side_by_side import label_of
-from kernelwatch.report.view import plain
+from kernelwatch.report.view import VARIES_NIGHTLY, plain
 from kernelwatch.results import Race, Status
 from kernelwatch.stats.changes import find_changes, median
 from kernelwatch.stats.ratios import Change
@@ -41,7 +40,6 @@ _STYLE: Any = {
     **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.labelcolor", "ytick.labelcolor"), _INK),
     **dict.fromkeys(("axes.edgecolor", "xtick.color", "ytick.color"), _MUTED),
 }
-_VARIES_NIGHTLY = (*NOT_SOFTWARE, "kernelwatch code", "kernelwatch commit")
 _DRAWING = threading.Lock()  # Matplotlib's style is global, and the history page is served from threads.
 
 
@@ -80,7 +78,7 @@ def _legend(axes: Axes) -> None:
 def bumps(nights: Sequence[Night]) -> list[tuple[int, list[str]]]:
     """The nights on which the software changed, and what did."""
     changes = (
-        (index, [name for name in differences(a.check.environment, b.check.environment) if name not in _VARIES_NIGHTLY])
+        (index, [name for name in differences(a.check.environment, b.check.environment) if name not in VARIES_NIGHTLY])
         for index, (a, b) in enumerate(pairwise(nights), 1)
     )
     return [(index, names) for index, names in changes if names]

@@ -26,8 +26,9 @@ _ENVIRONMENT = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_ENVIRONMENT.globals.update(LABELS=LABELS, GLYPHS=GLYPHS, Kind=Kind, Status=Status, STATUSES=list(Status))
+_ENVIRONMENT.globals.update(LABELS=LABELS, GLYPHS=GLYPHS, Kind=Kind, Status=Status, STATUSES=list(Status), zip=zip)
 _ENVIRONMENT.filters["number"] = lambda value: "" if value is None else f"{value:.4g}"
+_ENVIRONMENT.filters["when"] = lambda moment: f"{moment:%Y-%m-%d %H:%M}"
 
 
 def render(template: str, **values: Any) -> str:

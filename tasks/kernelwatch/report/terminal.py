@@ -4,18 +4,21 @@ import io
 from collections.abc import Iterable, Sequence
 
 from rich.console import Console
+from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
-from kernelwatch.judging.model import Report
+from kernelwatch.judging.model import CaseVerdict, Report
 from kernelwatch.plan import Kind
+from kernelwatch.report.causes import causes
 from kernelwatch.report.known_entry import known_entries
+from kernelwatch.report.launches import HEADER, why_slower
 from kernelwatch.report.side_by_side import workload_views
-from kernelwatch.report.view import LABELS, Note, device_of, notes, plain, problems, races, remarks, where_saved
+from kernelwatch.report.view import LABELS, Note, device_of, notes, plain, races, remarks, since_when, where_saved
 from kernelwatch.results import Fault, Status
 
 PLAIN_WIDTH = 160
-_MOST_PROBLEMS, _MOST_LAYERS = 5, 3
+_MOST_PROBLEMS, _MOST_LAYERS, _MOST_LAUNCHES, _MOST_OF_A_STACK, _MOST_IN_AN_ENTRY = 5, 3, 4, 12, 8
 _STYLES = {
     Status.FAIL: "red",
     Status.SLOWER: "red",
@@ -46,21 +49,21 @@ def print_summary(report: Report, console: Console) -> None:
     measured = [(case.id, case.result.timing) for _, case in report.cases() if case.result and case.result.timing]
     for name, timing in measured if report.case_filter and len(measured) <= _MOST_PROBLEMS else ():
         line(f"{name} takes {timing.median_ms:.4g} ms ({timing.method}, {len(timing.samples_ms)} samples)")
-    found = problems(report)
+    found = causes(report)
     most = len(found) if report.kind is Kind.HUNT else _MOST_PROBLEMS  # Each of a hunt's is another bug.
-    for problem in found[:most]:
-        line(f"{LABELS[problem.status]}{' (new)' * problem.is_new}: {problem.title}", _STYLES[problem.status])
-        line(f"  {problem.message}")
-        if problem.case and problem.case.reproduce:
-            line(f"  {problem.case.reproduce}", "dim")
-        if problem.case and (saved := where_saved(problem.case)):
-            line(f"  {saved}", "dim")
-        if problem.case and problem.case.result and Fault.IMPORT in problem.case.faults:
-            for text in problem.case.result.log.splitlines()[-6:]:
-                line(f"  | {text}", "dim")
+    for cause in found[:most]:
+        line(f"{LABELS[cause.status]}{' (new)' * cause.is_new}: {cause.title}", _STYLES[cause.status])
+        for text in filter(None, [cause.shared, cause.message, cause.case and since_when(cause.case)]):
+            line(f"  {text}")
+        if cause.case and (why := why_slower(cause.case)):
+            line(f"  {why.finding}", "bold")
+            console.print(Padding(_table(HEADER, why.rows[:_MOST_LAUNCHES]), (0, 0, 0, 1), expand=False))
+        for text in _evidence(cause.case) if cause.case else ():
+            line(f"  {text}", "dim")
     if len(found) > most:
-        line(f"... and {len(found) - most} more problems")
-    if entries := known_entries(report, found[:most]):
+        line(f"... and {len(found) - most} more causes")
+    narrow = [member for cause in found[:most] if len(cause.members) <= _MOST_IN_AN_ENTRY for member in cause.members]
+    if entries := known_entries(report, narrow):
         line("If that cannot be fixed yet, add this to the settings:")
         line("\n".join(entries), "dim")
     for note in notes(report):
@@ -71,6 +74,13 @@ def summary_text(report: Report) -> str:
     text = io.StringIO()
     print_summary(report, Console(file=text, width=PLAIN_WIDTH, color_system=None, force_jupyter=False))
     return text.getvalue().rstrip()
+
+
+def _evidence(case: CaseVerdict) -> list[str]:
+    result, quoted = case.result, []
+    if result and (result.stack or Fault.IMPORT in case.faults):
+        quoted = result.stack.splitlines()[-_MOST_OF_A_STACK:] or result.log.splitlines()[-6:]
+    return [*(f"| {text}" for text in quoted), *filter(None, [case.reproduce, where_saved(case)])]
 
 
 def _short(note: Note) -> str:

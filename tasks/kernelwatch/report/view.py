@@ -4,14 +4,16 @@ import re
 import shlex
 import statistics
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from kernelwatch.catalog.findings import is_hunt
+from kernelwatch.history.cards import NOT_SOFTWARE
 from kernelwatch.judging.model import CaseVerdict, CheckVerdict, Report
 from kernelwatch.judging.speed import TOO_LITTLE_HISTORY, TOO_NOISY
-from kernelwatch.plan import only
-from kernelwatch.results import Fault, Skip, Status
+from kernelwatch.plan import Kind, only
+from kernelwatch.plan.model import started_at
+from kernelwatch.results import Skip, Status
 from kernelwatch.stats.ratios import Change
 
 LABELS = {
@@ -23,23 +25,14 @@ LABELS = {
     Status.PASS: "pass",
     Status.NOT_RUN: "not run",
 }
+VARIES_NIGHTLY = (*NOT_SOFTWARE, "kernelwatch code", "kernelwatch commit")
+_MOST_CHANGES, _LONGEST_FILTER = 3, 120
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
 def plain(text: str) -> str:
     """Without the control characters that would drive a terminal or break XML."""
     return _CONTROL.sub("\ufffd", text)
-
-
-class Entry(NamedTuple):
-    """A red case, or a check that went wrong as a whole."""
-
-    status: Status
-    title: str
-    message: str
-    is_new: bool
-    check: CheckVerdict
-    case: CaseVerdict | None = None
 
 
 class Note(NamedTuple):
@@ -59,34 +52,39 @@ def title_of(report: Report, check: CheckVerdict, name: str) -> str:
     return f"{name} on {check.target}" if several_targets else name
 
 
-def problems(report: Report) -> list[Entry]:
-    """New ones first, then the gravest. What one cause did to many cases is one entry."""
-    entries = []
-    for check in report.checks:
-        if check.problem:
-            entries.append(
-                Entry(Status.ERROR, f"{check.kernel} on {check.target}", str(check.problem), check.is_new, check)
-            )
-        red = [case for case in check.cases if case.status.is_red and (case.result or not check.problem)]
-        unloaded = [case for case in red if Fault.IMPORT in case.faults]
-        for case in red:
-            name = case.id
-            if Fault.IMPORT in case.faults:
-                alike = [other for other in unloaded if other.message == case.message]
-                if case is not alike[0]:
-                    continue
-                name += f" and {len(alike) - 1} more cases" * (len(alike) > 1)
-            entries.append(Entry(case.status, title_of(report, check, name), case.message, case.is_new, check, case))
-    return sorted(entries, key=lambda entry: (not entry.is_new, list(Status).index(entry.status)))
+def and_more(title: str, others: int) -> str:
+    return f"{title} and {others} more case{'s' * (others > 1)}" if others else title
 
 
-def accept_command(report: Report, entry: Entry) -> str:
-    """For a stored night's regression that is no wrong answer."""
-    case = entry.case
-    if not (report.store and case and case.status.is_regression and case.exceeded):
+def what_stopped(check: CheckVerdict) -> str:
+    return str(check.problem) + (f"; it had got as far as {check.stopped_in}" if check.stopped_in else "")
+
+
+def date_of(run: str) -> str:
+    """As people know a run."""
+    started = started_at(run)
+    return f"{started:%Y-%m-%d %H:%M} UTC" if started else run
+
+
+def since_when(case: CaseVerdict) -> str:
+    if not (case.since and case.since.last_good):
         return ""
+    changed = [name for name in case.since.changed if name not in VARIES_NIGHTLY]
+    changes = [f"{name} ({' to '.join(each or 'absent' for each in case.since.changed[name])})" for name in changed]
+    what = ", ".join(changes[:_MOST_CHANGES]) + f" and {len(changes) - _MOST_CHANGES} more" * (
+        len(changes) > _MOST_CHANGES
+    )
+    return f"Since {date_of(case.since.first_bad)}, when {what or 'no recorded software'} changed."
+
+
+def accept_command(report: Report, cases: Sequence[CaseVerdict]) -> str:
+    """For a stored night's regressions that are no wrong answers."""
+    ids = dict.fromkeys(case.id for case in cases if case.status.is_regression and case.exceeded)
+    if not (report.store and ids):
+        return ""
+    named = (word for case_id in ids for word in only(case_id))
     return shlex.join(
-        ["kernelwatch", "baseline", "accept", report.run, "--store", report.store, *only(case.id), "--why", "..."]
+        ["kernelwatch", "baseline", "accept", report.run, "--store", report.store, *named, "--why", "..."]
     )
 
 
@@ -101,12 +99,30 @@ def where_saved(case: CaseVerdict) -> str:
     return f"{doubt}Not saved: {result.not_saved}" if result.not_saved else doubt.strip()
 
 
-def remarks(report: Report) -> list[str]:
-    """What a reader must know before trusting the verdict."""
-    lines = []
+def _cut(text: str) -> str:
+    return text if len(text) <= _LONGEST_FILTER else f"{text[:_LONGEST_FILTER]}…"
+
+
+def scope(report: Report) -> dict[str, str]:
+    """Each way in which the run says less than a whole official one. No form of the report leaves these out."""
+    found = {}
+    kernels = ", ".join(dict.fromkeys(check.kernel for check in report.checks))
+    if report.case_filter:
+        found["partial"] = f"Partial run: only the cases that match {_cut(report.case_filter)}."
+    elif report.checks and not report.complete and report.kind is Kind.REGULAR:
+        targets = ", ".join(dict.fromkeys(check.target for check in report.checks))
+        found["partial"] = f"Partial run: only {kernels} on {targets}."
     if report.overrides:
         counts = "" if report.counts else " It does not count for status, alerts or what official runs are held to."
-        lines.append(f"Experiment: {' '.join(map(str, report.overrides))}.{counts}")
+        found["experiment"] = f"Experiment: {' '.join(map(str, report.overrides))}.{counts}"
+    if stood_in := dict.fromkeys(check.kernel for check in report.checks if check.stand_ins):
+        found["stand-ins"] = f"Stand-ins ran in place of the GPU kernels of {', '.join(stood_in)}."
+    return found
+
+
+def remarks(report: Report) -> list[str]:
+    """What a reader must know before trusting the verdict."""
+    lines = list(scope(report).values())
     for check, case in report.cases():
         if is_hunt(case.id) and case.status is Status.PASS:
             lines.append(f"Hunted in {title_of(report, check, case.id.partition('/')[0])}: {case.message}.")

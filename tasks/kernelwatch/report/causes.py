@@ -1,0 +1,165 @@
+"""A report's red cases, merged into their causes. Every form of the report, and every alert, lists these."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from kernelwatch.catalog.findings import is_finding
+from kernelwatch.catalog.registry import all_slots
+from kernelwatch.judging.model import CaseVerdict, CheckVerdict, Report
+from kernelwatch.report.conditions import Group, Traits, explain
+from kernelwatch.report.launches import why_slower
+from kernelwatch.report.view import LABELS, and_more, title_of, what_stopped
+from kernelwatch.results import Fault, Status
+from kernelwatch.results.case import HOW
+
+# One wrong formula shows as any of these, depending on the input.
+_SAME_AS_MISMATCH = (Fault.NON_FINITE, Fault.IGNORED_OPTION, Fault.LESS_ACCURATE, Fault.NOT_ISOLATED)
+_NUMBERS = re.compile(r"0x[0-9a-f]+|\d+")
+
+
+class Member(NamedTuple):
+    check: CheckVerdict
+    case: CaseVerdict
+
+
+@dataclass(frozen=True)
+class Trouble:
+    """One cause, or a check that went wrong as a whole."""
+
+    status: Status
+    title: str
+    message: str
+    is_new: bool
+    check: CheckVerdict
+    case: CaseVerdict | None = None
+    """The one that leads, whose message and command stand for all."""
+    members: Sequence[Member] = field(default_factory=list)
+    shared: str = ""
+    """What the members have that passing cases lack."""
+
+    @property
+    def line(self) -> str:
+        why = why_slower(self.case) if self.case else None
+        sentences = filter(None, [self.shared, f"{self.message}. {why.finding}" if why else self.message])
+        return f"{LABELS[self.status]}: {self.title}: {' '.join(sentences)}"
+
+
+def causes(report: Report) -> list[Trouble]:
+    """New ones first, then the gravest, then the widest."""
+    found = [_whole_check(check) for check in report.checks if check.problem]
+    pools: defaultdict[object, list[Member]] = defaultdict(list)
+    passing: defaultdict[object, list[Member]] = defaultdict(list)
+    for member in (Member(*pair) for pair in report.cases()):
+        check, case = member
+        if case.status is Status.PASS and case.result and case.result.traits:
+            passing[_owner(case)].append(member)
+        elif case.status.is_red and (case.result or not check.problem):
+            pools[_pool(member)].append(member)
+    for members in (alike for pool in pools.values() for alike in _by_fault(pool)):
+        found += _split(report, members, passing[_owner(members[0].case)])
+    return sorted(found, key=_rank)
+
+
+def _rank(cause: Trouble) -> tuple[bool, int, float, int]:
+    worst = max((each.case.worst_ratio or 0 for each in cause.members if cause.status is Status.SLOWER), default=0)
+    return not cause.is_new, list(Status).index(cause.status), -worst, -len(cause.members)
+
+
+def _whole_check(check: CheckVerdict) -> Trouble:
+    return Trouble(Status.ERROR, f"{check.kernel} on {check.target}", what_stopped(check), check.is_new, check)
+
+
+def _callee(case: CaseVerdict) -> tuple[str, str]:
+    slot, _, path = case.id.partition("/")[0].partition("@")
+    return slot, path
+
+
+def _owner(case: CaseVerdict) -> object:
+    """A slot's dispatch paths are one build's code, and a named implementation is another's."""
+    (slot, path), ran = _callee(case), case.result.implementation if case.result else None
+    is_dispatched = slot in all_slots() and any(each.name == path for each in all_slots()[slot].paths)
+    return slot, "" if is_dispatched else path, ran.package if ran else None
+
+
+def _says_nothing_of_its_input(case: CaseVerdict) -> bool:
+    return Fault.IMPORT in case.faults or case.status is Status.ERROR
+
+
+def _pool(member: Member) -> object:
+    check, case = member
+    if is_finding(case.id):  # A hunt has told its bugs apart already.
+        return check.target, case.id
+    if _says_nothing_of_its_input(case):
+        return check.kernel, case.status, _NUMBERS.sub("", case.message)
+    return _owner(case), case.status, case.since.first_bad if case.since else None
+
+
+def _symptoms(case: CaseVerdict) -> list[str]:
+    def symptom(fault: Fault) -> str:
+        if fault is Fault.EXCEPTION:
+            return _NUMBERS.sub("", case.message)
+        return Fault.MISMATCH if fault in _SAME_AS_MISMATCH else fault
+
+    if (why := why_slower(case)) and why.blamed:
+        return why.blamed
+    return list(dict.fromkeys(map(symptom, case.faults))) or [case.status]
+
+
+def _by_fault(members: list[Member]) -> Iterator[list[Member]]:
+    """A case with several faults goes with the commonest."""
+    while members:
+        ((commonest, _),) = Counter(each for _, case in members for each in _symptoms(case)).most_common(1)
+        yield [each for each in members if commonest in _symptoms(each.case)]
+        members = [each for each in members if commonest not in _symptoms(each.case)]
+
+
+def _traits(member: Member) -> Traits:
+    check, case = member
+    where = [f"on target {check.target}", f"on the {_callee(case)[1] or 'default'} path"]
+    return (case.result.traits if case.result else {}) | {HOW + words: True for words in where}
+
+
+def _split(report: Report, members: list[Member], passing: list[Member]) -> Iterator[Trouble]:
+    first = members[0].case
+    if first.status is Status.SLOWER:
+        passing = [each for each in passing if each.case.speed or each.case.race]
+    elif first.status is Status.OVER_BUDGET:
+        passing = [each for each in passing if each.case.result and each.case.result.loss is not None]
+    if _says_nothing_of_its_input(first) or not (passing and first.result and first.result.traits):
+        yield _trouble(report, members, "")
+        return
+    for group in explain(list(map(_traits, members)), list(map(_traits, passing))):
+        yield _trouble(report, [members[index] for index in group.members], _shared(group))
+
+
+def _shared(group: Group) -> str:
+    failing, such = len(group.members), len(group.members) + group.passing_alike
+    if not group.conditions:
+        return f"{failing} of {such} cases, and no one condition sets them apart." * (failing > 1)
+    share = f"{failing} of {such} such cases" if such > 1 else "the one such case"
+    return f"Only {' and '.join(group.conditions)} ({share})."
+
+
+def _size(member: Member) -> tuple[bool, int, int]:
+    """A plain call comes before a smaller one that needs a harness to show."""
+    traits = member.case.result.traits if member.case.result else {}
+    counts = [value for value in traits.values() if isinstance(value, int) and value > 0]
+    return any(name.startswith(HOW) for name in traits), math.prod(counts), len(traits)
+
+
+def _lead(members: list[Member]) -> Member:
+    """The smallest, but not one that is barely slower when others are much slower."""
+    excesses = [(each.case.worst_ratio or 1) - 1 if each.case.status is Status.SLOWER else 0 for each in members]
+    return min((each for each, excess in zip(members, excesses, strict=True) if excess >= max(excesses) / 2), key=_size)
+
+
+def _trouble(report: Report, members: list[Member], shared: str) -> Trouble:
+    check, case = lead = _lead(members)
+    others = [each for each in members if each is not lead]
+    title = and_more(title_of(report, check, case.id), len(others))
+    is_new = any(each.case.is_new for each in members)
+    return Trouble(case.status, title, case.message, is_new, check, case, [lead, *others], shared)

@@ -1,0 +1,247 @@
+"""A report says what the cause is, once, in every form."""
+
+import re
+from itertools import product
+from xml.etree import ElementTree
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kernelwatch import pipeline
+from kernelwatch.judging.past import Past
+from kernelwatch.judging.verdict import judge_check, judge_run
+from kernelwatch.pipeline.alerts import news_for
+from kernelwatch.report import render_all
+from kernelwatch.report.causes import causes
+from kernelwatch.report.conditions import explain
+from kernelwatch.report.launches import why_slower
+from kernelwatch.report.terminal import summary_text
+from kernelwatch.results import Attempt, Ending, Fault, GpuLaunch, Override, Problem
+from kernelwatch.results.launches import short_name
+from kernelwatch.settings import Settings
+from made_up import by, case, result, twice
+from services import kernelwatch
+
+GRID = [
+    {"tokens": tokens, "dtype": dtype, "heads": heads} | causal
+    for tokens, dtype, heads, causal in product(
+        (1, 32, 63, 64, 128, 192, 200, 256, 320),
+        ("bfloat16", "float16", "float32"),
+        (1, 2, 3, 8, 16),
+        ({}, {"causal": True}),
+    )
+]
+
+
+def judged(*results):
+    return pipeline.judge_results(pipeline.plan_for_results(results, Settings()), results, Past())
+
+
+def forms(report, past=None):
+    return render_all(report, past or Past()) | {"terminal": summary_text(report)}
+
+
+def swept(fails, **fields):
+    return [
+        case(f"sage2.attention/{index}", "fail" if fails(traits) else "pass", traits=traits, **fields)
+        for index, traits in enumerate(GRID)
+    ]
+
+
+BUGS = {
+    "with causal": lambda call: "causal" in call,
+    "with tokens not a multiple of 64": lambda call: call["tokens"] % 64,
+    "with dtype = float16": lambda call: call["dtype"] == "float16",
+    "with heads of 8 or more": lambda call: call["heads"] >= 8,
+    "with tokens of 200 or more": lambda call: call["tokens"] >= 200,
+}
+
+
+@pytest.mark.parametrize("condition", BUGS)
+def test_one_bug_is_one_cause_with_its_condition_and_its_smallest_case(condition):
+    report = judged(result(*swept(BUGS[condition])))
+    (cause,) = causes(report)
+    assert cause.shared.startswith(f"Only {condition} (")
+    assert min(each.case.result.traits["tokens"] for each in cause.members) == cause.case.result.traits["tokens"]
+    shown = forms(report) | {"alert": "".join(news_for(report, None).new)}
+    assert [name for name, text in shown.items() if text.count(cause.shared) != 1] == ["junit.xml"]
+
+
+def test_conditions_that_must_hold_together_are_one_cause():
+    (cause,) = causes(judged(result(*swept(lambda call: "causal" in call and call["tokens"] % 64))))
+    assert sorted(re.findall("with [^(]*?(?= and| \\()", cause.shared)) == list(BUGS)[:2]
+
+
+@given(st.lists(st.sampled_from(list(BUGS)[:4]), min_size=2, max_size=2, unique=True))
+def test_two_unrelated_bugs_are_two_causes(pair):
+    found = causes(judged(result(*swept(lambda call: any(BUGS[each](call) for each in pair)))))
+    assert sorted(cause.shared.partition(" (")[0] for cause in found) == sorted(f"Only {each}" for each in pair)
+
+
+@given(st.randoms(use_true_random=True), st.floats(0.05, 0.95))
+def test_groups_share_out_the_failures_and_chance_is_no_condition(random, share):
+    random.seed(round(share * 1000))
+    failing = [traits for traits in GRID if random.random() < share] or GRID[:1]
+    groups = explain(failing, [traits for traits in GRID if traits not in failing])
+    assert sorted(index for group in groups for index in group.members) == list(range(len(failing)))
+    assert len(groups) == 1
+    assert len(failing) < 10 or groups[0].conditions == []
+
+
+def test_another_fault_or_another_first_bad_night_is_another_cause(nights):
+    nights.judge(*swept(lambda call: False))
+    nights.judge(*swept(lambda call: call["heads"] == 8))
+    *rest, last = swept(lambda call: call["heads"] >= 8)
+    nights.judge(*rest, last.model_copy(update={"faults": [Fault.CRASH]}))
+    found = [(cause.is_new, cause.case.faults, cause.case.result.traits["heads"]) for cause in causes(nights.report)]
+    assert found == [(True, ["mismatch"], 16), (True, ["crash"], 16), (False, ["mismatch"], 8)]
+
+
+def test_two_targets_share_a_cause_unless_only_one_fails():
+    def both(other):
+        return causes(judged(result(*swept(BUGS["with causal"])), result(*swept(other), target="b200")))
+
+    assert len(both(BUGS["with causal"])) == 1
+    assert ["on target h100" in cause.shared for cause in both(lambda call: False)] == [True]
+
+
+def test_an_alert_has_a_line_for_each_cause_and_for_each_slot_that_recovers():
+    news = news_for(judged(result(*swept(BUGS["with causal"]))), None)
+    assert len(news.new) == 1
+    recovered = news_for(judged(result(*swept(lambda call: False))), news.told).recovered
+    assert recovered == [f"sage2.attention/1 and {len(GRID) // 2 - 1} more cases"]
+
+
+TWO_BUGS = """
+from impls.attention import exact
+
+def f(q, k, v, tensor_layout="HND", is_causal=False, sm_scale=None, return_lse=False):
+    bug = "causal_sees_next" if is_causal else "groups_tiled"
+    return exact(q, k, v, tensor_layout, is_causal, sm_scale, return_lse, bug)
+"""
+SOME = [f"--case=sage2.attention/{name}/*" for name in ("option*", "counts", "length", "range")]
+
+
+def test_a_function_that_breaks_fifty_cases_takes_one_screen_and_its_command_fails():
+    done = kernelwatch("check", "sage2", "--impl=sage2.attention=impls.attention:first_batch_only", *SOME)
+    assert int(re.match(r"RED: (\d+) wrong", done.stdout)[1]) >= 50
+    assert "Only with batch of 2 or more" in done.stdout
+    assert sum(len(line) // 100 + 1 for line in done.stdout.splitlines()) <= 24
+    (command,) = re.findall(r"kernelwatch (check .*)", done.stdout)
+    assert kernelwatch(*command.split()).stdout.startswith("RED: 1 wrong.")
+
+
+def test_a_function_with_two_bugs_gives_two_causes(tmp_path):
+    (tmp_path / "two.py").write_text(TWO_BUGS)
+    done = kernelwatch("check", "sage2", "--impl=sage2.attention=two:f", *SOME)
+    assert re.findall(r"Only (.*) \(", done.stdout) == ["with causal", "with grouped heads"]
+
+
+def launch(name, microseconds, **fields):
+    return GpuLaunch(name=name, microseconds=microseconds, **({"spilled_bytes": 0} | fields))
+
+
+USUAL = [launch("void ns::prepare<1>(int)", 300), launch("scan", 700)]
+
+
+@pytest.mark.parametrize(
+    ("launches", "finding"),
+    [
+        ([launch("void ns::prepare<2>(int)", 800), USUAL[1]], "prepare grew from 300.0 to 800.0 µs."),
+        ([*USUAL, launch("copy", 500)], "copy is new, and takes 500.0 µs."),
+        ([USUAL[0], launch("scan2", 1200)], "scan2 is new, and takes 1,200.0 µs, in place of scan."),
+        ([USUAL[0], launch("scan", 1200, spilled_bytes=64)], "µs, and began to spill 64 bytes a thread."),
+        ([USUAL[0], launch("scan", 1200, spilled_bytes=None)], "scan grew from 700.0 to 1,200.0 µs."),
+        ([*USUAL, USUAL[1]], "in 2 calls and not 1."),
+        ([USUAL[0], launch("scan", 720)], "No launch explains it"),
+    ],
+)
+def test_a_slower_night_names_its_launch_in_every_form(nights, launches, finding):
+    for _ in range(6):
+        nights.judge(case(ms=1, launches=USUAL))
+    for _ in range(2):  # The second red night is still set against a good one.
+        nights.judge(twice(1.5, launches=launches))
+    assert [name for name, text in forms(nights.report, nights.past).items() if finding not in text] == []
+
+
+def test_a_creep_is_set_against_the_night_at_the_level_until_it_is_accepted(nights):
+    def night(ms):
+        return why_slower(nights.judge(twice(ms, launches=[launch("scan", 1000 * ms)])))
+
+    assert not any(map(night, [1] * 6 + [1.006, 1.012]))
+    assert night(1.2).finding == "scan grew from 1,000.0 to 1,200.0 µs."
+    nights.accept()
+    assert night(1.5).finding == "scan grew from 1,200.0 to 1,500.0 µs."
+
+
+def test_slowdowns_of_different_launches_are_different_causes_and_the_worst_comes_first(nights):
+    def night(*times):
+        launches = [[launch("prepare", 500 * a), launch("scan", 500 * b)] for a, b in times]
+        nights.judge(*(twice(sum(t) / 2, f"s.f/{i}", launches=launches[i]) for i, t in enumerate(times)))
+
+    for _ in range(6):
+        night(*[(1, 1)] * 8)
+    night((1, 1.5), (1, 1.5), (6, 1), *[(1, 1)] * 5)
+    assert [why_slower(cause.case).blamed for cause in causes(nights.report)] == [["prepare"], ["scan"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "short"),
+    [
+        ("_Z22_flash_kda_fwd_prepareIN4cute9TiledCopyIiEEEvT_", "_flash_kda_fwd_prepare"),
+        ("_ZN2at6native18elementwise_kernelILi128EEEvi", "elementwise_kernel"),
+        ("_ZN12_GLOBAL__N_14scanEPf", "scan"),
+        ("void at::native::(anonymous namespace)::fill<4, a::b<float> >(int, x)", "fill"),
+        ("Memcpy DtoD (Device -> Device)", "Memcpy DtoD (Device -> Device)"),
+        ("_prepare_long", "_prepare_long"),
+    ],
+)
+def test_a_launch_has_a_short_name(name, short):
+    assert short_name(name) == short
+
+
+def test_a_new_function_is_among_what_changed(nights):
+    nights.judge(case())
+    nights.settings = nights.settings.with_options("sage2", impl={"attention": "mine:f"})
+    assert nights.judge(case(status="fail", **by("mine:f"))).since.changed == {
+        "function": ("sageattention:sageattn", "mine:f")
+    }
+    assert "Since 2026-12-02 02:00 UTC, when function (sageattention:sageattn to mine:f)" in summary_text(nights.report)
+
+
+def test_a_stack_is_in_every_form():
+    report = judged(result(case(status="fail", faults=["hang"], stack="  line 7, in waits_for_ever")))
+    assert all("line 7, in waits_for_ever" in text for text in forms(report).values())
+
+
+def test_a_check_that_died_names_the_case_that_it_had_reached():
+    made = result(case("s.f/a"), case("s.f/b"), case("s.f/c"))
+    plan = pipeline.plan_for_results([made], Settings())
+    ending = Ending(problem=Problem(cause="out_of_memory"))
+    attempt = Attempt(1, ending=ending, cases=made.cases[:1], environment=made.environment)
+    report = judge_run(plan, [judge_check(plan, plan.checks[0], [attempt], Past())])
+    assert all("it had got as far as s.f/b" in text for text in forms(report).values())
+
+
+def test_a_case_that_the_nightly_cannot_run_is_new_only_once(nights):
+    missing = case(status="not_run", skip="not_installed")
+    assert [(each.status, each.is_new) for each in map(nights.judge, [missing] * 2)] == [
+        ("error", True),
+        ("error", False),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("words", "made"),
+    [
+        ("Partial run: only the cases that match */a", result(case(), case_filter="*/a")),
+        ("Partial run: only sage2 on h100", result(case())),
+        ("Experiment: --no-known-failures", result(case(), overrides=[Override(flag="--no-known-failures")])),
+        ("Stand-ins ran in place of the GPU kernels of sage2", result(case(**by("portable:f", stand_in=True)))),
+    ],
+)
+def test_every_form_says_what_a_run_does_not_speak_for(words, made):
+    shown = forms(judged(made))
+    assert all(words in text for text in shown.values())
+    assert any(words in each.get("value") for each in ElementTree.fromstring(shown["junit.xml"]).iter("property"))
