@@ -53,15 +53,21 @@ class SummaryReader:
     def read(self, keys: Sequence[str]) -> Iterator[RunSummary]:
         """Newest first, as the keys are. Format 1 is read back only as far as its own release looked."""
         format_1_left = self._settings.slowdown.history_nights
+        for _, summary in self.read_all(keys):
+            yield summary
+            format_1_left -= summary.format_version == 1
+            if not format_1_left:
+                return
+
+    def read_all(self, keys: Sequence[str]) -> Iterator[tuple[str, RunSummary]]:
+        """Each that can be read, with its key."""
         with ThreadPoolExecutor(_AT_ONCE) as pool:
-            for start in range(0, len(keys), _AT_ONCE):
-                for summary in filter(None, pool.map(self._one, keys[start : start + _AT_ONCE])):
-                    if summary.format_version == 1:
+            for batch in (keys[start : start + _AT_ONCE] for start in range(0, len(keys), _AT_ONCE)):
+                for key, summary in zip(batch, pool.map(self._one, batch), strict=True):
+                    if summary and summary.format_version == 1:
                         self.tell_experiments(summary)
-                        format_1_left -= 1
-                    yield summary
-                    if not format_1_left:
-                        return
+                    if summary:
+                        yield key, summary
 
     def _one(self, key: str) -> RunSummary | None:
         stored = read_if_sound(self._store, key, RunSummary)
