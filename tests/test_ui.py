@@ -8,23 +8,18 @@ import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+import history_paths
+from browser import QUIET, log_in, sign_in
 from kernelwatch.store import open_store
-from made_up import Nights
 from services import BIN, AirflowApi, free_port, wait_for
-
-QUIET = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 
 
 @pytest.fixture
 def ui(tmp_path):
-    (tmp_path / "kernelwatch.toml").write_text(f'store = "store"\nbump.allowed_sources = ["{tmp_path}/builds/*"]')
-    Nights(open_store(str(tmp_path / "store"))).steady(8)
+    (tmp_path / "kernelwatch.toml").write_text(
+        f'bump.allowed_sources = ["{tmp_path}/builds/*"]{history_paths.SETTINGS}'
+    )
+    history_paths.fill(open_store(str(tmp_path / "store")))
     port = free_port()
     with subprocess.Popen([BIN / "kernelwatch", "ui", "--port", str(port)]) as process:
         try:
@@ -55,7 +50,8 @@ def test_the_ui(ui, chromium, tmp_path):
             log_in(page, ui)
             run = trigger_the_bump_form(page, ui, tmp_path / "builds")
             follow_a_task_to_its_report(page, ui, run)
-            open_the_history(page, ui)
+            shared = open_the_history(page, ui)
+            sign_out_and_follow_a_link(page, ui, shared)
         finally:
             page.screenshot(path=tmp_path / "last.png")
 
@@ -73,22 +69,21 @@ def listens_on_loopback_only(ui):
 
 def every_route_needs_a_login_and_stays_in_the_store(ui, tmp_path):
     run = max((tmp_path / "store/runs").iterdir()).name
-    for path in ("", "case?id=sage2.attention/a", f"runs/{run}/report.json"):
+    for path in (
+        "",
+        "case?id=a",
+        "history.js",
+        *history_paths.PAGES,
+        f"runs/{run}/report.json",
+        f"runs/{run}/values.js",
+    ):
         assert ui.http.get(f"/kernelwatch/{path}").status_code == 200
         assert httpx.get(f"{ui.url}/kernelwatch/{path}").status_code == 401
-    assert httpx.get(f"{ui.url}/kernelwatch/openapi.json").status_code == 404
+    assert ui.http.get("/kernelwatch/openapi.json").status_code == 404
     (tmp_path / "reports/001").mkdir(parents=True)
     (tmp_path / "reports/001/report.json").write_text("outside the store")
     for path in ("%2E%2E/report.json", "..%2F../report.json", f"{run}/..%2F..%2Fplan.json", f"{run}/plan.json"):
         assert ui.http.get(f"/kernelwatch/runs/{path}").status_code in (404, 422)
-
-
-def log_in(page, ui):
-    page.goto(ui.url)
-    page.locator("input[name=username]").fill("admin")
-    page.locator("input[name=password]").fill(ui.password)
-    page.get_by_role("button", name="Sign in").click()
-    expect(page.get_by_role("link", name="Kernels")).to_be_visible()
 
 
 def trigger_the_bump_form(page, ui, builds):
@@ -109,7 +104,6 @@ def follow_a_task_to_its_report(page, ui, run):
     page.goto(f"{ui.url}/dags/kernelwatch_bump/runs/{run}/tasks/check.flashkda.local/details")
     page.get_by_role("link", name="Report", exact=True).click()
     expect(page.locator("h1")).to_contain_text("RED: 1 wrong")
-    page.locator("details.problem summary").click()
     expect(page.locator("pre.command")).to_contain_text("kernelwatch compare flashkda")
 
 
@@ -117,8 +111,21 @@ def open_the_history(page, ui):
     page.goto(ui.url)
     page.get_by_role("link", name="Kernels").click()
     frame = page.frame_locator("iframe")
-    expect(frame.get_by_role("link", name=re.compile("2026-12-0"))).to_have_count(8)  # The bump is not among them.
-    expect(frame.locator("table.runs tr")).to_have_count(9)
-    frame.locator("summary").click()
-    frame.get_by_role("link", name="sage2.attention/a").click()
-    expect(frame.locator("figure svg")).to_be_visible()
+    frame.get_by_role("link", name="Bumps").click()
+    expect(frame.locator("#bumps tr").last).to_contain_text(re.compile("red.*flashkda.*builds/base", re.DOTALL))
+    frame.get_by_role("link", name="Overview").click()
+    return history_paths.walk(frame)
+
+
+def sign_out_and_follow_a_link(page, ui, shared):
+    page.goto(shared)
+    page.get_by_role("link", name=history_paths.SLOW).click()
+    page.locator("figure a").nth(8).click()
+    expect(page.locator("h1")).to_contain_text("RED")
+    page.goto(f"{ui.url}/api/v2/auth/logout")
+    page.go_back()
+    expect(page.locator("body")).to_have_text("This page is behind Airflow's login. Sign in")
+    page.goto(shared)
+    page.get_by_role("link", name="Sign in").click()
+    sign_in(page, ui)
+    expect(page.locator("#cases tr[data-id]:visible a")).to_have_text([history_paths.SLOW])

@@ -14,7 +14,7 @@ from kernelwatch.cli import common
 from kernelwatch.history import Verdict
 from kernelwatch.judging.past import Past
 from kernelwatch.pipeline.past import past_of_now
-from kernelwatch.pipeline.status import latest_complete, regressions_it_does_not_clear
+from kernelwatch.pipeline.status import latest_complete, open_regressions
 from kernelwatch.pipeline.steps import revision_of
 from kernelwatch.report import render_all
 from kernelwatch.report.view import plain
@@ -81,7 +81,7 @@ def status(
     still_red = (
         []
         if latest.verdict is Verdict.REGRESSION
-        else list(regressions_it_does_not_clear(past.ledger, latest, settings))
+        else [f"{name} on {red.key.target}" for name, red in open_regressions(past.ledger, latest, settings)]
     )
     if still_red:
         common.say(

@@ -7,7 +7,7 @@ from kernelwatch.history.ledger import Brief, Ledger
 from kernelwatch.judging.model import Report
 from kernelwatch.judging.summary import summarize
 from kernelwatch.pipeline.past import past_of_now
-from kernelwatch.pipeline.status import regressions_it_does_not_clear
+from kernelwatch.pipeline.status import open_regressions
 from kernelwatch.pipeline.steps import read_report, revision_of
 from kernelwatch.pipeline.summaries import SummaryReader
 from kernelwatch.plan import Kind
@@ -22,8 +22,10 @@ def promote_run(settings: Settings, run: str | None, by: str, why: str) -> list[
             f"run {summary.run} is an experiment; name its build in the settings, and promote a run of that"
         )
     if any(check.stand_ins for check in report.checks) and not summary.verdict.exit_status:
-        for case in regressions_it_does_not_clear(ledger, Brief.of(summary), settings):
-            raise UsageError(f"run {summary.run} is green on stand-ins, while the real build is red in {case}")
+        for case, red in open_regressions(ledger, Brief.of(summary), settings):
+            raise UsageError(
+                f"run {summary.run} is green on stand-ins, while the real build is red in {case} on {red.key.target}"
+            )
     return baselines.promote(settings.open_store(), summary, by, why)
 
 

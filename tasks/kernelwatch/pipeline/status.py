@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from datetime import timedelta
-from functools import partial
+from functools import cache, partial
 
 from kernelwatch.history.ledger import Brief, Ledger
 from kernelwatch.history.series import OFFICIAL, STAND_IN, Series
@@ -27,14 +27,15 @@ def latest_complete(ledger: Ledger, profile: Profile | None) -> Brief | None:
     return complete.get(profile) if profile else complete.get(Profile.NIGHTLY) or complete.get(Profile.QUICK)
 
 
-def regressions_it_does_not_clear(ledger: Ledger, run: Brief, settings: Settings) -> Iterator[str]:
-    """Official regressions that came after a run, or that it did not run again with as good evidence."""
+def open_regressions(ledger: Ledger, run: Brief, settings: Settings) -> Iterator[tuple[str, Series]]:
+    """Official regressions in a run, after it, or that it did not run again with as good evidence."""
+    expected = cache(partial(_expected_ids, settings))
     for case_id, listed in ledger.series.items():
         official = [each for each in listed if each.key.lineage in (OFFICIAL, STAND_IN)]
         for red in (each for each in official if each.trail.answer and each.trail.answer.is_regression):
             alike = [each for each in official if each.key.target == red.key.target]
-            if _stands(red, alike, run, settings, partial(_is_expected, settings, red, case_id)):
-                yield f"{case_id} on {red.key.target}"
+            if _stands(red, alike, run, settings, partial(_is_expected, settings, red, case_id, expected)):
+                yield case_id, red
 
 
 def _stands(red: Series, alike: list[Series], run: Brief, settings: Settings, is_expected: Callable[[], bool]) -> bool:
@@ -47,6 +48,8 @@ def _stands(red: Series, alike: list[Series], run: Brief, settings: Settings, is
     as_good = [each for each in later if weight_of(each) >= weight_of(red)]
     if any(each.key.device == red.key.device or weight_of(each) > weight_of(red) for each in as_good):
         return False
+    if seen == run.created:
+        return True
     if run.profile is Profile.NIGHTLY and weight_of(red) < weight("a GPU", False):
         return False
     is_recent = run.created - seen <= _RETIRED_AFTER
@@ -57,14 +60,19 @@ def _stands(red: Series, alike: list[Series], run: Brief, settings: Settings, is
     return seen > run.created or bool(later) or is_expected()
 
 
-def _is_expected(settings: Settings, series: Series, case_id: str) -> bool:
+def _expected_ids(settings: Settings, kernel: str, with_workloads: bool) -> set[str]:
+    return {
+        case.id for case in all_cases(settings, kernel, read_workloads(settings).values() if with_workloads else ())
+    }
+
+
+def _is_expected(settings: Settings, series: Series, case_id: str, ids: Callable[[str, bool], set[str]]) -> bool:
     """A case that the settings still ask for is not mended by failing to run."""
     kernel, target = series.key.kernel, settings.targets.get(series.key.target)
     if kernel not in settings.enabled_kernels or (target and not target.runs(kernel)):
         return False
     is_skipped = any(matches(case_id, rule.cases) for rule in settings.skip)
     try:
-        workloads = read_workloads(settings) if f"/{WORKLOAD}/" in case_id else {}
-        return not is_skipped and any(case.id == case_id for case in all_cases(settings, kernel, workloads.values()))
+        return not is_skipped and case_id in ids(kernel, f"/{WORKLOAD}/" in case_id)
     except UsageError:  # A workload that cannot be read here may still hold it.
         return not is_skipped

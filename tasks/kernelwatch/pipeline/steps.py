@@ -9,8 +9,10 @@ from kernelwatch.judging.model import CheckVerdict, Report
 from kernelwatch.judging.past import Past
 from kernelwatch.judging.summary import summarize
 from kernelwatch.judging.verdict import judge_check, judge_run
+from kernelwatch.pipeline.other_runs import add_other_run
 from kernelwatch.pipeline.past import load_past
 from kernelwatch.pipeline.run_folder import RunFolder
+from kernelwatch.pipeline.timeline import update_index
 from kernelwatch.plan import Kind, Plan, PlannedCheck
 from kernelwatch.store import Store
 from kernelwatch.support.errors import UsageError
@@ -61,4 +63,8 @@ def publish(folder: RunFolder, revision: str, past: Past | None = None) -> Repor
         store.put(f"{revision}/{name}", text.encode())
     if report.kind is Kind.REGULAR:
         history.add_to_history(store, summarize(report, revision))
+        if not report.problem:  # Its plan may be what could not be read.
+            update_index(store, folder.plan().settings)
+    else:
+        add_other_run(store, report, revision)
     return report

@@ -1,0 +1,124 @@
+"""The history's pages, by their file names. Airflow serves them, and `history --html` writes them."""
+
+import re
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from functools import cached_property
+from itertools import islice
+
+from kernelwatch.history import RunSummary
+from kernelwatch.history.ledger import Ledger
+from kernelwatch.history.series import Series
+from kernelwatch.history.summaries import SummaryKey, summary_keys
+from kernelwatch.history.timeline import SHARDS, Timeline, tag_of
+from kernelwatch.judging.past import Past
+from kernelwatch.pipeline.other_runs import read_other_runs
+from kernelwatch.pipeline.past import past_of_now
+from kernelwatch.pipeline.run_folder import RunFolder
+from kernelwatch.pipeline.status import latest_complete, open_regressions
+from kernelwatch.pipeline.summaries import SummaryReader
+from kernelwatch.pipeline.timeline import in_threads, read_timeline
+from kernelwatch.plan import matches
+from kernelwatch.report.history import case_page, overview, pages
+from kernelwatch.settings import Settings
+from kernelwatch.store import Store
+from kernelwatch.store.base import valid_key
+from kernelwatch.support.collector import collector_paused
+
+_CASE_PAGE = re.compile(r"case-([0-9a-f]{16})\.html")
+_FIXED = ("index.html", "cases.html", "compare.html", "bumps.html", "history.js")
+
+
+class HistorySite:
+    """It shows the store as it was when first read, so make one for each request."""
+
+    def __init__(self, store: Store, settings: Settings, cases: Sequence[str] = ("*",)) -> None:
+        self._store, self._settings, self._patterns = store, settings, cases
+
+    @collector_paused()
+    def page(self, name: str) -> str | None:
+        if tag := _CASE_PAGE.fullmatch(name):
+            shard = self._timeline.shard(tag[1][0])
+            case_id = next((each for each in shard if tag_of(each) == tag[1]), None)
+            return case_page.render_case(case_id, shard[case_id] if case_id else [], self._timeline)
+        match name:
+            case "index.html":
+                in_threads(
+                    lambda read: read(), [lambda: self._timeline, lambda: self._past]
+                )  # Both wait for the store.
+                entries = [
+                    e for kernel in self._settings.enabled_kernels for e in self._settings.known_failures_of(kernel)
+                ]
+                return overview.render_overview(
+                    self._timeline, self._regressions(), entries, datetime.now(UTC), self._past.warnings
+                )
+            case "cases.html":
+                return pages.render_cases(self._series(), self._ledger.has_official)
+            case "compare.html":
+                return pages.render_comparison(self._timeline)
+            case "bumps.html":
+                return pages.render_other_runs(read_other_runs(self._store))
+            case "history.js":
+                return pages.script()
+        return None
+
+    @collector_paused()
+    def case(self, case_id: str) -> str:
+        return case_page.render_case(case_id, self._timeline.shard(tag_of(case_id)[0]).get(case_id, []), self._timeline)
+
+    def values(self, run: str) -> str | None:
+        """What the comparison page loads for one run."""
+        keys = islice((key for key in summary_keys(self._store) if SummaryKey.parse(key).run == run), 1)
+        return next((pages.render_values(summary) for summary in self._summaries(list(keys))), None)
+
+    def files(self) -> Iterator[tuple[str, bytes]]:
+        for name in _FIXED:
+            yield name, (self.page(name) or "").encode()
+        for digit in SHARDS:
+            shard = self._timeline.shard(digit)
+            for case_id in {*shard, *(each for each in self._series() if tag_of(each)[0] == digit)}:
+                if matches(case_id, self._patterns):
+                    page = case_page.render_case(case_id, shard.get(case_id, []), self._timeline)
+                    yield pages.page_of(case_id), page.encode()
+        for summary in self._summaries([run.key for run in self._timeline.runs]):
+            for check in summary.checks:
+                check.cases = {name: case for name, case in check.cases.items() if matches(name, self._patterns)}
+            yield f"runs/{valid_key(summary.run)}/values.js", pages.render_values(summary).encode()
+        others = [each.run for each in read_other_runs(self._store)]
+        for run in (*(SummaryKey.parse(each.key).run for each in self._timeline.runs), *others):
+            yield (
+                f"runs/{valid_key(run)}/report.html",
+                self.report_file(run, "report.html") or pages.render_no_report().encode(),
+            )
+
+    def report_file(self, run: str, name: str) -> bytes | None:
+        revision = RunFolder(self._store, run).latest_report()
+        return self._store.get(f"{revision}/{name}") if revision else None
+
+    def _summaries(self, keys: Sequence[str]) -> Iterator[RunSummary]:
+        return (summary for _, summary in SummaryReader(self._store, self._settings).read_all(keys))
+
+    @cached_property
+    def _timeline(self) -> Timeline:
+        return read_timeline(self._store, self._settings)
+
+    @cached_property
+    def _past(self) -> Past:
+        return past_of_now(self._store, self._settings, for_judging=False)
+
+    @property
+    def _ledger(self) -> Ledger:
+        return self._past.ledger
+
+    def _series(self) -> dict[str, list[Series]]:
+        return {name: listed for name, listed in self._ledger.series.items() if matches(name, self._patterns)}
+
+    def _regressions(self) -> list[tuple[str, Series]]:
+        """Those that keep `status` red. Where only experiments have run, theirs."""
+        ledger = self._ledger
+        if ledger.has_official and (run := latest_complete(ledger, None) or ledger.official.latest):
+            found = list(open_regressions(ledger, run, self._settings))
+        else:
+            latest = {(name, each.key.target): each for name, listed in ledger.series.items() for each in listed}
+            found = [(name, s) for (name, _), s in latest.items() if s.trail.answer and s.trail.answer.is_regression]
+        return [(name, series) for name, series in found if matches(name, self._patterns)]

@@ -1,0 +1,1 @@
+"""What shows many runs: the pages, and the rows of `kernelwatch history`."""

@@ -1,0 +1,76 @@
+"""The history's first page: what is red, since when, and how each night went."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+from itertools import groupby
+from typing import NamedTuple
+
+from kernelwatch.history.series import Series
+from kernelwatch.history.timeline import RunHead, Timeline
+from kernelwatch.plan.model import started_at
+from kernelwatch.report.history.pages import hides_experiments, page_of
+from kernelwatch.report.templating import render
+from kernelwatch.results import Status
+from kernelwatch.settings.known import KnownFailure
+
+SOON = timedelta(days=30)
+_IN_THE_GRID, _LISTED_OPEN = 45, 14
+
+
+class Regression(NamedTuple):
+    """The red cases of one slot that began on one night."""
+
+    status: Status
+    target: str
+    first_bad: str
+    since: datetime | None
+    cases: list[str]
+
+
+def render_overview(
+    timeline: Timeline,
+    red: Iterable[tuple[str, Series]] | None,
+    known: Iterable[KnownFailure],
+    now: datetime,
+    warnings: Sequence[str] = (),
+) -> str:
+    """`red` is None if the open regressions are not known."""
+    hides = hides_experiments(timeline)
+    counted = [run for run in timeline.runs if not (hides and run.summary.experiment)]
+    grid = _up_to(timeline.runs, counted[:_IN_THE_GRID])
+    recent = _up_to(timeline.runs, counted[:_LISTED_OPEN])
+    expiring = {each.model_dump_json(): each for each in known if abs(each.expires - now.date()) <= SOON}
+    return render(
+        "history/overview.html",
+        hides_experiments=hides,
+        now=now,
+        warnings=warnings,
+        latest=next((run for run in counted if not run.summary.misdated), None),
+        regressions=None if red is None else _regressions(red),
+        expiring=sorted(expiring.values(), key=lambda each: each.expires),
+        grid=grid,
+        rows=sorted({(check.kernel, check.target) for run in grid for check in run.summary.checks}),
+        recent=recent,
+        months=[
+            (month, list(runs))
+            for month, runs in groupby(timeline.runs[len(recent) :], lambda run: f"{run.summary.created:%B %Y}")
+        ],
+        page_of=page_of,
+    )
+
+
+def _up_to(runs: Sequence[RunHead], wanted: Sequence[RunHead]) -> Sequence[RunHead]:
+    """With the experiments that came between them."""
+    return runs[: [run.key for run in runs].index(wanted[-1].key) + 1] if wanted else []
+
+
+def _regressions(red: Iterable[tuple[str, Series]]) -> list[Regression]:
+    alike: defaultdict[tuple[str, Status, str, str], list[str]] = defaultdict(list)
+    for case_id, series in red:
+        if (trail := series.trail).answer and trail.first_bad:
+            alike[trail.first_bad.run, trail.answer, series.key.target, case_id.partition("/")[0]].append(case_id)
+    return [
+        Regression(status, target, run, started_at(run), ids)
+        for (run, status, target, _), ids in sorted(alike.items(), reverse=True)
+    ]

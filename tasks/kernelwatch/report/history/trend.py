@@ -1,0 +1,58 @@
+"""Lays out one metric of one case over its nights. Places are percentages, so the drawing fits any width."""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+_TOP, _BOTTOM = 8, 92
+_LEAST_SPAN = 0.02
+"""Never zoomed in so far that noise looks like a cliff."""
+_LOGARITHMIC_FROM = 30
+
+
+class Trend(NamedTuple):
+    title: str
+    values: Sequence[float | None]
+    heights: list[float | None]
+    """From the top. None where a night has no value, and 0 where that is not finite."""
+    line: str
+    level: str
+    """This and `line` are SVG paths."""
+    ticks: list[tuple[float, str]]
+    is_logarithmic: bool
+
+
+def across(index: float, nights: int) -> float:
+    return round(100 * (index + 0.5) / nights, 2)
+
+
+def lay_out(title: str, values: Sequence[float | None], levels: Sequence[float | None]) -> Trend | None:
+    finite = [value for value in (*values, *levels) if value is not None and math.isfinite(value)]
+    if all(value is None for value in values):
+        return None
+    low, high = min(finite, default=0), max(finite, default=0)
+    least = min((value for value in finite if value > 0), default=high)
+    is_logarithmic = high > _LOGARITHMIC_FROM * least
+    low, high = (least, high) if is_logarithmic else (low * (1 - _LEAST_SPAN), high * (1 + _LEAST_SPAN) or 1)
+    scale: Callable[[float], float] = (lambda value: math.log(max(value, low))) if is_logarithmic else float
+
+    def height(value: float | None) -> float | None:
+        if value is None or not math.isfinite(value):
+            return None if value is None else 0
+        return round(_BOTTOM - (_BOTTOM - _TOP) * (scale(value) - scale(low)) / (scale(high) - scale(low)), 1)
+
+    heights, count = list(map(height, values)), len(values)
+    line = "".join(
+        "M" + "L".join(f"{across(index, count)} {y}" for index, y in run)
+        for is_drawn, run in groupby(enumerate(heights), lambda point: bool(point[1]))
+        if is_drawn
+    )
+    steps = [(y, [index for index, _ in run]) for y, run in groupby(enumerate(map(height, levels)), lambda p: p[1])]
+    level = "".join(f"M{across(run[0] - 0.5, count)} {y}H{across(run[-1] + 0.5, count)}" for y, run in steps if y)
+    middle = math.sqrt(low * high) if is_logarithmic else (low + high) / 2
+    ticks = [
+        (height(value) or 0, f"{value:.{2 if is_logarithmic else 3}g}".replace("e+0", "e"))
+        for value in (low, middle, high)
+    ]
+    return Trend(title, values, heights, line, level, ticks, is_logarithmic)
