@@ -53,7 +53,8 @@ def test_a_build_that_cannot_be_imported_fails_every_case_and_is_tried_once(tmp_
     (tmp_path / "broken.py").write_text(f"open('starts', 'a').write('x')\n{body}")
     results = three_cases("broken:prepare_v")
     assert all(
-        result.status == "fail" and "import" in result.faults and "broken.py" in result.log + result.stack for result in results
+        result.status == "fail" and "import" in result.faults and "broken.py" in result.log + result.stack
+        for result in results
     )
     assert (tmp_path / "starts").read_text() == "x"
 
