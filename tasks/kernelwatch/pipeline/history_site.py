@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 
 from kernelwatch.history import RunSummary
@@ -43,15 +43,7 @@ class HistorySite:
             return case_page.render_case(case_id, shard[case_id] if case_id else [], self._timeline)
         match name:
             case "index.html":
-                in_threads(
-                    lambda read: read(), [lambda: self._timeline, lambda: self._past]
-                )  # Both wait for the store.
-                entries = [
-                    e for kernel in self._settings.enabled_kernels for e in self._settings.known_failures_of(kernel)
-                ]
-                return overview.render_overview(
-                    self._timeline, self._regressions(), entries, datetime.now(UTC), self._past.warnings
-                )
+                return self._overview()
             case "cases.html":
                 return pages.render_cases(self._series(), self._ledger.has_official)
             case "compare.html":
@@ -94,6 +86,12 @@ class HistorySite:
     def report_file(self, run: str, name: str) -> bytes | None:
         revision = RunFolder(self._store, run).latest_report()
         return self._store.get(f"{revision}/{name}") if revision else None
+
+    def _overview(self) -> str:
+        in_threads(partial(getattr, self), ["_timeline", "_past"])  # Each waits for the store much of the time.
+        known = [each for kernel in self._settings.enabled_kernels for each in self._settings.known_failures_of(kernel)]
+        now = datetime.now(UTC)
+        return overview.render_overview(self._timeline, self._regressions(), known, now, self._past.warnings)
 
     def _summaries(self, keys: Sequence[str]) -> Iterator[RunSummary]:
         return (summary for _, summary in SummaryReader(self._store, self._settings).read_all(keys))
