@@ -4,7 +4,9 @@ import csv
 import io
 import json
 import math
+import re
 import shutil
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -13,16 +15,18 @@ from hypothesis import strategies as st
 
 from impls.trouble import MARKUP
 from kernelwatch import pipeline
+from kernelwatch.cli import execute
 from kernelwatch.history.timeline import SHARDS
 from kernelwatch.pipeline.history_site import HistorySite
 from kernelwatch.pipeline.inspection import inspect_store
 from kernelwatch.pipeline.run_folder import RunFolder
 from kernelwatch.pipeline.timeline import read_timeline, update_index
+from kernelwatch.report.history.pages import page_of
 from kernelwatch.report.history.trend import lay_out
 from kernelwatch.results import BaseSide, Override
 from kernelwatch.settings import Settings
 from kernelwatch.store import open_store
-from made_up import Nights, by, case, erring, result, twice
+from made_up import Nights, by, case, days_ago, erring, result, twice
 from services import REPOSITORY, kernelwatch
 
 COLUMNS = "run,created,target,device,case,implementation,status,median_ms,peak_bytes,error"
@@ -156,14 +160,66 @@ def test_the_overview_has_what_keeps_status_red_and_no_experiment_clears_it(nigh
         return HistorySite(nights.store, nights.settings).page("index.html")
 
     nights.steady(6)
-    assert "No case stands as wrong" in overview()
+    assert 'id="regressions"' not in overview()
     nights.judge(twice(2))
     first_bad = nights.report.run
     nights.judge(twice(2))
     nights.judge(case(ms=1), overrides=[Override(flag="--no-known-failures")])
     assert first_bad in overview().partition('id="regressions"')[2].partition("</table>")[0]
     nights.steady(1)
-    assert "No case stands as wrong" in overview()
+    assert 'id="regressions"' not in overview()
+
+
+def text_of(html, start, end):
+    return " ".join(re.sub("<[^>]*>", " ", html.partition(start)[2].partition(end)[0]).split())
+
+
+WRONG, PARTIAL = {"status": "fail"}, {"case_filter": "*/a"}
+ENDINGS = {
+    "green": ([({}, {})], "✓ green"),
+    "a partial pass after an error": ([({"status": "error"}, {}), ({}, PARTIAL)], "? could not tell"),
+    "a partial pass after a red": ([(WRONG, {}), ({}, PARTIAL)], "✕ red"),
+    "a partial red": ([({}, {}), (WRONG, PARTIAL)], "✕ red"),
+    "a pass on another model": ([(WRONG, {}), ({}, {"device": "NVIDIA B200"})], "✕ red"),
+    "a stand-in's pass": ([(WRONG, {}), (by("portable:f", stand_in=True), {"device": "cpu"})], "✕ red"),
+    "a pass in the future": ([(WRONG, {}), ({}, {"started": days_ago(-9)})], "✕ red"),
+    "only a partial run": ([({}, PARTIAL)], "? could not tell"),
+    "stale": ([({}, {"started": days_ago(3)})], "? could not tell"),
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_no_page_is_greener_than_status(nights, ending):
+    runs, verdict = ENDINGS[ending]
+    for index, (of_case, of_run) in enumerate(runs):
+        made = result(case(**of_case), **({"started": days_ago(1) + timedelta(minutes=index)} | of_run))
+        pipeline.import_results(nights.store, pipeline.plan_for_results([made], nights.settings), [made])
+    site = HistorySite(nights.store, nights.settings)
+    with pytest.raises(SystemExit) as ended:
+        execute(["status", "--store", "store"])
+    assert ended.value.code == {"✓": 0, "✕": 1, "?": 3}[verdict[0]]
+    assert text_of(site.page("index.html"), 'id="standing">', "</p>").startswith(verdict)
+    assert ("No case stands as wrong" in site.page("index.html")) == (ending == "green")
+    if 'id="regressions"' in site.page("index.html"):
+        assert re.findall('data-status="(.*?)"', site.page("cases.html"))[0] == "fail"
+        assert text_of(site.case(case().id), "<h2>", "</h2>") == "✕ wrong on h100, NVIDIA H100 open regression"
+    else:
+        assert verdict != "✕ red" or ending == "a partial pass after a red"
+
+
+def test_a_case_that_the_latest_complete_run_lacks_does_not_show_as_passing(nights):
+    nights.judge(case("s.f/a"), case("s.f/b"))
+    nights.judge(case("s.f/a"), planned=["s.f/a", "s.f/b"])
+    site = HistorySite(nights.store, nights.settings)
+    assert re.findall('data-status="(.*?)"', site.page("cases.html")) == ["pass", "not_run"]
+    assert [text_of(site.case(name), "<h2>", " on ") for name in ("s.f/a", "s.f/b")] == ["✓ pass", "○ not run"]
+
+
+def test_a_site_of_some_cases_says_so_and_keeps_the_open_regressions(nights):
+    nights.judge(case("s.f/a"), case("s.f/b"), case("s.f/c", "fail"))
+    files = dict(HistorySite(nights.store, nights.settings, ["*/a"]).files())
+    assert {name for name in files if name.startswith("case-")} == {page_of("s.f/a"), page_of("s.f/c")}
+    assert all(b"the cases that match */a" in files[f"{name}.html"] for name in ("index", "cases", "compare"))
 
 
 def test_bumps_are_listed_with_a_record_or_with_only_a_report(nights):

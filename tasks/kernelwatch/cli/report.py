@@ -11,15 +11,14 @@ import typer
 
 from kernelwatch import pipeline
 from kernelwatch.cli import common
-from kernelwatch.history import Verdict
 from kernelwatch.judging.past import Past
 from kernelwatch.pipeline.past import past_of_now
-from kernelwatch.pipeline.status import latest_complete, open_regressions
+from kernelwatch.pipeline.status import awaited_profile, standing_of
 from kernelwatch.pipeline.steps import revision_of
 from kernelwatch.report import render_all
 from kernelwatch.report.view import plain
 from kernelwatch.results import Profile
-from kernelwatch.support.errors import Exit, KernelwatchError, UsageError
+from kernelwatch.support.errors import KernelwatchError, UsageError
 
 
 def report(
@@ -69,31 +68,18 @@ def status(
     """Exit non-zero if the latest complete official run is red, missing or stale. For an outside monitor."""
     oldest = _duration(max_age)
     settings = common.settings_from(settings_file, store)
-    if profile is None and settings.default_profile is Profile.NIGHTLY:
-        profile = Profile.NIGHTLY
     past = past_of_now(settings.open_store(), settings)
     for warning in past.warnings:
         print(plain(warning), file=sys.stderr)
-    if (latest := latest_complete(past.ledger, profile)) is None:
-        raise KernelwatchError(f"missing: {settings.store} holds no complete {f'{profile} ' if profile else ''}run")
-    age = datetime.now(UTC) - latest.created
-    stale, lost = age > oldest, past.ledger.last_lost is not None and past.ledger.last_lost > latest.created
-    still_red = (
-        []
-        if latest.verdict is Verdict.REGRESSION
-        else [f"{name} on {red.key.target}" for name, red in open_regressions(past.ledger, latest, settings)]
-    )
-    if still_red:
-        common.say(
-            f"RED: {len(still_red)} regressions stand that the run below does not clear, such as {still_red[0]}."
-        )
-    elif lost:
-        common.say("RED, could not tell: a later run than the one below cannot be read.")
-    hours = age / timedelta(hours=1)
-    common.say(f"{'STALE. ' * stale}{latest.headline} Run {latest.run}, {latest.profile} profile, {hours:.1f} h old.")
-    if still_red:
-        raise typer.Exit(Exit.REGRESSION)
-    raise typer.Exit(latest.verdict.exit_status or (Exit.COULD_NOT_TELL if stale or lost else Exit.GREEN))
+    standing, now = standing_of(past.ledger, settings, profile), datetime.now(UTC)
+    if (run := standing.run) is None:
+        awaited = awaited_profile(settings, profile)
+        raise KernelwatchError(f"missing: {settings.store} holds no complete {f'{awaited} ' if awaited else ''}run")
+    if standing.objection:
+        common.say(standing.objection)
+    stale, hours = "STALE. " * standing.is_stale(now, oldest), (now - run.created) / timedelta(hours=1)
+    common.say(f"{stale}{run.headline} Run {run.run}, {run.profile} profile, {hours:.1f} h old.")
+    raise typer.Exit(standing.verdict(now, oldest).exit_status)
 
 
 def _duration(text: str) -> timedelta:

@@ -97,8 +97,9 @@ class Timeline:
         return cls([Block.of(by_key)], by_key)
 
     def shard(self, digit: str) -> dict[str, list[Sighting]]:
-        """The cases whose tag starts so, each oldest first."""
-        shown, found = set(map(id, self.runs)), defaultdict[str, list[Sighting]](list)
+        """The cases whose tag starts so, each oldest first. A misdated run has no place in that order."""
+        shown = {id(run) for run in self.runs if not run.summary.misdated}
+        found: defaultdict[str, list[Sighting]] = defaultdict(list)
         shards = self._each(lambda block: block.read_shard(digit), self._blocks)
         for block, shard in zip(self._blocks, shards, strict=True):
             for case_id, entries in shard.cases.items():

@@ -1,21 +1,22 @@
 """The history's pages, by their file names. Airflow serves them, and `history --html` writes them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cached_property, partial
 from itertools import islice
 
 from kernelwatch.history import RunSummary
 from kernelwatch.history.ledger import Ledger
-from kernelwatch.history.series import Series
+from kernelwatch.history.series import Series, SeriesKey
+from kernelwatch.history.standing import Standing
 from kernelwatch.history.summaries import SummaryKey, summary_keys
-from kernelwatch.history.timeline import SHARDS, Timeline, tag_of
+from kernelwatch.history.timeline import SHARDS, Sighting, Timeline, tag_of
 from kernelwatch.judging.past import Past
 from kernelwatch.pipeline.other_runs import read_other_runs
 from kernelwatch.pipeline.past import past_of_now
 from kernelwatch.pipeline.run_folder import RunFolder
-from kernelwatch.pipeline.status import latest_complete, open_regressions
+from kernelwatch.pipeline.status import standing_of
 from kernelwatch.pipeline.summaries import SummaryReader
 from kernelwatch.pipeline.timeline import in_threads, read_timeline
 from kernelwatch.plan import matches
@@ -39,15 +40,14 @@ class HistorySite:
     def page(self, name: str) -> str | None:
         if tag := _CASE_PAGE.fullmatch(name):
             shard = self._timeline.shard(tag[1][0])
-            case_id = next((each for each in shard if tag_of(each) == tag[1]), None)
-            return case_page.render_case(case_id, shard[case_id] if case_id else [], self._timeline)
+            return self._case(next((each for each in shard if tag_of(each) == tag[1]), ""), shard)
         match name:
             case "index.html":
                 return self._overview()
             case "cases.html":
-                return pages.render_cases(self._series(), self._ledger.has_official)
+                return pages.render_cases(self._series(), self._standing, self._ledger.has_official, self._only)
             case "compare.html":
-                return pages.render_comparison(self._timeline)
+                return pages.render_comparison(self._timeline, self._only)
             case "bumps.html":
                 return pages.render_other_runs(read_other_runs(self._store))
             case "history.js":
@@ -56,7 +56,7 @@ class HistorySite:
 
     @collector_paused()
     def case(self, case_id: str) -> str:
-        return case_page.render_case(case_id, self._timeline.shard(tag_of(case_id)[0]).get(case_id, []), self._timeline)
+        return self._case(case_id, self._timeline.shard(tag_of(case_id)[0]))
 
     def values(self, run: str) -> str | None:
         """What the comparison page loads for one run."""
@@ -69,12 +69,11 @@ class HistorySite:
         for digit in SHARDS:
             shard = self._timeline.shard(digit)
             for case_id in {*shard, *(each for each in self._series() if tag_of(each)[0] == digit)}:
-                if matches(case_id, self._patterns):
-                    page = case_page.render_case(case_id, shard.get(case_id, []), self._timeline)
-                    yield pages.page_of(case_id), page.encode()
+                if self._has(case_id):
+                    yield pages.page_of(case_id), self._case(case_id, shard).encode()
         for summary in self._summaries([run.key for run in self._timeline.runs]):
             for check in summary.checks:
-                check.cases = {name: case for name, case in check.cases.items() if matches(name, self._patterns)}
+                check.cases = {name: case for name, case in check.cases.items() if self._has(name)}
             yield f"runs/{valid_key(summary.run)}/values.js", pages.render_values(summary).encode()
         others = [each.run for each in read_other_runs(self._store)]
         for run in (*(SummaryKey.parse(each.key).run for each in self._timeline.runs), *others):
@@ -90,8 +89,14 @@ class HistorySite:
     def _overview(self) -> str:
         in_threads(partial(getattr, self), ["_timeline", "_past"])  # Each waits for the store much of the time.
         known = [each for kernel in self._settings.enabled_kernels for each in self._settings.known_failures_of(kernel)]
-        now = datetime.now(UTC)
-        return overview.render_overview(self._timeline, self._regressions(), known, now, self._past.warnings)
+        warnings = [*self._past.warnings, *filter(None, [self._only])]
+        return overview.render_overview(self._timeline, self._standing, known, datetime.now(UTC), warnings)
+
+    def _case(self, case_id: str, shard: Mapping[str, Sequence[Sighting]]) -> str:
+        def is_open(key: SeriesKey) -> bool:
+            return any((name, series.key) == (case_id, key) for name, series in self._standing.regressions)
+
+        return case_page.render_case(case_id, shard.get(case_id, []), self._timeline, is_open)
 
     def _summaries(self, keys: Sequence[str]) -> Iterator[RunSummary]:
         return (summary for _, summary in SummaryReader(self._store, self._settings).read_all(keys))
@@ -108,15 +113,28 @@ class HistorySite:
     def _ledger(self) -> Ledger:
         return self._past.ledger
 
-    def _series(self) -> dict[str, list[Series]]:
-        return {name: listed for name, listed in self._ledger.series.items() if matches(name, self._patterns)}
+    @cached_property
+    def _standing(self) -> Standing:
+        """Where only experiments have run, it has their regressions."""
+        standing = standing_of(self._ledger, self._settings)
+        if self._ledger.has_official:
+            return standing
+        latest = {(name, each.key.target): each for name, listed in self._ledger.series.items() for each in listed}
+        red = [(name, s) for (name, _), s in latest.items() if s.trail.answer and s.trail.answer.is_regression]
+        return standing._replace(regressions=red)
 
-    def _regressions(self) -> list[tuple[str, Series]]:
-        """Those that keep `status` red. Where only experiments have run, theirs."""
-        ledger = self._ledger
-        if ledger.has_official and (run := latest_complete(ledger, None) or ledger.official.latest):
-            found = list(open_regressions(ledger, run, self._settings))
-        else:
-            latest = {(name, each.key.target): each for name, listed in ledger.series.items() for each in listed}
-            found = [(name, s) for (name, _), s in latest.items() if s.trail.answer and s.trail.answer.is_regression]
-        return [(name, series) for name, series in found if matches(name, self._patterns)]
+    @cached_property
+    def _red_ids(self) -> set[str]:
+        return {name for name, _ in self._standing.regressions}
+
+    def _has(self, case_id: str) -> bool:
+        """No filter hides an open regression."""
+        return matches(case_id, self._patterns) or case_id in self._red_ids
+
+    @property
+    def _only(self) -> str:
+        shown = f"This site has only the open regressions and the cases that match {', '.join(self._patterns)}."
+        return "" if "*" in self._patterns else shown
+
+    def _series(self) -> dict[str, list[Series]]:
+        return {name: listed for name, listed in self._ledger.series.items() if self._has(name)}

@@ -6,6 +6,7 @@ from functools import cache, partial
 
 from kernelwatch.history.ledger import Brief, Ledger
 from kernelwatch.history.series import OFFICIAL, STAND_IN, Series
+from kernelwatch.history.standing import Standing
 from kernelwatch.plan import all_cases, matches
 from kernelwatch.plan.workloads import read_workloads
 from kernelwatch.results import Profile
@@ -25,6 +26,18 @@ def latest_complete(ledger: Ledger, profile: Profile | None) -> Brief | None:
     """A filtered or quick run made by hand must not hide a red night."""
     complete = ledger.counting.complete
     return complete.get(profile) if profile else complete.get(Profile.NIGHTLY) or complete.get(Profile.QUICK)
+
+
+def standing_of(ledger: Ledger, settings: Settings, profile: Profile | None = None) -> Standing:
+    run = latest_complete(ledger, awaited_profile(settings, profile))
+    judged_by = run or ledger.official.latest
+    is_lost = bool(run and ledger.last_lost and ledger.last_lost > run.created)
+    return Standing(run, list(open_regressions(ledger, judged_by, settings)) if judged_by else [], is_lost)
+
+
+def awaited_profile(settings: Settings, asked: Profile | None) -> Profile | None:
+    """Where the settings ask for the nightly profile, a quick run does not take its place."""
+    return asked or (Profile.NIGHTLY if settings.default_profile is Profile.NIGHTLY else None)
 
 
 def open_regressions(ledger: Ledger, run: Brief, settings: Settings) -> Iterator[tuple[str, Series]]:

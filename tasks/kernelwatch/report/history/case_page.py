@@ -1,17 +1,19 @@
 """One case over time."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from kernelwatch.history import CaseSummary, CheckSummary
+from kernelwatch.history import CaseSummary, CheckSummary, RunSummary
 from kernelwatch.history.ledger import key_of
+from kernelwatch.history.series import SeriesKey
 from kernelwatch.history.timeline import Sighting, Timeline
 from kernelwatch.judging.model import Differences, differences, with_function
 from kernelwatch.report.history.pages import hides_experiments
 from kernelwatch.report.history.trend import Trend, across, lay_out
 from kernelwatch.report.templating import render
 from kernelwatch.report.view import VARIES_NIGHTLY
+from kernelwatch.results import Status
 
 _ROOM_FOR_A_LABEL = 28
 
@@ -32,18 +34,41 @@ class SeriesView(NamedTuple):
     nights: list[Night]
     """Oldest first."""
     trends: list[Trend]
+    is_open: bool
+    """It is an open regression."""
+    missed: RunSummary | None
 
 
-def render_case(case_id: str | None, seen: Sequence[Sighting], timeline: Timeline) -> str:
-    series: defaultdict[object, list[Sighting]] = defaultdict(list)
-    data: dict[object, str] = {}
+def render_case(
+    case_id: str, seen: Sequence[Sighting], timeline: Timeline, is_open: Callable[[SeriesKey], bool] = lambda key: False
+) -> str:
+    """`is_open` is slow, so it is asked only about a series whose last answer was red."""
+    series: defaultdict[tuple[SeriesKey, str], list[Sighting]] = defaultdict(list)
+    data: dict[SeriesKey, str] = {}
     for check, case in seen:
         key = key_of(check, case, check.experiment)
         data[key] = case.data or data.get(key, "")  # A case that died has no hash of its data.
         series[key, data[key]].append(Sighting(check, case))
-    ordered = sorted(series.values(), key=lambda each: (each[-1].check.experiment, -each[-1].check.created.timestamp()))
-    views = [SeriesView(_nights(each), _trends([case for _, case in each])) for each in ordered]
+
+    def view(key: SeriesKey, nights: list[Sighting]) -> SeriesView:
+        answers = [case.status for _, case in nights if case.status not in (Status.ERROR, Status.NOT_RUN)]
+        stands = bool(answers) and answers[-1].is_regression and is_open(key)
+        return SeriesView(_nights(nights), _trends([case for _, case in nights]), stands, _missed(nights[-1], timeline))
+
+    def rank(view: SeriesView) -> tuple[bool, bool, float]:
+        last = view.nights[-1].check
+        return last.experiment, not view.is_open, -last.created.timestamp()
+
+    views = sorted((view(key, nights) for (key, _), nights in series.items()), key=rank)
     return render("history/case.html", case_id=case_id, series=views, hides_experiments=hides_experiments(timeline))
+
+
+def _missed(last: Sighting, timeline: Timeline) -> RunSummary | None:
+    """The latest complete run that is like the one of this sighting, if that came later."""
+    runs = [run.summary for run in timeline.runs if not run.summary.misdated]
+    own = next(run for run in runs if run.run == last.check.run)
+    alike = (run for run in runs if run.complete and (run.profile, run.experiment) == (own.profile, own.experiment))
+    return next((run for run in alike if run.created > own.created), None)
 
 
 def _nights(seen: Sequence[Sighting]) -> list[Night]:

@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from kernelwatch.history.series import Series
+from kernelwatch.history.standing import Standing
 from kernelwatch.history.timeline import RunHead, Timeline
 from kernelwatch.plan.model import started_at
 from kernelwatch.report.history.pages import hides_experiments, page_of
@@ -23,6 +24,7 @@ class Regression(NamedTuple):
 
     status: Status
     target: str
+    device: str
     first_bad: str
     since: datetime | None
     cases: list[str]
@@ -30,15 +32,16 @@ class Regression(NamedTuple):
 
 def render_overview(
     timeline: Timeline,
-    red: Iterable[tuple[str, Series]] | None,
+    standing: Standing | None,
     known: Iterable[KnownFailure],
     now: datetime,
     warnings: Sequence[str] = (),
 ) -> str:
-    """`red` is None if the open regressions are not known."""
+    """`standing` is None for a caller that has no store."""
     hides = hides_experiments(timeline)
     counted = [run for run in timeline.runs if not (hides and run.summary.experiment)]
-    grid = _up_to(timeline.runs, counted[:_IN_THE_GRID])
+    dated = [run for run in counted if not run.summary.misdated]
+    grid = [run for run in _up_to(timeline.runs, dated[:_IN_THE_GRID]) if not run.summary.misdated]
     recent = _up_to(timeline.runs, counted[:_LISTED_OPEN])
     expiring = {each.model_dump_json(): each for each in known if abs(each.expires - now.date()) <= SOON}
     return render(
@@ -46,8 +49,12 @@ def render_overview(
         hides_experiments=hides,
         now=now,
         warnings=warnings,
-        latest=next((run for run in counted if not run.summary.misdated), None),
-        regressions=None if red is None else _regressions(red),
+        latest=next(iter(dated), None),
+        standing=standing,
+        complete=next(
+            (run for run in dated if standing and standing.run and run.summary.run == standing.run.run), None
+        ),
+        regressions=_regressions(standing.regressions) if standing else [],
         expiring=sorted(expiring.values(), key=lambda each: each.expires),
         grid=grid,
         rows=sorted({(check.kernel, check.target) for run in grid for check in run.summary.checks}),
@@ -66,11 +73,12 @@ def _up_to(runs: Sequence[RunHead], wanted: Sequence[RunHead]) -> Sequence[RunHe
 
 
 def _regressions(red: Iterable[tuple[str, Series]]) -> list[Regression]:
-    alike: defaultdict[tuple[str, Status, str, str], list[str]] = defaultdict(list)
+    alike: defaultdict[tuple[str, Status, str, str, str], list[str]] = defaultdict(list)
     for case_id, series in red:
         if (trail := series.trail).answer and trail.first_bad:
-            alike[trail.first_bad.run, trail.answer, series.key.target, case_id.partition("/")[0]].append(case_id)
+            key, slot = series.key, case_id.partition("/")[0]
+            alike[trail.first_bad.run, trail.answer, key.target, key.device, slot].append(case_id)
     return [
-        Regression(status, target, run, started_at(run), ids)
-        for (run, status, target, _), ids in sorted(alike.items(), reverse=True)
+        Regression(status, target, device, run, started_at(run), ids)
+        for (run, status, target, device, _), ids in sorted(alike.items(), reverse=True)
     ]

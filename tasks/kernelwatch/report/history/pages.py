@@ -2,14 +2,26 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from importlib.resources import files
+from typing import NamedTuple
 
 from kernelwatch.history import RunSummary
+from kernelwatch.history.ledger import Brief
 from kernelwatch.history.series import OFFICIAL, STAND_IN, Series
+from kernelwatch.history.standing import Standing
 from kernelwatch.history.timeline import Timeline, tag_of
 from kernelwatch.report.history.other_runs import OtherRun
 from kernelwatch.report.templating import render
+from kernelwatch.report.view import LABELS
+from kernelwatch.results import Status
+
+
+class CaseRow(NamedTuple):
+    case_id: str
+    series: Series
+    status: Status
+    tags: list[str]
 
 
 def page_of(case_id: str) -> str:
@@ -25,23 +37,35 @@ def hides_experiments(timeline: Timeline) -> bool:
     return any(run.summary.checks and not run.summary.experiment for run in timeline.runs)
 
 
-def render_cases(series: Mapping[str, Sequence[Series]], has_official: bool) -> str:
+def render_cases(series: Mapping[str, Sequence[Series]], standing: Standing, has_official: bool, only: str) -> str:
+    red = {id(each) for _, each in standing.regressions}
+    rows = [row for case_id in sorted(series) for row in _case_rows(case_id, series[case_id], red, standing.run)]
+    return render("history/cases.html", rows=rows, only=only, hides_experiments=has_official, page_of=page_of)
+
+
+def _case_rows(case_id: str, listed: Sequence[Series], red: Container[int], complete: Brief | None) -> list[CaseRow]:
+    """The open regressions, and then each target's latest result."""
+
+    def row(series: Series) -> CaseRow:
+        trail, is_experiment = series.trail, series.key.lineage not in (OFFICIAL, STAND_IN)
+        status, tags = trail.status or Status.NOT_RUN, ["stand-in"] * (series.key.lineage == STAND_IN)
+        if id(series) in red and trail.answer:
+            status, tags = trail.answer, [*tags, "open"]
+        elif complete and trail.seen and trail.seen < complete.created and not is_experiment:
+            status, tags = Status.NOT_RUN, [*tags, f"was: {LABELS[status]}"]
+        return CaseRow(case_id, series, status, tags + ["experiment"] * is_experiment)
+
     latest = {
-        (case_id, each.key.target, each.key.lineage not in (OFFICIAL, STAND_IN)): each
-        for case_id in sorted(series)
-        for each in sorted(series[case_id], key=lambda each: each.trail.seen.timestamp() if each.trail.seen else 0)
+        (each.key.target, each.key.lineage in (OFFICIAL, STAND_IN)): each
+        for each in sorted(listed, key=lambda each: each.trail.seen.timestamp() if each.trail.seen else 0)
     }
-    return render(
-        "history/cases.html",
-        latest=latest,
-        hides_experiments=has_official,
-        page_of=page_of,
-        STAND_IN=STAND_IN,
-    )
+    shown = [each for each in listed if id(each) in red] + [each for each in latest.values() if id(each) not in red]
+    return list(map(row, shown))
 
 
-def render_comparison(timeline: Timeline) -> str:
-    return render("history/compare.html", runs=timeline.runs, hides_experiments=hides_experiments(timeline))
+def render_comparison(timeline: Timeline, only: str) -> str:
+    runs = sorted(timeline.runs, key=lambda run: run.summary.misdated)
+    return render("history/compare.html", runs=runs, only=only, hides_experiments=hides_experiments(timeline))
 
 
 def render_other_runs(runs: Sequence[OtherRun]) -> str:
