@@ -1,6 +1,7 @@
 """Why a case is slower: its two launch profiles side by side, and the launch that is to blame."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from kernelwatch.judging.model import CaseVerdict
@@ -39,16 +40,29 @@ class WhySlower(NamedTuple):
 
 
 def why_slower(case: CaseVerdict) -> WhySlower | None:
-    if not (Fault.SLOWER in case.faults and case.result and case.result.launches):
+    if not (Fault.SLOWER in case.faults and case.result and (case.result.launches or case.profile_before)):
         return None
+    if not case.result.launches:
+        return WhySlower("This run has no launch profile, so no launch can be named.", [], "", [])
     after = {each.name: each for each in by_short_name(case.result.launches)}
     if case.profile_before is None:
         rows = [_row(Pair(name, launch, launch)) for name, launch in after.items()]
         return WhySlower("No earlier launch profile is stored, so no launch can be named.", [], "", rows[:_MOST_ROWS])
     before = {each.name: each for each in case.profile_before.launches}
-    pairs = [Pair(name, before.get(name), after.get(name)) for name in after | before]
-    pairs.sort(key=lambda pair: -pair.growth)
+    pairs = sorted(_pairs(before, after), key=lambda pair: -pair.growth)
     return WhySlower(*_finding(pairs, _slowdown(case)), case.profile_before.of, list(map(_row, pairs[:_MOST_ROWS])))
+
+
+def _pairs(before: Mapping[str, GpuLaunch], after: Mapping[str, GpuLaunch]) -> list[Pair]:
+    """A new launch is set against the gone one that is nearest in time, so that a new name alone is not blamed."""
+    pairs = {name: Pair(name, before.get(name), after.get(name)) for name in (*after, *before)}
+    new, gone = [name for name in after if name not in before], [name for name in before if name not in after]
+    swaps = [(a, b, Pair(f"{a} (was {b})", before[b], after[a])) for a, b in product(new, gone)]
+    for name, old, swap in sorted(swaps, key=lambda each: abs(each[2].growth)):
+        if pairs[name].before is None and old in pairs:
+            del pairs[old]
+            pairs[name] = swap
+    return list(pairs.values())
 
 
 def _microseconds(launches: Sequence[GpuLaunch | None]) -> float:
@@ -71,17 +85,16 @@ def _finding(pairs: Sequence[Pair], slowdown: float) -> tuple[str, list[str]]:
         blamed = []
     else:
         blamed = [pair for pair in pairs if pair.growth >= _LEAST_SHARE * (after - before)]
-        sentences = [_change(pair, pairs) for pair in blamed] or [f"No one launch stands out: together {totals}."]
+        sentences = [_change(pair) for pair in blamed] or [f"No one launch stands out: together {totals}."]
     sentences += [f"{pair.name} {pair.spills}." for pair in pairs if pair.spills and pair not in blamed]
     return " ".join(sentences), [pair.name for pair in blamed]
 
 
-def _change(pair: Pair, pairs: Sequence[Pair]) -> str:
+def _change(pair: Pair) -> str:
     name, before, after = pair
     assert after
     if before is None:
-        gone = [each.name for each in pairs if each.after is None]
-        change = f"is new, and takes {after.microseconds:,.1f} µs" + (f", in place of {gone[-1]}" if gone else "")
+        change = f"is new, and takes {after.microseconds:,.1f} µs"
     else:
         change = f"grew from {before.microseconds:,.1f} to {after.microseconds:,.1f} µs"
         change += f", in {after.count} calls and not {before.count}" * (after.count != before.count)

@@ -41,7 +41,7 @@ def _cause(cause: Trouble) -> list[str]:
     lines += [f"- {code(text)}" for text in texts if text]
     if case and case.reproduce:
         lines.append(f"- {code(case.reproduce, longest=4000)}")
-    if why:
+    if why and why.rows:
         lines += _table(HEADER, (list(map(code, row)) for row in why.rows))
     if case and case.result and case.result.stack:
         stack = plain(case.result.stack)
