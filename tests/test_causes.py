@@ -17,10 +17,10 @@ from kernelwatch.report.causes import causes
 from kernelwatch.report.conditions import explain
 from kernelwatch.report.launches import why_slower
 from kernelwatch.report.terminal import summary_text
-from kernelwatch.results import Attempt, Ending, Fault, GpuLaunch, Override, Problem
+from kernelwatch.results import Attempt, Ending, Fault, Gate, GpuLaunch, Override, Problem
 from kernelwatch.results.launches import short_name
 from kernelwatch.settings import Settings
-from made_up import by, case, result, twice
+from made_up import by, case, erring, result, twice
 from services import kernelwatch
 
 GRID = [
@@ -77,6 +77,26 @@ def test_conditions_that_must_hold_together_are_one_cause():
 def test_two_unrelated_bugs_are_two_causes(pair):
     found = causes(judged(result(*swept(lambda call: any(BUGS[each](call) for each in pair)))))
     assert sorted(cause.shared.partition(" (")[0] for cause in found) == sorted(f"Only {each}" for each in pair)
+    assert [sum(bool(BUGS[each](cause.case.result.traits)) for each in pair) for cause in found] == [1, 1]
+
+
+def test_two_crashes_are_two_causes_each_with_its_own_known_failure():
+    def crash(name, function):
+        stack = f'  File "kernel.py", line 7, in {function}\n    launch()'
+        return case(f"s.f/{name}", "fail", faults=["crash"], message="the process died", stack=stack)
+
+    report = judged(result(crash("a", "prepare"), crash("b", "scan"), crash("c", "prepare")))
+    assert [cause.title for cause in causes(report)] == ["s.f/a and 1 more case", "s.f/b"]
+    assert summary_text(report).count("[[known_failures]]") == 2
+
+
+def test_a_wrong_side_output_is_a_cause_of_its_own_where_the_main_output_is_right():
+    def wrong(name, *outputs):
+        gates = [Gate(name=f"{output}: worst error", value=2, limit=1) for output in outputs]
+        return erring(0.01, id=f"s.f/{name}", status="fail", gates=gates)
+
+    report = judged(result(wrong("a", "output"), wrong("b", "output", "lse"), wrong("c", "lse")))
+    assert [cause.title for cause in causes(report)] == ["s.f/a and 1 more case", "s.f/c"]
 
 
 @given(st.randoms(use_true_random=True), st.floats(0.05, 0.95))
@@ -150,7 +170,9 @@ USUAL = [launch("void ns::prepare<1>(int)", 300), launch("scan", 700)]
     [
         ([launch("void ns::prepare<2>(int)", 800), USUAL[1]], "prepare grew from 300.0 to 800.0 µs."),
         ([*USUAL, launch("copy", 500)], "copy is new, and takes 500.0 µs."),
-        ([USUAL[0], launch("scan2", 1200)], "scan2 is new, and takes 1,200.0 µs, in place of scan."),
+        ([USUAL[0], launch("scan2", 1200)], "scan2 (was scan) grew from 700.0 to 1,200.0 µs."),
+        ([launch("prepare", 800), launch("scan2", 700)], "prepare grew from 300.0 to 800.0 µs."),
+        ([], "This run has no launch profile"),
         ([USUAL[0], launch("scan", 1200, spilled_bytes=64)], "µs, and began to spill 64 bytes a thread."),
         ([USUAL[0], launch("scan", 1200, spilled_bytes=None)], "scan grew from 700.0 to 1,200.0 µs."),
         ([*USUAL, USUAL[1]], "in 2 calls and not 1."),
@@ -163,6 +185,7 @@ def test_a_slower_night_names_its_launch_in_every_form(nights, launches, finding
     for _ in range(2):  # The second red night is still set against a good one.
         nights.judge(twice(1.5, launches=launches))
     assert [name for name, text in forms(nights.report, nights.past).items() if finding not in text] == []
+    assert len(why_slower(nights.report.checks[0].cases[0]).blamed) <= 1
 
 
 def test_a_creep_is_set_against_the_night_at_the_level_until_it_is_accepted(nights):

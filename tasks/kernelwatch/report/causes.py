@@ -17,7 +17,8 @@ from kernelwatch.results import Fault, Status
 from kernelwatch.results.case import HOW
 
 # One wrong formula shows as any of these, depending on the input.
-_SAME_AS_MISMATCH = (Fault.NON_FINITE, Fault.IGNORED_OPTION, Fault.LESS_ACCURATE, Fault.NOT_ISOLATED)
+_MISMATCHES = (Fault.MISMATCH, Fault.NON_FINITE, Fault.IGNORED_OPTION, Fault.LESS_ACCURATE, Fault.NOT_ISOLATED)
+_FRAME = re.compile(r'^  File ".*', re.MULTILINE)
 _NUMBERS = re.compile(r"0x[0-9a-f]+|\d+")
 
 
@@ -100,13 +101,22 @@ def _pool(member: Member) -> object:
 
 def _symptoms(case: CaseVerdict) -> list[str]:
     def symptom(fault: Fault) -> str:
-        if fault is Fault.EXCEPTION:
-            return _NUMBERS.sub("", case.message)
-        return Fault.MISMATCH if fault in _SAME_AS_MISMATCH else fault
+        if fault in (Fault.EXCEPTION, Fault.CRASH):
+            innermost = _FRAME.findall(case.result.stack)[-1:] if case.result else []
+            return "".join([_NUMBERS.sub("", case.message), *innermost])
+        return _wrong_side_output(case) or Fault.MISMATCH if fault in _MISMATCHES else fault
 
     if (why := why_slower(case)) and why.blamed:
         return why.blamed
     return list(dict.fromkeys(map(symptom, case.faults))) or [case.status]
+
+
+def _wrong_side_output(case: CaseVerdict) -> str | None:
+    """Such as a log-sum-exp, if the main output is right."""
+    if not (case.result and case.result.errors):
+        return None
+    wrong = [gate.name.partition(": ")[0] for gate in case.result.gates if ": " in gate.name and not gate.passed]
+    return wrong[0] if wrong and next(iter(case.result.errors)) not in wrong else None
 
 
 def _by_fault(members: list[Member]) -> Iterator[list[Member]]:
@@ -130,10 +140,11 @@ def _split(report: Report, members: list[Member], passing: list[Member]) -> Iter
     elif first.status is Status.OVER_BUDGET:
         passing = [each for each in passing if each.case.result and each.case.result.loss is not None]
     if _says_nothing_of_its_input(first) or not (passing and first.result and first.result.traits):
-        yield _trouble(report, members, "")
+        yield _trouble(report, members, _lead(members), "")
         return
     for group in explain(list(map(_traits, members)), list(map(_traits, passing))):
-        yield _trouble(report, [members[index] for index in group.members], _shared(group))
+        lead = _lead([members[index] for index in group.alone or group.members])  # So that one fix makes it pass.
+        yield _trouble(report, [members[index] for index in group.members], lead, _shared(group))
 
 
 def _shared(group: Group) -> str:
@@ -157,8 +168,8 @@ def _lead(members: list[Member]) -> Member:
     return min((each for each, excess in zip(members, excesses, strict=True) if excess >= max(excesses) / 2), key=_size)
 
 
-def _trouble(report: Report, members: list[Member], shared: str) -> Trouble:
-    check, case = lead = _lead(members)
+def _trouble(report: Report, members: list[Member], lead: Member, shared: str) -> Trouble:
+    check, case = lead
     others = [each for each in members if each is not lead]
     title = and_more(title_of(report, check, case.id), len(others))
     is_new = any(each.case.is_new for each in members)

@@ -38,12 +38,17 @@ class Group(NamedTuple):
     """Every member meets them all."""
     passing_alike: int
     """How many passing cases meet them too."""
+    alone: list[int]
+    """The members that meet no other group's conditions."""
 
 
 class _Rule(NamedTuple):
     conditions: list[Condition]
     cases: int
     bits: float
+
+    def holds(self, index: int) -> bool:
+        return all(each.cases >> index & 1 for each in self.conditions)
 
 
 def explain(failing: Sequence[Traits], passing: Sequence[Traits]) -> list[Group]:
@@ -52,10 +57,16 @@ def explain(failing: Sequence[Traits], passing: Sequence[Traits]) -> list[Group]
     everything, red = (1 << len(cases)) - 1, (1 << len(failing)) - 1
     conditions, green = _conditions(cases, red), everything & ~red
 
-    def group(members: int) -> Group:
-        rule = _narrowest(conditions, members, members | green)
-        indices = [index for index in range(len(failing)) if members >> index & 1]
-        return Group(indices, [each.words for each in rule.conditions], (rule.cases & green).bit_count())
+    def indices(members: int) -> list[int]:
+        return [index for index in range(len(failing)) if members >> index & 1]
+
+    def grouped(*parts: int) -> list[Group]:
+        rules, groups = [_narrowest(conditions, part, part | green) for part in parts], []
+        for part, rule in zip(parts, rules, strict=True):
+            alone = [at for at in indices(part) if not any(other.holds(at) for other in rules if other is not rule)]
+            words = [each.words for each in rule.conditions]
+            groups.append(Group(indices(part), words, (rule.cases & green).bit_count(), alone))
+        return groups
 
     # Any failure could be described as "with it, and also without it".
     features = [each for each in conditions if not each.is_usual]
@@ -67,11 +78,11 @@ def explain(failing: Sequence[Traits], passing: Sequence[Traits]) -> list[Group]
     for part in (*parts, red & rest):  # To fail at one value of a trait and also at another is one condition.
         fixed = (each.fixes for each in _narrowest(conditions, part, part | green).conditions if each.fixes)
         merged[next(fixed, part)] |= part
-    groups = list(map(group, merged.values()))
+    groups = grouped(*merged.values())
     # A fault near its limit fails here and there all over a region, and more often in some corners of it.
     whole = _narrowest(conditions, red, everything)
     is_marginal = groups[-1].conditions == [each.words for each in whole.conditions]
-    return [group(red)] if is_marginal or not all(each.conditions for each in groups) else groups
+    return grouped(red) if is_marginal or not all(each.conditions for each in groups) else groups
 
 
 def _bits_to_pick(chosen: int, among: int) -> float:
@@ -164,4 +175,4 @@ def _tests_of_a_count(name: str, failing: Sequence[int]) -> Iterator[tuple[str, 
         yield f"with {name} a multiple of {tile}", test(lambda a, b: a % b == 0, tile), _BITS_FOR_A_NUMBER + 1
     for bound in dict.fromkeys([*failing[:: len(failing) // _MOST_BOUNDS + 1], *failing[-1:]]):
         yield f"with {name} of {bound} or more", test(operator.ge, bound), _BITS_FOR_A_NUMBER
-        yield f"with {name} of {bound} or less", test(operator.le, bound), _BITS_FOR_A_NUMBER + 1
+        yield f"with {name} of {bound}" + " or less" * (bound > 1), test(operator.le, bound), _BITS_FOR_A_NUMBER + 1

@@ -57,13 +57,14 @@ def print_summary(report: Report, console: Console) -> None:
             line(f"  {text}")
         if cause.case and (why := why_slower(cause.case)):
             line(f"  {why.finding}", "bold")
-            console.print(Padding(_table(HEADER, why.rows[:_MOST_LAUNCHES]), (0, 0, 0, 1), expand=False))
+            if why.rows:
+                console.print(Padding(_table(HEADER, why.rows[:_MOST_LAUNCHES]), (0, 0, 0, 1), expand=False))
         for text in _evidence(cause.case) if cause.case else ():
             line(f"  {text}", "dim")
     if len(found) > most:
         line(f"... and {len(found) - most} more causes")
-    narrow = [member for cause in found[:most] if len(cause.members) <= _MOST_IN_AN_ENTRY for member in cause.members]
-    if entries := known_entries(report, narrow):
+    narrow = [cause for cause in found[:most] if len(cause.members) <= _MOST_IN_AN_ENTRY]
+    if entries := [entry for cause in narrow for entry in known_entries(report, cause.members)]:
         line("If that cannot be fixed yet, add this to the settings:")
         line("\n".join(entries), "dim")
     for note in notes(report):
