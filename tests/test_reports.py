@@ -15,6 +15,7 @@ from impls.trouble import MARKUP
 from kernelwatch import pipeline
 from kernelwatch.catalog import Chart, Kernel, KernelOptions, Point
 from kernelwatch.catalog.registry import all_kernels
+from kernelwatch.judging.model import SideBySide, Variant
 from kernelwatch.judging.past import Past
 from kernelwatch.pipeline.alerts import news_for
 from kernelwatch.report import render_all
@@ -43,9 +44,15 @@ def bump_full_of(text):
     )
     base = BaseSide(base=text, head=text, cases=[case(each.id, launches=launches) for each in cases], races=[race])
     problem = Problem(cause="killed", detail=text)
-    return judged(
+    report = judged(
         result(*cases, comparison=base, version=text, device=text, log=text, problem=problem, reproduce=[text])
     )
+    variants = [
+        Variant(name=f"s.f@{text}", status="pass", model_ms=1, loss=0.02, layer_losses={text: 0.02}),
+        Variant(name=text, model_ms=2, loss=0.01),
+    ]
+    workload = SideBySide(workload=text, slot="s.f", calls=1, occurrences=1, coverage=1, variants=variants)
+    return report.model_copy(update={"checks": [report.checks[0].model_copy(update={"workloads": [workload]})]})
 
 
 class Page(HTMLParser):
