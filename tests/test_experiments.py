@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from kernelwatch import pipeline
 from kernelwatch.history import baselines
 from kernelwatch.pipeline.alerts import news_for
 from kernelwatch.results import Override
@@ -75,6 +76,12 @@ def test_an_experiment_says_so_first_and_a_flag_that_repeats_the_settings_makes_
     assert "experiment" in kernelwatch(*check).stdout.splitlines()[0]
     (tmp_path / "kernelwatch.toml").write_text("kernels.sage2.impl.prepare_v = 'impls.prepare_v:by_division'")
     assert "xperiment" not in kernelwatch(*check).stdout
+
+
+def test_an_experiment_on_two_targets_names_its_flag_once(nights):
+    made = [result(case(**by("mine:f")), target=target) for target in ("h100", "b200")]
+    overrides = pipeline.plan_for_results(made, nights.settings).settings.overrides
+    assert [str(each) for each in overrides] == ["--impl sage2.attention=mine:f"]
 
 
 def test_a_faster_or_richer_function_tried_by_hand_sets_no_norm(nights):

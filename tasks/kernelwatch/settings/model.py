@@ -182,10 +182,11 @@ class Settings(Section):
 
     def noting(self, *overrides: Override) -> Self:
         """One that changes nothing makes no experiment."""
-        new = [
-            each for each in overrides if each not in self.overrides and (not each.value or each.value != each.named)
-        ]
-        return self.model_copy(update={"overrides": [*self.overrides, *new]}) if new else self
+        noted = list(self.overrides)
+        for each in overrides:
+            if each not in noted and (not each.value or each.value != each.named):
+                noted.append(each)
+        return self if noted == self.overrides else self.model_copy(update={"overrides": noted})
 
     def as_written(self) -> dict[str, Any]:
         """Without the defaults, so that a kernelwatch which lacks an unused setting can read them."""
