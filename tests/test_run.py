@@ -70,7 +70,7 @@ def test_a_channel_hears_of_a_problem_and_its_recovery_though_another_channel_is
     (first,), (second,) = (night.alerts for night in nights)
     assert "length/33: ValueError: <script>alert(1)</script> {{ 7*7 }}" in first["new"][0]
     assert (second["new"], second["recovered"]) == (
-        ["error: flashkda on local: killed: by signal 9"],
+        ["error: flashkda on local: killed: by signal 9; it had got as far as flashkda.fwd/length/33"],
         ["sage2.prepare_v/length/33"],
     )
     assert [night.states["publish"] for night in nights] == ["success", "success"]
