@@ -90,13 +90,19 @@ def test_two_crashes_are_two_causes_each_with_its_own_known_failure():
     assert summary_text(report).count("[[known_failures]]") == 2
 
 
-def test_a_wrong_side_output_is_a_cause_of_its_own_where_the_main_output_is_right():
-    def wrong(name, *outputs):
-        gates = [Gate(name=f"{output}: worst error", value=2, limit=1) for output in outputs]
-        return erring(0.01, id=f"s.f/{name}", status="fail", gates=gates)
+def wrong(name, *outputs):
+    gates = [Gate(name=f"{output}: worst error", value=2, limit=1) for output in outputs]
+    return erring(0.01, id=f"s.f/{name}", status="fail", gates=gates)
 
+
+def test_a_wrong_side_output_is_a_cause_of_its_own_where_the_main_output_is_right():
     report = judged(result(wrong("a", "output"), wrong("b", "output", "lse"), wrong("c", "lse")))
     assert [cause.title for cause in causes(report)] == ["s.f/a and 1 more case", "s.f/c"]
+
+
+def test_a_side_output_that_is_mostly_wrong_along_with_the_main_one_is_the_same_cause():
+    report = judged(result(wrong("a", "output", "state"), wrong("b", "output", "state"), wrong("c", "state")))
+    assert [cause.title for cause in causes(report)] == ["s.f/a and 2 more cases"]
 
 
 @given(st.randoms(use_true_random=True), st.floats(0.05, 0.95))

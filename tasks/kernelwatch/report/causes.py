@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -99,32 +99,46 @@ def _pool(member: Member) -> object:
     return _owner(case), case.status, case.since.first_bad if case.since else None
 
 
-def _symptoms(case: CaseVerdict) -> list[str]:
+def _symptoms(case: CaseVerdict, apart: Container[str]) -> list[str]:
     def symptom(fault: Fault) -> str:
         if fault in (Fault.EXCEPTION, Fault.CRASH):
             innermost = _FRAME.findall(case.result.stack)[-1:] if case.result else []
             return "".join([_NUMBERS.sub("", case.message), *innermost])
-        return _wrong_side_output(case) or Fault.MISMATCH if fault in _MISMATCHES else fault
+        if fault not in _MISMATCHES:
+            return fault
+        is_main_wrong, sides = _wrong_outputs(case)
+        return Fault.MISMATCH if is_main_wrong else next((each for each in sides if each in apart), Fault.MISMATCH)
 
     if (why := why_slower(case)) and why.blamed:
         return why.blamed
     return list(dict.fromkeys(map(symptom, case.faults))) or [case.status]
 
 
-def _wrong_side_output(case: CaseVerdict) -> str | None:
-    """Such as a log-sum-exp, if the main output is right."""
+def _wrong_outputs(case: CaseVerdict) -> tuple[bool, list[str]]:
+    """Whether the main output is wrong, and which others are, such as a log-sum-exp."""
     if not (case.result and case.result.errors):
-        return None
-    wrong = [gate.name.partition(": ")[0] for gate in case.result.gates if ": " in gate.name and not gate.passed]
-    return wrong[0] if wrong and next(iter(case.result.errors)) not in wrong else None
+        return True, []
+    main = next(iter(case.result.errors))
+    wrong = {gate.name.partition(": ")[0] for gate in case.result.gates if ": " in gate.name and not gate.passed}
+    return main in wrong, sorted(wrong - {main})
+
+
+def _side_outputs_that_fail_apart(members: list[Member]) -> set[str]:
+    """One that is mostly wrong along with the main output is only a keener witness of the same bug."""
+    alone, along = Counter[str](), Counter[str]()
+    for is_main_wrong, sides in (_wrong_outputs(case) for _, case in members):
+        (along if is_main_wrong else alone).update(sides)
+    return {name for name in alone if alone[name] >= along[name]}
 
 
 def _by_fault(members: list[Member]) -> Iterator[list[Member]]:
     """A case with several faults goes with the commonest."""
-    while members:
-        ((commonest, _),) = Counter(each for _, case in members for each in _symptoms(case)).most_common(1)
-        yield [each for each in members if commonest in _symptoms(each.case)]
-        members = [each for each in members if commonest not in _symptoms(each.case)]
+    apart = _side_outputs_that_fail_apart(members)
+    left = [(each, _symptoms(each.case, apart)) for each in members]
+    while left:
+        ((commonest, _),) = Counter(each for _, symptoms in left for each in symptoms).most_common(1)
+        yield [each for each, symptoms in left if commonest in symptoms]
+        left = [(each, symptoms) for each, symptoms in left if commonest not in symptoms]
 
 
 def _traits(member: Member) -> Traits:
