@@ -9,6 +9,7 @@ from kernelwatch.support.errors import UsageError
 from kernelwatch.support.records import Document
 
 DocumentT = TypeVar("DocumentT", bound=Document)
+MARKER_KEY, MARKER = "runs/.store", b"kernelwatch\n"
 _FIRST_LISTING = 250
 
 
@@ -58,5 +59,5 @@ class Store(ABC):
         return None if data is None else kind.from_bytes(data, self.locate(key))
 
     def require_writable(self) -> None:
-        """Raise `StoreError` unless writes are accepted. Leaves one small marker behind."""
-        self.put("runs/.store", b"kernelwatch\n")
+        """Raise `StoreError` unless writes are accepted, and never replace an object. Leaves one small marker."""
+        self.put(MARKER_KEY, MARKER)

@@ -5,6 +5,7 @@ import mimetypes
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from http import HTTPStatus
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -12,7 +13,7 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
 
-from kernelwatch.store.base import Store, valid_key
+from kernelwatch.store.base import MARKER, MARKER_KEY, Store, valid_key
 from kernelwatch.support.errors import CorruptError, StoreError, StoreRefusedError, UsageError
 from kernelwatch.support.redaction import redact
 
@@ -39,27 +40,24 @@ class S3Store(Store):
         with self._explaining():
             # Not the default session, which keeps the first credentials that this process had.
             self.client = client or boto3.Session().client("s3", endpoint_url=endpoint_url, config=CLIENT_CONFIG)
+        self._keeps_first_write = False
 
     def put(self, key: str, data: bytes) -> bool:
-        full_key = self.prefix + valid_key(key)
-        writer = uuid.uuid4().hex
+        full_key, writer = self.prefix + valid_key(key), uuid.uuid4().hex
+        if not self._keeps_first_write:
+            self.require_writable()
+        if self._create(key, data, writer):
+            return True
         with self._explaining():
-            try:
-                self.client.put_object(
-                    Bucket=self.bucket,
-                    Key=full_key,
-                    Body=data,
-                    IfNoneMatch="*",
-                    ContentType=mimetypes.guess_type(key)[0] or "application/octet-stream",
-                    Metadata={"sha256": hashlib.sha256(data).hexdigest(), "writer": writer},
-                )
-            except ClientError as error:
-                if _code(error) not in ("PreconditionFailed", "ConditionalRequestConflict"):
-                    raise
-                # A retry after a lost reply collides with its own first try.
-                metadata = self.client.head_object(Bucket=self.bucket, Key=full_key)["Metadata"]
-                return _lowered(metadata).get("writer") == writer
-        return True
+            # A retry after a lost reply collides with its own first try.
+            metadata = self.client.head_object(Bucket=self.bucket, Key=full_key)["Metadata"]
+        return _lowered(metadata).get("writer") == writer
+
+    def require_writable(self) -> None:
+        """A sound server refuses the marker once it is there, so asking again costs one request and stores nothing."""
+        self._keeps_first_write = not all(self._create(MARKER_KEY, MARKER, "probe") for _ in range(2))
+        if not self._keeps_first_write:
+            raise self._would_overwrite("ignores")
 
     def get(self, key: str) -> bytes | None:
         data, metadata = self._download(key)
@@ -78,6 +76,32 @@ class S3Store(Store):
 
     def locate(self, key: str = "") -> str:
         return f"s3://{self.bucket}/{self.prefix}{key}".rstrip("/")
+
+    def _create(self, key: str, data: bytes, writer: str) -> bool:
+        """False if the server says that the key is taken."""
+        with self._explaining():
+            try:
+                self.client.put_object(
+                    Bucket=self.bucket,
+                    Key=self.prefix + key,
+                    Body=data,
+                    IfNoneMatch="*",
+                    ContentType=mimetypes.guess_type(key)[0] or "application/octet-stream",
+                    Metadata={"sha256": hashlib.sha256(data).hexdigest(), "writer": writer},
+                )
+            except ClientError as error:
+                if _status(error) == HTTPStatus.NOT_IMPLEMENTED or _code(error) == "NotImplemented":
+                    raise self._would_overwrite("does not implement") from None
+                if _code(error) not in ("PreconditionFailed", "ConditionalRequestConflict"):
+                    raise
+                return False
+        return True
+
+    def _would_overwrite(self, fault: str) -> StoreRefusedError:
+        return StoreRefusedError(
+            f"the server of the store {self.locate()} {fault} If-None-Match, so one result could replace another; "
+            "use a server with conditional writes, and no proxy that drops the header"
+        )
 
     def _list(self, prefix: str, page_size: int) -> Iterator[str]:
         pages = self.client.get_paginator("list_objects_v2").paginate(
@@ -105,8 +129,7 @@ class S3Store(Store):
             yield
         except ClientError as error:
             # Only the code: some servers echo the access key in their message.
-            refused = error.response["ResponseMetadata"]["HTTPStatusCode"] in (400, 403, 404)
-            kind = StoreRefusedError if refused else StoreError
+            kind = StoreRefusedError if _status(error) in (400, 403, 404) else StoreError
             raise kind(f"the store {self.locate()} answered {_code(error)}") from None
         except (NoCredentialsError, ParamValidationError, ValueError) as error:
             raise StoreRefusedError(redact(f"cannot use the store {self.locate()}: {error}")) from None
@@ -116,6 +139,10 @@ class S3Store(Store):
 
 def _code(error: ClientError) -> str:
     return error.response.get("Error", {}).get("Code", "an error")
+
+
+def _status(error: ClientError) -> int:
+    return error.response["ResponseMetadata"]["HTTPStatusCode"]
 
 
 def _lowered(metadata: dict[str, str]) -> dict[str, str]:

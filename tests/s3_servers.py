@@ -1,0 +1,52 @@
+"""S3 servers that differ from a plain MinIO, each with the real one behind it."""
+
+import http.client
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from botocore.auth import S3SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
+
+
+@contextmanager
+def proxy(minio, meddle):
+    """`meddle(method, path, headers)` may edit the headers, or give a status and an error code to answer with."""
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+        disable_nagle_algorithm = True
+
+        def do_GET(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            if refusal := meddle(self.command, self.path, self.headers):
+                status, data = refusal[0], f"<Error><Code>{refusal[1]}</Code></Error>".encode()
+                headers = [("Content-Length", len(data))]
+            else:
+                status, headers, data = self.forward(body)
+            self.send_response_only(status)
+            for name, value in headers:
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(data)
+
+        do_PUT = do_HEAD = do_DELETE = do_GET
+
+        def forward(self, body):
+            """Signed anew, since the client's signature covers the headers that were edited."""
+            dropped = ("host", "expect", "authorization", "x-amz-security-token")
+            headers = {name: value for name, value in self.headers.items() if name.lower() not in dropped}
+            request = AWSRequest(self.command, minio.url + self.path, headers, body)
+            S3SigV4Auth(Credentials(minio.USER, minio.PASSWORD), "s3", "us-east-1").add_auth(request)
+            connection = http.client.HTTPConnection(minio.address)
+            connection.request(self.command, self.path, body, dict(request.headers))
+            with connection.getresponse() as reply:
+                return reply.status, reply.getheaders(), reply.read()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
