@@ -78,7 +78,7 @@ def check(
     no_known_failures: bool = False,
     workloads: list[str | Path] | None = None,
 ) -> Report:
-    """Check one kernel on this machine, as `kernelwatch check` does.
+    """Check one kernel, or "all", on this machine, as `kernelwatch check` does.
 
     `cases` are globs on case ids, `impl` maps slots to "module:function", `source` names the build to test, and
     `settings` is the path of a settings file. With `store`, that store's history judges the check too.

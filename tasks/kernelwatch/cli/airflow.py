@@ -37,9 +37,12 @@ def run(
     no_known_failures: common.NoKnownFailures = False,
     settings_file: common.SettingsFile = None,
     workload: common.Workloads = None,
+    assignment: common.Assignments = None,
 ) -> None:
     """Run the nightly DAG once, on an embedded Airflow."""
-    settings = common.settings_from(settings_file, store, impl, no_known_failures, workloads=workload)
+    settings = common.settings_from(
+        settings_file, store, impl, no_known_failures, workloads=workload, assignments=assignment
+    )
     for name in kernel or ():
         settings.options(name)
         settings = settings.with_options(name, enabled=True)

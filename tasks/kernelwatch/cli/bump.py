@@ -5,11 +5,9 @@ from typing import Annotated
 
 import typer
 
-from kernelwatch.cli import common
-from kernelwatch.judging.past import Past
+from kernelwatch.cli import common, report_files
 from kernelwatch.pipeline.on_demand import Choices
 from kernelwatch.plan import with_hunt
-from kernelwatch.report.markdown import render_markdown
 from kernelwatch.running import candidates
 from kernelwatch.running.bisection import find_change
 from kernelwatch.running.follow_up import FollowUp
@@ -29,8 +27,8 @@ def compare(
     case: common.CaseGlobs = None,
     impl: common.Impls = None,
     output: Annotated[Path | None, typer.Option(help="Write the verdict here, as JSON.")] = None,
-    markdown: Annotated[Path | None, typer.Option(help="Write a summary here, for a pull request.")] = None,
-    html: Annotated[Path | None, typer.Option(help="Write the full report here.")] = None,
+    markdown: report_files.Markdown = None,
+    html: report_files.Html = None,
     no_known_failures: common.NoKnownFailures = False,
     verbose: Annotated[bool, typer.Option("--verbose", "-v")] = False,
     settings_file: common.SettingsFile = None,
@@ -42,29 +40,22 @@ def compare(
         Path | None, typer.Option(metavar="FOLDER", help="Save each finding of --hunt here, with a repro.py.")
     ] = None,
     workload: common.Workloads = None,
+    assignment: common.Assignments = None,
+    junit: report_files.Junit = None,
 ) -> None:
     """Check two builds of a kernel, and time them in turns on one GPU."""
-    choices = Choices(kernel, profile, case, common.functions_by_slot(impl), settings_file, no_known_failures, workload)
+    files = report_files.ReportFiles(junit, markdown, html, output)
+    files.empty()
+    functions = common.functions_by_slot(impl)
+    choices = Choices(kernel, profile, case, functions, settings_file, no_known_failures, workload, assignment)
     plan = choices.plan_comparison(head, base)
     if hunt is not None:
         plan = with_hunt(plan, common.hunt_of(hunt, seed))
     elif save or seed is not None:
         raise UsageError("--seed and --save need --hunt")
-    common.require_writable_files(output, markdown, html)
     common.require_writable_folder(save)
-    with common.explaining_writes():
-        for stale in filter(None, (output, markdown, html)):
-            stale.write_bytes(b"")  # Should this be killed, no earlier verdict may pass for its own.
     _, report = common.check_with_progress(plan, verbose, FollowUp(save))
-    with common.explaining_writes():
-        if output:
-            output.write_bytes(report.to_bytes())
-        if markdown:
-            markdown.write_text(render_markdown(report), encoding="utf-8")
-        if html:
-            from kernelwatch.report.html import render_html
-
-            html.write_text(render_html(report, Past()), encoding="utf-8")
+    files.write(report, plan)
     common.finish(report)
 
 
@@ -87,11 +78,12 @@ def bisect(
     impl: common.Impls = None,
     settings_file: common.SettingsFile = None,
     workload: common.Workloads = None,
+    assignment: common.Assignments = None,
 ) -> None:
     """Find the build at which a case's outcome or speed changed. Exits 0 when it names one build."""
-    plan = Choices(
-        kernel, profile, case, common.functions_by_slot(impl), settings_file, workloads=workload
-    ).plan_check()
+    functions = common.functions_by_slot(impl)
+    choices = Choices(kernel, profile, case, functions, settings_file, workloads=workload, assignments=assignment)
+    plan = choices.of_one_kernel().plan_check()
     if [bool(wheels), bool(package), bool(git)].count(True) != 1:
         raise UsageError("name what to search: a list of wheels, --package or --git")
     if wheels:

@@ -6,12 +6,14 @@ from typing import Annotated
 
 import typer
 
-from kernelwatch.cli import common
+from kernelwatch.cli import common, report_files
 from kernelwatch.pipeline.attempt import run_attempt
 from kernelwatch.pipeline.on_demand import Choices
 from kernelwatch.plan import all_cases
+from kernelwatch.plan.params import ALL_KERNELS
 from kernelwatch.plan.workloads import read_workloads
 from kernelwatch.report.view import plain
+from kernelwatch.results import CheckResult
 from kernelwatch.running.check import unfinished_result
 from kernelwatch.running.follow_up import FollowUp
 from kernelwatch.support.errors import UsageError
@@ -19,12 +21,14 @@ from kernelwatch.support.redaction import redact
 
 
 def check(
-    kernel: common.KernelName,
+    kernel: Annotated[str, typer.Argument(metavar="KERNEL", help="A kernel, or all for every enabled one.")],
     profile: common.ProfileName = None,
     case: common.CaseGlobs = None,
     impl: common.Impls = None,
     source: common.SourceName = None,
-    output: Annotated[Path | None, typer.Option(help="Write the result here, as JSON.")] = None,
+    output: Annotated[
+        Path | None, typer.Option(help="Write the result here, as JSON. With all, this is a folder.")
+    ] = None,
     target: Annotated[str, typer.Option(help="This machine's name in the result and in the history.")] = "local",
     store: Annotated[
         str | None, typer.Option(metavar="URI", help="Judge against this store's history and baselines.")
@@ -40,25 +44,38 @@ def check(
     ] = None,
     pdb: Annotated[bool, typer.Option("--pdb", help="Call the first failing case again, under the debugger.")] = False,
     workload: common.Workloads = None,
+    assignment: common.Assignments = None,
+    junit: report_files.Junit = None,
+    markdown: report_files.Markdown = None,
+    html: report_files.Html = None,
 ) -> None:
-    """Check one kernel, with no Airflow."""
+    """Check one kernel, or all, with no Airflow."""
     if attempt:
         if store is None:
             raise UsageError("--attempt needs --store")
         common.finish(run_attempt(kernel, store, attempt, common.say))
-    choices = Choices(kernel, profile, case, common.functions_by_slot(impl), settings_file, no_known_failures, workload)
+    files = report_files.ReportFiles(junit, markdown, html)
+    files.empty(output)
+    functions = common.functions_by_slot(impl)
+    choices = Choices(kernel, profile, case, functions, settings_file, no_known_failures, workload, assignment)
     plan = choices.plan_check(source, None if target == "local" else target, store)
-    common.require_writable_files(output)
     common.require_writable_folder(save)
     if output:
-        # Should this check be killed, the file must not still hold an earlier one's green.
-        with common.explaining_writes():
-            output.write_bytes(unfinished_result(plan, plan.checks[0]).to_bytes())
-    result, report = common.check_with_progress(plan, verbose, FollowUp(save, _console if pdb else None))
+        # Should this check be killed, no file may still hold an earlier one's green.
+        _write_results([unfinished_result(plan, planned) for planned in plan.checks], output, kernel)
+    results, report = common.check_with_progress(plan, verbose, FollowUp(save, _console if pdb else None))
     if output:
-        with common.explaining_writes():
-            output.write_bytes(result.to_bytes())
+        _write_results(results, output, kernel)
+    files.write(report, plan)
     common.finish(report, *([f"Result: {output}"] if output else []))
+
+
+def _write_results(results: list[CheckResult], output: Path, kernel: str) -> None:
+    for result in results:
+        path = output / f"{result.kernel}.json" if kernel == ALL_KERNELS else output
+        common.require_writable_files(path)
+        with common.explaining_writes():
+            path.write_bytes(result.to_bytes())
 
 
 def _console(text: str) -> str:
@@ -70,11 +87,12 @@ def cases(
     kernel: Annotated[str | None, typer.Argument(metavar="[KERNEL]")] = None,
     settings_file: common.SettingsFile = None,
     workload: common.Workloads = None,
+    assignment: common.Assignments = None,
 ) -> None:
     """List case ids."""
-    settings = common.settings_from(settings_file, workloads=workload)
+    settings = common.settings_from(settings_file, workloads=workload, assignments=assignment)
     workloads = read_workloads(settings).values()
-    for name in [kernel] if kernel else settings.enabled_kernels:
+    for name in [kernel] if kernel and kernel != ALL_KERNELS else settings.enabled_kernels:
         for case in all_cases(settings, name, workloads):
             path = settings.path(case.callee)
             marks = {

@@ -45,6 +45,9 @@ Workloads = Annotated[
         "--workload", metavar="FOLDER", help="Also check these saved calls, or this list of shapes. Repeatable."
     ),
 ]
+Assignments = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override any setting. Repeatable.")
+]
 NoKnownFailures = Annotated[bool, typer.Option("--no-known-failures", help="Let listed failures be red.")]
 
 
@@ -66,6 +69,7 @@ def settings_from(
     no_known_failures: bool = False,
     kernel: str | None = None,
     workloads: Sequence[str] | None = None,
+    assignments: Sequence[str] | None = None,
 ) -> Settings:
     """The settings file, with the command line on top."""
     return load_with(
@@ -75,6 +79,7 @@ def settings_from(
         no_known_failures=no_known_failures,
         kernel=kernel,
         workloads=workloads or (),
+        assignments=assignments or (),
     )
 
 
@@ -126,10 +131,11 @@ def progress_bars(hidden: bool = False) -> Iterator[Progress]:
         yield bars
 
 
-def check_with_progress(plan: Plan, verbose: bool, follow_up: FollowUp = NO_FOLLOW_UP) -> tuple[CheckResult, Report]:
-    (planned,) = plan.checks
+def check_with_progress(
+    plan: Plan, verbose: bool, follow_up: FollowUp = NO_FOLLOW_UP
+) -> tuple[list[CheckResult], Report]:
     with progress_bars(hidden=bool(follow_up.console)) as bars:
-        bar = bars.add_task(escape(planned.kernel), total=len(planned.cases))
+        bar = bars.add_task(escape(plan.checks[0].kernel), total=sum(len(planned.cases) for planned in plan.checks))
 
         def show(progress: results.Progress) -> None:
             last_line = plain(progress.log.strip().rpartition("\n")[2])[:70]

@@ -29,10 +29,12 @@ def hunt(
     no_known_failures: common.NoKnownFailures = False,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show the kernel's output.")] = False,
     settings_file: common.SettingsFile = None,
+    assignment: common.Assignments = None,
 ) -> None:
     """Search for calls that a kernel gets wrong. Exits 1 on a finding that is not a known failure."""
     functions = common.functions_by_slot(impl)
-    checks = Choices(kernel, profile, None, functions, settings_file, no_known_failures).plan_check(source)
+    choices = Choices(kernel, profile, None, functions, settings_file, no_known_failures, assignments=assignment)
+    checks = choices.of_one_kernel().plan_check(source)
     hunt = common.hunt_of(seconds, seed)
     plan = plan_hunt(checks, hunt, slot or list(functions))
     common.require_writable_folder(output)

@@ -1,8 +1,9 @@
-"""One kernel, checked here and now with no Airflow. The commands and the Python API both come here."""
+"""Kernels, checked here and now with no Airflow. The commands and the Python API both come here."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from kernelwatch.judging.model import Report
 from kernelwatch.judging.past import Past
@@ -10,8 +11,10 @@ from kernelwatch.pipeline.check import run_check
 from kernelwatch.pipeline.past import load_past, with_past
 from kernelwatch.pipeline.result_files import judge_results
 from kernelwatch.plan import Bump, Plan, make_plan
+from kernelwatch.plan.params import ALL_KERNELS
 from kernelwatch.results import Cause, CheckResult, Profile, Progress
 from kernelwatch.running.follow_up import NO_FOLLOW_UP, FollowUp
+from kernelwatch.running.preflight import require_inputs
 from kernelwatch.running.recorder import Recorder
 from kernelwatch.settings import Settings, settings_file
 from kernelwatch.settings.overrides import load_with
@@ -27,12 +30,14 @@ class Choices:
     """What `check`, `compare` and `bisect` all let a caller choose."""
 
     kernel: str
+    """Or "all", for `check` alone."""
     profile: Profile | None = None
     cases: Sequence[str] | None = None
     impl: Mapping[str, str] | None = None
     settings_file: Path | None = None
     no_known_failures: bool = False
     workloads: Sequence[str] | None = None
+    assignments: Sequence[str] | None = None
 
     def plan_check(self, source: str | None = None, target: str | None = None, store: str | None = None) -> Plan:
         """With a store, the plan names the past that it holds."""
@@ -40,6 +45,8 @@ class Choices:
             valid_name(_THIS_MACHINE if target is None else target)
         except ValueError as error:
             raise UsageError(f"--target: {error}") from error
+        if source is not None and self.kernel == ALL_KERNELS:
+            raise UsageError("a source is a build of one kernel; with all, write --set kernels.NAME.source=SOURCE")
         settings = self._settings(store, source)
         plan = self._plan(settings, target or _THIS_MACHINE)
         if store is None:
@@ -54,7 +61,7 @@ class Choices:
         return plan
 
     def plan_comparison(self, head: str, base: str | None = None) -> Plan:
-        settings = self._settings()
+        settings = self.of_one_kernel()._settings()
         pin = settings.options(self.kernel).source
         return self._plan(
             settings,
@@ -62,33 +69,46 @@ class Choices:
             Bump(base=pin if base is None else absolute_source(base), head=absolute_source(head)),
         )
 
+    def of_one_kernel(self) -> Self:
+        if self.kernel == ALL_KERNELS:
+            raise UsageError("only `check` takes all; name one kernel")
+        return self
+
     def _settings(self, store: str | None = None, source: str | None = None) -> Settings:
         return load_with(
             self.settings_file,
             store=store,
             impl=self.impl,
             no_known_failures=self.no_known_failures,
-            kernel=self.kernel,
+            kernel=None if self.kernel == ALL_KERNELS else self.kernel,
             source=source,
             workloads=self.workloads or (),
+            assignments=self.assignments or (),
         )
 
     def _plan(self, settings: Settings, target: str, bump: Bump | None = None) -> Plan:
         case_filter, named = ",".join(self.cases or ()), settings_file(self.settings_file)
+        kernels = [] if self.kernel == ALL_KERNELS else [self.kernel]
         plan = make_plan(
-            settings, kernels=[self.kernel], profile=self.profile, case_filter=case_filter, targets=[target], bump=bump
+            settings, kernels=kernels, profile=self.profile, case_filter=case_filter, targets=[target], bump=bump
         )
         plan.settings_file = str(named) if named else None
         return plan
 
 
+def past_for(plan: Plan) -> Past:
+    return load_past(plan, plan.settings.open_store()) if plan.past else Past()
+
+
 def check_here(
     plan: Plan, *listeners: Callable[[Progress], None], follow_up: FollowUp = NO_FOLLOW_UP
-) -> tuple[CheckResult, Report]:
-    """Measure and judge a plan's one check. Nothing is stored."""
-    (planned,) = plan.checks
-    past = load_past(plan, plan.settings.open_store()) if plan.past else Past()
-    result = run_check(plan, planned, past, Recorder(*listeners), follow_up=follow_up)
-    if result.problem and result.problem.cause is Cause.BAD_SETTINGS and not result.cases:
-        raise UsageError(result.problem.detail)
-    return result, judge_results(plan, [result], past)
+) -> tuple[list[CheckResult], Report]:
+    """Measure and judge a plan's checks, one after another. Nothing is stored."""
+    require_inputs(plan.settings, [planned.kernel for planned in plan.checks[1:]])  # Not after the first has run.
+    past, results = past_for(plan), []
+    for planned in plan.checks:
+        result = run_check(plan, planned, past, Recorder(*listeners), follow_up=follow_up)
+        if result.problem and result.problem.cause is Cause.BAD_SETTINGS and not (results or result.cases):
+            raise UsageError(result.problem.detail)
+        results.append(result)
+    return results, judge_results(plan, results, past)

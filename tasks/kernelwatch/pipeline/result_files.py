@@ -73,7 +73,7 @@ def _departures(result: CheckResult, settings: Settings) -> Iterator[Override]:
             yield Override(flag="--impl", of=slot, value=function, named=settings.named_function(slot))
     pin = settings.kernels.get(result.kernel, {}).get("source")
     yield from (each.model_copy(update={"named": pin}) for each in result.overrides if each.flag == "--source")
-    yield from (each for each in result.overrides if not each.value)
+    yield from (each for each in result.overrides if not each.value or each.flag == "--set")
     yield from (each for each in result.overrides if each.flag == "--workload" and each.value not in settings.workloads)
     words = result.reproduce
     if result.format_version == 1 and "--source" in words[:-1] and "--settings" not in words:

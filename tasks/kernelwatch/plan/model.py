@@ -125,7 +125,7 @@ class Plan(Document):
             words += [flag, value] if value else []
         for slot, function in options.impl.items():
             words += ["--impl", f"{kernel}.{slot}={function}"]
-        for override in (each for each in self.settings.overrides if each.flag == "--workload"):
+        for override in (each for each in self.settings.overrides if each.flag in ("--workload", "--set")):
             words += [override.flag, override.value or ""]
         return words + [each.flag for each in self.settings.overrides if each.flag == "--no-known-failures"]
 

@@ -35,7 +35,7 @@ class BaseSide(Record):
 class Override(Record):
     """A way in which a caller departed from the settings file. Any makes a run an experiment."""
 
-    flag: Literal["--impl", "--source", "--no-known-failures", "--workload"]
+    flag: Literal["--impl", "--source", "--no-known-failures", "--workload", "--set"]
     of: str = ""
     """The slot or the kernel."""
     value: str | None = None

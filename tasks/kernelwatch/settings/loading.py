@@ -39,7 +39,7 @@ def load_settings(named: Path | None = None) -> Settings:
     try:
         if path.stat().st_size > _LARGEST_FILE:
             raise UsageError("a settings file may be 1 MiB at most")
-        return _validated(_parsed(path.read_text(encoding="utf-8-sig")), path.parent)
+        return validated(_parsed(path.read_text(encoding="utf-8-sig")), path.parent)
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
@@ -65,7 +65,7 @@ def _parsed(text: str) -> dict[str, Any]:
         raise UsageError(f"not valid TOML: {error}: {shown}") from error
 
 
-def _validated(document: dict[str, Any], folder: Path) -> Settings:
+def validated(document: dict[str, Any], folder: Path) -> Settings:
     for name in document.keys() & all_kernels().keys():
         raise UsageError(f"unknown key {name!r}; did you mean [kernels.{name}]?")
     if "overrides" in document:

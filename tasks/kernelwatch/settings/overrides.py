@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from kernelwatch.results import Override
+from kernelwatch.settings.assignments import with_assignments
 from kernelwatch.settings.loading import load_settings
 from kernelwatch.settings.model import Settings
 from kernelwatch.sources import absolute_source
@@ -20,9 +21,12 @@ def load_with(
     kernel: str | None = None,
     source: str | None = None,
     workloads: Sequence[str] = (),
+    assignments: Sequence[str] = (),
 ) -> Settings:
     """`kernel` is the only one that will be checked, if there is only one, and `source` is its build."""
     settings = load_settings(file)
+    if assignments:
+        settings = _assigned(settings, list(assignments), kernel)
     if kernel is not None and kernel not in settings.known_kernels:
         raise UsageError(unknown("kernel", kernel, settings.known_kernels))
     if store is not None:
@@ -45,3 +49,18 @@ def load_with(
             settings = settings.model_copy(update={"workloads": [*settings.workloads, name]})
             settings = settings.noting(Override(flag="--workload", value=name))
     return settings
+
+
+def _assigned(named: Settings, assignments: list[str], only: str | None) -> Settings:
+    """A build or a function that is set this way must be used, as one from `--source` or `--impl` must."""
+    settings, texts = with_assignments(named, assignments)
+    overrides = [Override(flag="--set", value=text) for text in texts]
+    for kernel in (name for name in settings.known_kernels if only in (None, name)):
+        options, pin = settings.options(kernel), named.kernels.get(kernel, {}).get("source")
+        if options.source:
+            overrides.append(Override(flag="--source", of=kernel, value=options.source, named=pin))
+        for slot in (f"{kernel}.{name}" for name in options.impl):
+            overrides.append(
+                Override(flag="--impl", of=slot, value=settings.function(slot), named=named.function(slot))
+            )
+    return settings.noting(*overrides)

@@ -1,0 +1,75 @@
+"""What a pull request's job uses: `check all`, `--set` and the report's files."""
+
+import json
+import shlex
+from xml.etree import ElementTree
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kernelwatch.settings.overrides import load_with
+from services import kernelwatch
+
+TWO_KERNELS = ("--case", "sage2.prepare_v/length/33,flashkda.fwd/length/33")
+FILES = ("--junit", "out/r.xml", "--markdown", "out/r.md", "--html", "out/r.html")
+WRONG_KDA = "kernels.flashkda.impl.fwd=impls.kda:decay_after_prediction"
+
+
+def test_check_all_gives_one_verdict_in_every_form(tmp_path):
+    done = kernelwatch("check", "all", *TWO_KERNELS, *FILES, "--output", "results", "--set", WRONG_KDA)
+    assert done.returncode == 1, done.output
+    suites = ElementTree.parse(tmp_path / "out/r.xml").getroot()
+    assert {each.get("name"): each.get("failures") for each in suites} == {"sage2.local": "0", "flashkda.local": "1"}
+    for name in ("r.md", "r.html"):
+        assert "RED: 1 wrong, 1 passed." in (tmp_path / "out" / name).read_text()
+    assert kernelwatch("report", "results/sage2.json", "results/flashkda.json").returncode == 1
+    command = next(shlex.split(line) for line in done.stdout.splitlines() if line.startswith("  kernelwatch check"))
+    assert kernelwatch(*command[1:]).stdout.startswith("RED: 1 wrong.")
+
+
+def test_check_all_leaves_out_a_disabled_kernel(tmp_path):
+    (tmp_path / "kernelwatch.toml").write_text("kernels.sage2.enabled = false")
+    done = kernelwatch("check", "all", "--case", "*.fwd/length/33,*/length/33", "--output", "results")
+    assert done.returncode == 0, done.output
+    assert {path.stem for path in (tmp_path / "results").iterdir()} - {"sol"} == {"flashkda"}
+
+
+@pytest.mark.parametrize("command", ["check sage3", "compare nvfp4 --head ./nowhere"])
+def test_a_command_that_is_refused_leaves_no_earlier_green(tmp_path, command):
+    (tmp_path / "out").mkdir()
+    for name in FILES[1::2]:
+        (tmp_path / name).write_text("GREEN")
+    assert kernelwatch(*command.split(), *FILES).returncode == 2
+    assert {path.read_text() for path in (tmp_path / "out").iterdir()} == {""}
+
+
+def test_a_setting_makes_an_experiment_also_when_its_result_is_imported(tmp_path):
+    one = ("check", "sage2", "--case", "sage2.prepare_v/length/33", "--output", "r.json")
+    assert "Experiment: --set drift_is_red=true" in kernelwatch(*one, "--set", "drift_is_red=true").stdout
+    assert "This is an experiment." in kernelwatch("report", "r.json", "--store", "s").stdout
+
+
+def test_a_source_that_is_set_must_be_loaded(tmp_path):
+    (tmp_path / "build").mkdir()
+    done = kernelwatch("check", "flashkda", "--case", "*/length/33", "--set", "kernels.flashkda.source=./build")
+    assert done.returncode == 3, done.output
+
+
+def test_a_path_starts_at_the_current_folder_and_the_files_own_stay(tmp_path):
+    (tmp_path / "elsewhere").mkdir()
+    (file := tmp_path / "elsewhere/kernelwatch.toml").write_text("kernels.sol.qkv_file = 'a'")
+    settings = load_with(file, assignments=["kernels.sage2.qkv_file=b", "kernels.sol.taus = [0, 1.3]"])
+    assert settings.options("sol").qkv_file == str(tmp_path / "elsewhere/a")
+    assert settings.options("sol").taus == [0, 1.3]
+    assert [each.value for each in settings.overrides] == [
+        f"kernels.sage2.qkv_file={tmp_path}/b",
+        "kernels.sol.taus = [0, 1.3]",
+    ]
+
+
+@given(st.floats(1e-6, 10), st.text("abc .=#-", min_size=1).filter(str.strip), st.booleans())
+def test_a_value_is_read_as_the_file_reads_it_and_text_needs_no_quotes(number, text, quoted):
+    written = json.dumps(text) if quoted else text
+    settings = load_with(None, assignments=[f"slowdown.min_slowdown={number!r}", f"store_conn_id={written}"])
+    assert (settings.slowdown.min_slowdown, settings.store_conn_id) == (number, text if quoted else text.strip())
