@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from kernelwatch.store import open_store
-from kernelwatch.support.errors import StoreRefusedError
+from kernelwatch.support.errors import StoreError, StoreRefusedError
 from made_up import Nights, case, result
 from s3_servers import proxy
 from services import kernelwatch
@@ -80,3 +80,50 @@ def test_the_probe_costs_one_request_and_leaves_one_object(minio):
         assert [store.put("a", b""), store.put("b", b"")] == [True, True]
     assert methods == ["PUT"] * 6
     assert objects(minio, store) == ["a", "b", "runs/.store"]
+
+
+@pytest.mark.parametrize("rival_finishes", [False, True])
+def test_a_conflict_is_retried_until_the_key_has_an_owner(minio, rival_finishes):
+    direct, conflicts = minio.new_store(), [(409, "ConditionalRequestConflict"), (409, "OperationAborted")]
+
+    def conflicting(method, path, headers):
+        if not (path.endswith("/key") and method == "PUT" and conflicts):
+            return None
+        if rival_finishes and len(conflicts) == 1:
+            direct.put("key", b"theirs")
+        return conflicts.pop()
+
+    with proxy(minio, conflicting) as url:
+        assert open_store(direct.locate(), url).put("key", b"ours") is not rival_finishes
+    assert direct.get("key") == (b"theirs" if rival_finishes else b"ours")
+
+
+def test_an_endless_conflict_is_an_outage_and_proves_nothing_of_the_server(minio, monkeypatch):
+    monkeypatch.setattr("kernelwatch.store.s3._CONFLICT_PAUSES", (0, 0))
+    with proxy(minio, lambda *_: (409, "ConditionalRequestConflict")) as url, pytest.raises(StoreError) as raised:
+        open_store(minio.new_store().locate(), url).require_writable()
+    assert (raised.type, "answered ConditionalRequestConflict" in str(raised.value)) == (StoreError, True)
+
+
+def as_aws_with_a_lock(method, path, headers):
+    """AWS wants a checksum for a default retention too, where MinIO goes without."""
+    summed = "Content-MD5" in headers or "x-amz-sdk-checksum-algorithm" in headers
+    return (400, "InvalidRequest") if method == "PUT" and not summed else None
+
+
+def without_new_checksums(method, path, headers):
+    new = any("checksum" in name.lower() or "trailer" in name.lower() for name in headers)
+    return (400, "InvalidArgument") if new else None
+
+
+@pytest.mark.parametrize("meddle", [None, as_aws_with_a_lock, without_new_checksums])
+def test_a_bucket_with_object_lock(minio, meddle):
+    bucket = uuid.uuid4().hex
+    minio.client.create_bucket(Bucket=bucket, ObjectLockEnabledForBucket=True)
+    lock = {"ObjectLockEnabled": "Enabled", "Rule": {"DefaultRetention": {"Mode": "COMPLIANCE", "Days": 1}}}
+    minio.client.put_object_lock_configuration(Bucket=bucket, ObjectLockConfiguration=lock)
+    with proxy(minio, meddle) as url:
+        store = open_store(f"s3://{bucket}", url if meddle else minio.url)
+        assert [store.put("key", b"first"), store.put("key", b"second"), store.get("key")] == [True, False, b"first"]
+    assert minio.client.head_object(Bucket=bucket, Key="key")["ObjectLockMode"] == "COMPLIANCE"
+    assert objects(minio, store) == ["key", "runs/.store"]

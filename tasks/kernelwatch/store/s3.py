@@ -1,7 +1,10 @@
 """A store in an S3 bucket, or on a server that speaks S3."""
 
+import base64
 import hashlib
 import mimetypes
+import random
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,6 +32,7 @@ CLIENT_CONFIG = Config(
     response_checksum_validation="when_required",
 )
 _PAGE = 1000
+_CONFLICT_PAUSES = (0.1, 0.2, 0.5, 1, 2, 4, 8)
 
 
 class S3Store(Store):
@@ -79,23 +83,34 @@ class S3Store(Store):
 
     def _create(self, key: str, data: bytes, writer: str) -> bool:
         """False if the server says that the key is taken."""
+        pauses = iter(_CONFLICT_PAUSES)
         with self._explaining():
-            try:
-                self.client.put_object(
-                    Bucket=self.bucket,
-                    Key=self.prefix + key,
-                    Body=data,
-                    IfNoneMatch="*",
-                    ContentType=mimetypes.guess_type(key)[0] or "application/octet-stream",
-                    Metadata={"sha256": hashlib.sha256(data).hexdigest(), "writer": writer},
-                )
-            except ClientError as error:
-                if _status(error) == HTTPStatus.NOT_IMPLEMENTED or _code(error) == "NotImplemented":
-                    raise self._would_overwrite("does not implement") from None
-                if _code(error) not in ("PreconditionFailed", "ConditionalRequestConflict"):
-                    raise
-                return False
-        return True
+            while True:
+                try:
+                    self._send(key, data, writer)
+                except ClientError as error:
+                    if _code(error) == "PreconditionFailed":
+                        return False
+                    if _status(error) == HTTPStatus.NOT_IMPLEMENTED or _code(error) == "NotImplemented":
+                        raise self._would_overwrite("does not implement") from None
+                    # A conflict means that another write is under way, and that one may yet fail.
+                    if _status(error) != HTTPStatus.CONFLICT or (pause := next(pauses, None)) is None:
+                        raise
+                    time.sleep(pause * random.uniform(0.5, 1))
+                else:
+                    return True
+
+    def _send(self, key: str, data: bytes, writer: str) -> None:
+        self.client.put_object(
+            Bucket=self.bucket,
+            Key=self.prefix + key,
+            Body=data,
+            IfNoneMatch="*",
+            # Object Lock needs a checksum header, and this is the one that old servers know.
+            ContentMD5=base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode(),
+            ContentType=mimetypes.guess_type(key)[0] or "application/octet-stream",
+            Metadata={"sha256": hashlib.sha256(data).hexdigest(), "writer": writer},
+        )
 
     def _would_overwrite(self, fault: str) -> StoreRefusedError:
         return StoreRefusedError(
