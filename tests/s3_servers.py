@@ -1,6 +1,8 @@
 """S3 servers that differ from a plain MinIO, each with the real one behind it."""
 
 import http.client
+import ssl
+import subprocess
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -10,8 +12,17 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
 
+def self_signed(folder, host):
+    """One file with a key and its certificate, as some people keep them."""
+    path = folder / "server.pem"
+    key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", path]
+    names = ["-subj", "/CN=test", "-addext", f"subjectAltName=IP:{host}"]
+    subprocess.run(["openssl", "req", "-x509", *key, *names, "-out", path], check=True, capture_output=True)
+    return path
+
+
 @contextmanager
-def proxy(minio, meddle):
+def proxy(minio, meddle=lambda *_: None, host="127.0.0.1", pem=None):
     """`meddle(method, path, headers)` may edit the headers, or give a status and an error code to answer with."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -44,9 +55,13 @@ def proxy(minio, meddle):
             with connection.getresponse() as reply:
                 return reply.status, reply.getheaders(), reply.read()
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with ThreadingHTTPServer((host, 0), Handler) as server:
+        if pem:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(pem)
+            server.socket = context.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}"
+            yield f"{'https' if pem else 'http'}://{host}:{server.server_port}"
         finally:
             server.shutdown()

@@ -1,10 +1,13 @@
 """How a task, and the check that it starts, reach the store."""
 
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from kernelwatch.plan.launch import ENDPOINT_VARIABLE
 from kernelwatch.settings import Settings
 from kernelwatch.store import Store
+from kernelwatch.store.variables import CA_BUNDLE_VARIABLE, VERIFY_VARIABLE
 
 
 class StoreAccess:
@@ -24,22 +27,44 @@ class StoreAccess:
             return self._settings.open_store()
         from kernelwatch.store.s3 import CLIENT_CONFIG, S3Store
 
-        session = self._hook.get_session(self._hook.region_name)
-        client = session.client("s3", endpoint_url=self._endpoint, verify=self._hook.verify, config=CLIENT_CONFIG)
+        client = self._session.client("s3", endpoint_url=self._endpoint, verify=self._hook.verify, config=CLIENT_CONFIG)
         return S3Store(self._settings.store, client=client)
 
     def address_variables(self) -> dict[str, str]:
-        """Where the store is. Holds no credential."""
-        variables = {ENDPOINT_VARIABLE: self._endpoint, "AWS_DEFAULT_REGION": self._hook and self._hook.region_name}
+        """Where the store is, and how to verify its certificate. Holds no credential."""
+        verify = self._hook and self._hook.verify
+        variables = {
+            ENDPOINT_VARIABLE: self._endpoint,
+            "AWS_DEFAULT_REGION": self._hook and self._hook.region_name,
+            CA_BUNDLE_VARIABLE: verify and isinstance(verify, str) and str(Path(verify).absolute()),
+            VERIFY_VARIABLE: verify is False and "false",
+        }
         return {name: value for name, value in variables.items() if value}
 
     def credential_variables(self) -> dict[str, str]:
         """For a local subprocess only. A pod gets its own, by reference."""
         if self._hook is None:
             return {}
-        found = self._hook.get_credentials()
-        return {
+        found = self._hook.get_credentials()  # Which also masks them in the task's log.
+        return self._relay | {
             "AWS_ACCESS_KEY_ID": found.access_key,
             "AWS_SECRET_ACCESS_KEY": found.secret_key,
             "AWS_SESSION_TOKEN": found.token or "",
+            # The worker's own would be taken for these keys'.
+            "AWS_SECURITY_TOKEN": "",
+            "AWS_CREDENTIAL_EXPIRATION": "",
         }
+
+    @cached_property
+    def _session(self) -> Any:
+        return self._hook.get_session(self._hook.region_name)
+
+    @cached_property
+    def _relay(self) -> dict[str, str]:
+        """A check can outlast the credentials of a role."""
+        from botocore.credentials import RefreshableCredentials
+
+        from kernelwatch_airflow.credential_relay import start_relay
+
+        credentials = self._session.get_credentials()
+        return start_relay(credentials) if isinstance(credentials, RefreshableCredentials) else {}

@@ -13,6 +13,7 @@ import pytest
 
 from kernelwatch import pipeline
 from kernelwatch.pipeline.run_folder import RunFolder
+from s3_servers import proxy, self_signed
 from services import BIN, REPOSITORY, AirflowApi, Minio, end_group, free_port, http_server, wait_for
 
 OTHER_SECRET = "other-secret-93ab61d0"
@@ -36,7 +37,7 @@ class Deployment:
     secrets = (Minio.PASSWORD, Minio.USER, OTHER_SECRET)
     kubectl = staticmethod(kubectl)
 
-    def __init__(self, home, minio):
+    def __init__(self, home, minio, tls):
         self.home, self.minio, self.services = home, minio, {}
         self.asked = queue.Queue()
         self.order = lambda target, attempt: "pass"
@@ -56,6 +57,7 @@ class Deployment:
             "AWS_EC2_METADATA_DISABLED": "true",
             "KERNELWATCH_SETTINGS": str(home / "kernelwatch.toml"),
             "AIRFLOW_CONN_STORE": json.dumps(connection),
+            "AIRFLOW_CONN_TLS_STORE": json.dumps(connection | {"extra": tls}),
             "AIRFLOW_CONN_KUBERNETES_DEFAULT": json.dumps(
                 {"conn_type": "kubernetes", "extra": {"kube_config_path": str(home / "kubeconfig")}}
             ),
@@ -191,8 +193,12 @@ def deployment(tmp_path_factory):
     home = tmp_path_factory.mktemp("airflow")
     (home / "kubeconfig").write_text(_launcher_kubeconfig())
     (home / "kernelwatch.toml").write_text('schedule = ""')
-    with Minio(shutil.which("minio"), tmp_path_factory.mktemp("minio"), host) as minio:
-        deployed = Deployment(home, minio)
+    pem = self_signed(home, host)
+    with (
+        Minio(shutil.which("minio"), tmp_path_factory.mktemp("minio"), host) as minio,
+        proxy(minio, host=host, pem=pem) as tls_url,
+    ):
+        deployed = Deployment(home, minio, {"endpoint_url": tls_url, "verify": str(pem)})
         with http_server(deployed.respond, host) as deployed.control_url:
             try:
                 deployed.airflow("db", "migrate")

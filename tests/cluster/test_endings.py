@@ -48,7 +48,8 @@ def run(deployment):
             f"{scenario}-{mode}": deployment.target(deferrable=deferrable, **SETTINGS.get(scenario, {}))
             for scenario in EXPECTED
             for mode, deferrable in MODES.items()
-        }
+        },
+        store_conn_id="tls_store",  # Only the connection's `verify` makes these pods trust their store.
     )
     deployment.order = order
     run = deployment.api.trigger(case_filter=deployment.two_cases)

@@ -1,16 +1,22 @@
 """The pod for one attempt at a check."""
 
 import hashlib
+import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from kernelwatch.pipeline.run_folder import AttemptFolder
 from kernelwatch.plan.launch import ENDPOINT_VARIABLE, NODE_VARIABLE, TERMINATION_LOG_VARIABLE
 from kernelwatch.settings.targets import Pod, Volume
+from kernelwatch.store.variables import CA_BUNDLE_VARIABLE, VERIFY_VARIABLE
 from kernelwatch.support.redaction import EXTRA_NAMES_VARIABLE
 
 CONTAINER = "base"
 _USER = 10001
+_CA_ANNOTATION, _CA_FOLDER = "kernelwatch/store-ca", "/var/run/kernelwatch"
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
+_LONGEST_BUNDLE = 250_000  # A pod's annotations may have 256 KiB in all.
 
 
 def pod_name(kernel: str, target: str, attempt: AttemptFolder) -> str:
@@ -24,6 +30,14 @@ def pod_manifest(
 ) -> dict[str, Any]:
     resources = {"cpu": pod.cpu, "memory": pod.memory} | ({pod.gpu_resource: str(pod.gpus)} if pod.gpus else {})
     volumes = {f"volume-{index}": volume for index, volume in enumerate(pod.volumes)}
+    # What a connection says of one address must not weaken or break the checks on another.
+    elsewhere = pod.store_endpoint_url not in (None, variables.get(ENDPOINT_VARIABLE))
+    has_own_trust = elsewhere or CA_BUNDLE_VARIABLE in (*pod.env, *pod.secret_env)
+    variables = {
+        k: v for k, v in variables.items() if not (has_own_trust and k in (CA_BUNDLE_VARIABLE, VERIFY_VARIABLE))
+    }
+    if certificates := _certificates(variables.pop(CA_BUNDLE_VARIABLE, None)):
+        variables[CA_BUNDLE_VARIABLE] = f"{_CA_FOLDER}/ca.pem"
     container = {
         "name": CONTAINER,
         "image": image,
@@ -65,7 +79,10 @@ def pod_manifest(
         ],
     }
     metadata = {"name": name, "namespace": pod.namespace}
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": _present(spec)}
+    manifest = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": _present(spec)}
+    if certificates:
+        _mount_certificates(manifest, certificates)
+    return manifest
 
 
 def prefer_other_nodes(manifest: dict[str, Any], nodes: Sequence[str]) -> None:
@@ -76,6 +93,22 @@ def prefer_other_nodes(manifest: dict[str, Any], nodes: Sequence[str]) -> None:
         affinity.setdefault("preferredDuringSchedulingIgnoredDuringExecution", []).append(
             {"weight": 100, "preference": {"matchFields": [elsewhere]}}
         )
+
+
+def _certificates(bundle: str | None) -> str:
+    """Those of a file on this worker, and never a private key that lies among them. Empty if they cannot travel."""
+    if bundle is None or not Path(bundle).is_file():
+        return ""
+    text = "\n".join(_CERTIFICATE.findall(Path(bundle).read_text(errors="replace")))
+    return text if len(text) <= _LONGEST_BUNDLE else ""
+
+
+def _mount_certificates(manifest: dict[str, Any], certificates: str) -> None:
+    """From an annotation, since the launcher's role can make nothing but pods."""
+    manifest["metadata"]["annotations"] = {_CA_ANNOTATION: certificates}
+    file = {"path": "ca.pem", "fieldRef": {"fieldPath": f"metadata.annotations['{_CA_ANNOTATION}']"}}
+    manifest["spec"]["volumes"].append({"name": "store-ca", "downwardAPI": {"items": [file]}})
+    manifest["spec"]["containers"][0]["volumeMounts"].append({"name": "store-ca", "mountPath": _CA_FOLDER})
 
 
 def _present(fields: Mapping[str, Any]) -> dict[str, Any]:

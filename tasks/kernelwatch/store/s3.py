@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import mimetypes
+import os
 import random
 import time
 import uuid
@@ -13,10 +14,13 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 import boto3
+import botocore.session
 from botocore.config import Config
+from botocore.credentials import ContainerProvider, CredentialResolver
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
 
 from kernelwatch.store.base import MARKER, MARKER_KEY, Store, valid_key
+from kernelwatch.store.variables import RELAY_TOKEN_VARIABLE, RELAY_URL_VARIABLE, VERIFY_VARIABLE
 from kernelwatch.support.errors import CorruptError, StoreError, StoreRefusedError, UsageError
 from kernelwatch.support.redaction import redact
 
@@ -42,8 +46,7 @@ class S3Store(Store):
             raise UsageError(f"store {uri!r} names no bucket")
         self.prefix = f"{valid_key(prefix.strip('/'))}/" if prefix.strip("/") else ""
         with self._explaining():
-            # Not the default session, which keeps the first credentials that this process had.
-            self.client = client or boto3.Session().client("s3", endpoint_url=endpoint_url, config=CLIENT_CONFIG)
+            self.client = client or _new_client(endpoint_url)
         self._keeps_first_write = False
 
     def put(self, key: str, data: bytes) -> bool:
@@ -150,6 +153,21 @@ class S3Store(Store):
             raise StoreRefusedError(redact(f"cannot use the store {self.locate()}: {error}")) from None
         except BotoCoreError as error:
             raise StoreError(redact(f"cannot reach the store {self.locate()}: {error}")) from None
+
+
+def _new_client(endpoint_url: str | None) -> "S3Client":
+    # Not the default session, which keeps the first credentials that this process had.
+    session = botocore.session.Session()
+    if url := os.environ.get(RELAY_URL_VARIABLE):
+        relay = {
+            "AWS_CONTAINER_CREDENTIALS_FULL_URI": url,
+            "AWS_CONTAINER_AUTHORIZATION_TOKEN": os.environ.get(RELAY_TOKEN_VARIABLE, ""),
+        }
+        session.register_component("credential_provider", CredentialResolver([ContainerProvider(relay)]))
+    verify = False if os.environ.get(VERIFY_VARIABLE) == "false" else None
+    return boto3.Session(botocore_session=session).client(
+        "s3", endpoint_url=endpoint_url, verify=verify, config=CLIENT_CONFIG
+    )
 
 
 def _code(error: ClientError) -> str:
