@@ -16,11 +16,19 @@ def pod(state=None, **status):
     }
 
 
+def events(*reasons):
+    return [{"reason": reason, "involvedObject": {"fieldPath": "spec.containers{base}"}} for reason in reasons]
+
+
 @pytest.mark.parametrize(
     ("found", "events", "cause", "retried"),
     [
         (pod(reason="UnexpectedAdmissionError", message="device lost"), [], "admission_error", True),
-        (pod({"waiting": {"reason": "ImagePullBackOff"}}, phase="Pending"), [], "image_not_pullable", False),
+        (pod({"waiting": {"reason": "ImagePullBackOff"}}, phase="Pending"), [], "image_not_pullable", True),
+        (pod({"waiting": {"reason": "ErrImageNeverPull"}}, phase="Pending"), [], "image_not_pullable", True),
+        (pod({"waiting": {"reason": "InvalidImageName"}}, phase="Pending"), [], "bad_settings", False),
+        (pod(reason="DeadlineExceeded"), events("Pulling", "Failed"), "image_not_pullable", True),
+        (pod(reason="DeadlineExceeded"), events("Pulling", "Failed", "Pulled", "Started"), "deadline", False),
         (pod({"waiting": {"reason": "CreateContainerConfigError"}}, phase="Pending"), [], "admission_error", True),
         (pod({"running": {}}, conditions=[{"type": "DisruptionTarget", "status": "True"}]), [], "evicted", True),
         (None, [{"reason": "Preempted"}], "evicted", True),

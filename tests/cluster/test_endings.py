@@ -5,6 +5,8 @@ import threading
 
 import pytest
 
+from services import free_port
+
 MODES = {"deferred": True, "waiting": False}
 # How each attempt must end, and the check's status.
 EXPECTED = {
@@ -13,14 +15,15 @@ EXPECTED = {
     "evicted": (["evicted", "completed"], "pass"),
     "deleted": (["deleted", "completed"], "pass"),
     "nogpu": (["unschedulable", "unschedulable"], "error"),
-    "image": (["image_not_pullable"], "error"),
+    "image": (["image_not_pullable", "image_not_pullable"], "error"),
     "refused": (["admission_error", "admission_error"], "error"),
     "deadline": (["deadline"], "error"),
     "silent": (["no_result"], "error"),
 }
 SETTINGS = {
     "nogpu": {"gpus": 999, "schedule_timeout_seconds": 3},
-    "image": {"image": "localhost/no-such-image:1", "image_pull_policy": "Never"},
+    # A registry that is down.
+    "image": {"image": f"127.0.0.1:{free_port()}/check:1", "image_pull_policy": "IfNotPresent"},
     "refused": {"service_account": "no-such-account"},
     "deadline": {"deadline_seconds": 10},
     "silent": {"command": ["true"]},

@@ -10,7 +10,7 @@ from kernelwatch_airflow.operators.pod_spec import CONTAINER
 
 Json = dict[str, Any]
 
-_IMAGE_REASONS = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError")
+_IMAGE_REASONS = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "RegistryUnavailable", "ImageInspectError")
 _EVICTION_EVENTS = ("Evicted", "Preempted", "Preempting", "TaintManagerEviction")
 _POD_REASONS = {
     "Evicted": Cause.EVICTED,
@@ -20,12 +20,15 @@ _POD_REASONS = {
     "DeadlineExceeded": Cause.DEADLINE,
 }
 _SIGNAL_EXIT = 128
+_CONTAINER_PATH = f"spec.containers{{{CONTAINER}}}"
 
 
 def pod_ending(pod: Json | None, events: Sequence[Json], has_result: bool) -> Ending:
     """A check that stored its whole result has completed, whatever happened to its pod afterwards."""
     container = _container(pod)
     problem = _problem(pod, container) if pod else _vanished(events)
+    if problem.cause is Cause.DEADLINE:
+        problem = _still_pulling(events) or problem
     if has_result and problem.cause is not Cause.OUT_OF_MEMORY:
         problem = Problem(cause=Cause.COMPLETED)
     scheduled = (re.search(r" to (\S+)$", e.get("message", "")) for e in events if e.get("reason") == "Scheduled")
@@ -42,6 +45,16 @@ def is_running(pod: Json) -> bool:
 def _container(pod: Json | None) -> Json:
     statuses: list[Json] = pod.get("status", {}).get("containerStatuses", []) if pod else []
     return next((status for status in statuses if status["name"] == CONTAINER), {})
+
+
+def _still_pulling(events: Sequence[Json]) -> Problem | None:
+    """The pod's deadline runs while the kubelet pulls, and overwrites the container's reason for waiting."""
+    own = [event for event in events if event.get("involvedObject", {}).get("fieldPath") == _CONTAINER_PATH]
+    reasons = {event.get("reason") for event in own}
+    if "Pulling" not in reasons or reasons & {"Pulled", "Started"}:
+        return None
+    failures = (event["message"] for event in own if event.get("message", "").startswith("Failed to pull"))
+    return Problem(cause=Cause.IMAGE_NOT_PULLABLE, detail=next(failures, "still pulling at the pod's deadline"))
 
 
 def _vanished(events: Sequence[Json]) -> Problem:
@@ -71,6 +84,8 @@ def _problem(pod: Json, container: Json) -> Problem:
         return _exited(ended)
     if not pod["spec"].get("nodeName"):
         return Problem(cause=Cause.UNSCHEDULABLE, detail=conditions.get("PodScheduled", {}).get("message", ""))
+    if waiting.get("reason") == "InvalidImageName":  # The one failure that no registry and no other node can cure.
+        return Problem(cause=Cause.BAD_SETTINGS, detail=f"InvalidImageName: {waiting.get('message', '')}")
     if waiting.get("reason") in _IMAGE_REASONS:
         return Problem(cause=Cause.IMAGE_NOT_PULLABLE, detail=f"{waiting['reason']}: {waiting.get('message', '')}")
     if status.get("phase") in ("Pending", "Failed"):

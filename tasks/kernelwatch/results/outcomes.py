@@ -103,7 +103,6 @@ class Cause(StrEnum):
             Cause.COMPLETED,
             Cause.BAD_SETTINGS,
             Cause.INSTALL_FAILED,
-            Cause.IMAGE_NOT_PULLABLE,
             Cause.OUT_OF_MEMORY,
             Cause.DEADLINE,
             Cause.NO_RESULT,
