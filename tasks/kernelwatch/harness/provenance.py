@@ -7,8 +7,10 @@ import os
 import platform
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterable
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 
 import torch
@@ -112,14 +114,40 @@ def _distribution(root: Path) -> tuple[str | None, str | None]:
 
 @cache
 def checkout_commit(root: Path) -> str | None:
-    def git(*arguments: str) -> str:
-        command = ["git", "-C", str(root.parent), *arguments]
-        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+    for read in (_commit, _commit_of_another_user):
+        with suppress(OSError, subprocess.CalledProcessError):
+            return read(root)
+    return None
 
-    try:
-        # An untracked folder inside some checkout, as a .venv is, does not have that checkout's commit.
-        git("ls-files", "--error-unmatch", "--", root.name)
-        edited = git("status", "--porcelain", "--untracked-files=no", "--", root.name)
-        return git("rev-parse", "HEAD") + ("-dirty" if edited else "")
-    except (OSError, subprocess.CalledProcessError):
+
+def _commit(root: Path, *options: str, **variables: str) -> str:
+    git = partial(_git, "-C", root.parent, *options, **variables)
+    # An untracked folder inside some checkout, as a .venv is, does not have that checkout's commit.
+    git("ls-files", "--error-unmatch", "--", root.name)
+    # To look inside a submodule is to read its settings.
+    shallow = ["--ignore-submodules=dirty"] if options else []
+    edited = git("status", "--porcelain", "--untracked-files=no", *shallow, "--", root.name)
+    return git("rev-parse", "HEAD") + ("-dirty" if edited else "")
+
+
+def _commit_of_another_user(root: Path) -> str | None:
+    """git refuses such a checkout, because its settings can name programs that `status` runs.
+
+    So only `rev-parse`, which runs none, sees them. The rest is asked of an empty repository that borrows its data.
+    """
+    top = next((folder for folder in (root.parent.resolve() / root.name).parents if (folder / ".git").exists()), None)
+    if top is None:
         return None
+    asked = ("--show-object-format", "--git-path", "objects", "--git-path", "index", "--verify", "HEAD")
+    hashes, objects, index, head = _git("--git-dir", top / ".git", "rev-parse", *asked).split("\n")
+    with tempfile.TemporaryDirectory() as empty:
+        _git("init", "--bare", "--template=", f"--object-format={hashes}", empty)
+        Path(empty, "HEAD").write_text(head)
+        # A copy into an image may change modes, which the checkout's own settings would have excused.
+        options = (f"--git-dir={empty}", f"--work-tree={top}", "--no-optional-locks", "-c", "core.fileMode=false")
+        return _commit(root, *options, GIT_OBJECT_DIRECTORY=objects, GIT_INDEX_FILE=index)
+
+
+def _git(*arguments: str | Path, **variables: str) -> str:
+    done = subprocess.run(["git", *arguments], env=os.environ | variables, capture_output=True, text=True, check=True)
+    return done.stdout.strip()
