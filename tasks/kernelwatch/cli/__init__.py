@@ -6,7 +6,7 @@ import traceback
 
 import typer
 
-from kernelwatch.cli import airflow, baseline, bump, check, fixtures, history, hunt, report, setup, workload
+from kernelwatch.cli import airflow, alerts, baseline, bump, check, fixtures, history, hunt, report, setup, workload
 from kernelwatch.support.errors import Exit, KernelwatchError
 from kernelwatch.support.redaction import redact
 from kernelwatch.support.version import __version__
@@ -20,7 +20,7 @@ app = typer.Typer(
 )
 for command in (
     *(airflow.run, check.check, check.cases, hunt.hunt, bump.compare, bump.bisect, report.report, report.status),
-    *(history.history, airflow.ui, setup.init, setup.doctor, setup.install),
+    *(history.history, airflow.ui, setup.init, setup.doctor, alerts.test_alert, setup.install),
 ):
     app.command()(command)
 app.command(context_settings={"allow_interspersed_args": False})(workload.capture)

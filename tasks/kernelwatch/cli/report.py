@@ -12,6 +12,7 @@ import typer
 from kernelwatch import pipeline
 from kernelwatch.cli import common
 from kernelwatch.judging.past import Past
+from kernelwatch.pipeline.notices import open_notices
 from kernelwatch.pipeline.past import past_of_now
 from kernelwatch.pipeline.status import awaited_profile, standing_of
 from kernelwatch.pipeline.steps import revision_of
@@ -68,9 +69,12 @@ def status(
     """Exit non-zero if the latest complete official run is red, missing or stale. For an outside monitor."""
     oldest = _duration(max_age)
     settings = common.settings_from(settings_file, store)
-    past = past_of_now(settings.open_store(), settings)
+    opened = settings.open_store()
+    past = past_of_now(opened, settings)
     for warning in past.warnings:
         print(plain(warning), file=sys.stderr)
+    for notice in open_notices(opened, settings):
+        common.say(notice)
     standing, now = standing_of(past.ledger, settings, profile), datetime.now(UTC)
     if (run := standing.run) is None:
         awaited = awaited_profile(settings, profile)

@@ -1,4 +1,4 @@
-"""What an alert channel has not been told yet."""
+"""Tells each alert channel what it has not been told yet."""
 
 import re
 from collections import defaultdict
@@ -9,13 +9,17 @@ from typing import NamedTuple
 
 from kernelwatch.history import newest_first
 from kernelwatch.judging.model import CaseVerdict, CheckVerdict, Report
+from kernelwatch.pipeline.channels import Courier, Message, capped, send
 from kernelwatch.pipeline.status import weight
 from kernelwatch.pipeline.summaries import read_if_sound
 from kernelwatch.report.causes import causes
-from kernelwatch.report.view import LABELS, and_more, title_of
+from kernelwatch.report.view import LABELS, and_more, scope, title_of
 from kernelwatch.results import Profile, Status
+from kernelwatch.settings.model import Alert
 from kernelwatch.store import Store
+from kernelwatch.support.errors import StoreError
 from kernelwatch.support.records import Document
+from kernelwatch.support.turns import turn_at
 
 TOLD_NAME = re.compile(r"\d{16}\.json")
 _WHOLE_RUN = "the run"
@@ -44,6 +48,40 @@ class _Fact(NamedTuple):
     weight: int
     unless_recorded: int
     """The weight of a problem that format 1 stored."""
+
+
+def tell_of_run(store: Store, alerts: Sequence[Alert], report: Report, link: str | None, courier: Courier) -> list[str]:
+    """Returns what went wrong. The next run sends what this one could not."""
+    troubles = []
+    for alert in alerts:
+        try:
+            with turn_at(store.locate(f"alerts/{alert.channel}")):  # Or two runs that end together would both tell.
+                troubles.append(_tell(store, alert, report, link, courier))
+        except StoreError as error:
+            troubles.append(f"The alert to {alert} may be lost or sent again: {error}")
+    return list(filter(None, troubles))
+
+
+def _tell(store: Store, alert: Alert, report: Report, link: str | None, courier: Courier) -> str | None:
+    told = last_told(store, alert.channel)
+    if told and report.created < told.as_of <= datetime.now(UTC):
+        return None  # An old run that was cleared is no news.
+    news = news_for(report, told)
+    if news.new or news.recovered:
+        message = Message(
+            run=report.run,
+            verdict=report.verdict.value,
+            headline=report.headline,
+            new=capped(news.new),
+            recovered=capped(news.recovered),
+            scope=capped(list(scope(report).values())),
+            url=link,
+        )
+        if trouble := send(store, alert, message, courier):
+            return trouble
+    if news.told.problems != (told.problems if told else {}) or (told and told.weights != news.told.weights):
+        record_told(store, alert.channel, news.told, datetime.now(UTC))
+    return None
 
 
 def news_for(report: Report, told: Told | None) -> News:

@@ -13,6 +13,7 @@ from kernelwatch.history.standing import Standing
 from kernelwatch.history.summaries import SummaryKey, summary_keys
 from kernelwatch.history.timeline import SHARDS, Sighting, Timeline, tag_of
 from kernelwatch.judging.past import Past
+from kernelwatch.pipeline.notices import open_notices
 from kernelwatch.pipeline.other_runs import read_other_runs
 from kernelwatch.pipeline.past import past_of_now
 from kernelwatch.pipeline.run_folder import RunFolder
@@ -89,7 +90,7 @@ class HistorySite:
     def _overview(self) -> str:
         in_threads(partial(getattr, self), ["_timeline", "_past"])  # Each waits for the store much of the time.
         known = [each for kernel in self._settings.enabled_kernels for each in self._settings.known_failures_of(kernel)]
-        warnings = [*self._past.warnings, *filter(None, [self._only])]
+        warnings = [*open_notices(self._store, self._settings), *self._past.warnings, *filter(None, [self._only])]
         return overview.render_overview(self._timeline, self._standing, known, datetime.now(UTC), warnings)
 
     def _case(self, case_id: str, shard: Mapping[str, Sequence[Sighting]]) -> str:

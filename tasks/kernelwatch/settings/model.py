@@ -1,5 +1,6 @@
 """The settings and their defaults."""
 
+import hashlib
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -17,6 +18,7 @@ from kernelwatch.store import Store, open_store
 from kernelwatch.support.errors import UsageError, unknown
 from kernelwatch.support.functions import absolute_function
 from kernelwatch.support.records import Name, Section, SettingsPath, is_stored, settings_folder
+from kernelwatch.support.redaction import treat_as_secret
 from kernelwatch.workloads import WorkloadText
 
 _MEMORY_SLACK_BYTES = 64 * 1024
@@ -85,16 +87,37 @@ class SkipRule(Section):
     reason: str = Field(min_length=1)
 
 
+def _secret_variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", name):
+        raise ValueError("give the name of the environment variable that holds the URL, with no $, and not the URL")
+    treat_as_secret(name)
+    return name
+
+
 class Alert(Section):
     kind: Literal["slack", "email", "webhook"]
-    conn_id: str
+    conn_id: str | None = None
+    url_env: Annotated[str, AfterValidator(_secret_variable)] | None = None
     to: list[str] = []
 
     @model_validator(mode="after")
-    def _email_has_recipients(self) -> Self:
-        if self.kind == "email" and not self.to:
-            raise ValueError("an email alert needs `to`")
+    def _can_be_reached(self) -> Self:
+        if (self.conn_id is None) == (self.url_env is None):
+            raise ValueError("give either url_env or conn_id")
+        if self.kind == "email" and not (self.to and self.conn_id):
+            raise ValueError("an email alert needs `to` and `conn_id`")
         return self
+
+    @property
+    def channel(self) -> str:
+        """Its name in the store."""
+        way = f"${self.url_env}" if self.conn_id is None else self.conn_id
+        return f"{self.kind}-{hashlib.sha256(way.encode()).hexdigest()[:12]}"
+
+    def __str__(self) -> str:
+        return f"the {self.kind} channel " + (
+            f"in ${self.url_env}" if self.url_env else f"of connection {self.conn_id}"
+        )
 
 
 class Settings(Section):

@@ -12,6 +12,7 @@ _SHORTEST_SECRET = 8  # Masking "1" or "true" would shred the log and hide nothi
 _FRACTION = re.compile(r"(?<![\w./])-?(\d+\.\d*([eE][-+]?\d+)?|\d+[eE][-+]\d+)(?![\w.]*/)")
 _INTEGER = re.compile(r'(?<![\w./-])(?<!", line )-?\d+(?![\w/])')
 _LISTS_VALUES = re.compile(r"(tensor|array)\(|(?<!Size\()\[-?\d")
+_declared: set[str] = set()
 
 
 def withhold_values(text: str) -> str:
@@ -24,15 +25,19 @@ def withhold_values_in_error(message: str) -> str:
     return withhold_values(message) if _LISTS_VALUES.search(message) else _FRACTION.sub(MASK, message)
 
 
+def treat_as_secret(variable: str) -> None:
+    _declared.add(variable)
+
+
 def is_secret_name(variable: str) -> bool:
     return bool(_SECRET_NAME.search(variable))
 
 
 def redact(text: str) -> str:
     """Mask the values of secret-looking environment variables, and credentials in URLs."""
-    extra = os.environ.get(EXTRA_NAMES_VARIABLE, "").split(",")
+    extra = _declared.union(os.environ.get(EXTRA_NAMES_VARIABLE, "").split(","))
     secrets = {
-        value
+        value.strip()
         for name, value in os.environ.items()
         if name != EXTRA_NAMES_VARIABLE and (name in extra or is_secret_name(name))
     }

@@ -1,0 +1,38 @@
+"""Trouble that is no kernel's, such as an alert that did not arrive. `status` and the history show it until it ends."""
+
+import re
+from datetime import UTC, datetime
+from typing import Literal
+
+from kernelwatch.history import newest_first
+from kernelwatch.pipeline.summaries import read_if_sound
+from kernelwatch.settings import Settings
+from kernelwatch.store import Store
+from kernelwatch.support.records import Document
+from kernelwatch.support.redaction import redact
+
+_NOTICE_NAME = re.compile(r"\d{16}\.json")
+
+
+class Notice(Document):
+    format_version: Literal[1] = 1
+    since: datetime
+    text: str | None
+    """None ends the notice before it."""
+
+
+def set_notice(store: Store, subject: str, text: str | None) -> None:
+    standing, notice = _latest(store, subject), Notice(since=datetime.now(UTC), text=text and redact(text))
+    if notice.text != (standing and standing.text):
+        store.write(f"notices/{subject}/{newest_first(notice.since)}.json", notice)
+
+
+def open_notices(store: Store, settings: Settings) -> list[str]:
+    """Only of what the settings still name."""
+    latest = (_latest(store, alert.channel) for alert in settings.alerts)
+    return [f"{each.since:%Y-%m-%d %H:%M} UTC: {each.text}" for each in latest if each and each.text]
+
+
+def _latest(store: Store, subject: str) -> Notice | None:
+    names = store.matching(f"notices/{subject}", _NOTICE_NAME, expected=4)
+    return next(filter(None, (read_if_sound(store, f"notices/{subject}/{name}", Notice) for name in names)), None)
