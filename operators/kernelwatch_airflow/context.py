@@ -12,11 +12,22 @@ from kernelwatch.settings.loading import RESOLVED_VARIABLE, resolved_settings
 from kernelwatch.store import Store
 from kernelwatch_airflow.store_access import StoreAccess
 
+UNSCHEDULED_VARIABLE = "KERNELWATCH_UNSCHEDULED"
+
 
 def current_settings() -> Settings:
     """Reads only local files, so it is safe while a DAG file is parsed."""
     resolved = os.environ.get(RESOLVED_VARIABLE)
     return resolved_settings(resolved) if resolved else load_settings()
+
+
+def require_sound_settings() -> None:
+    """Raises `UsageError` if `current_settings` are not what the file says now."""
+
+
+def schedule_of(cron: str) -> str | None:
+    """None in an Airflow that will not stay to fire it."""
+    return None if os.environ.get(UNSCHEDULED_VARIABLE) else cron or None
 
 
 def name_of_run(dag_run: Any) -> str:

@@ -14,7 +14,7 @@ from kernelwatch.report.view import plain
 from kernelwatch.settings import Settings, settings_file
 from kernelwatch.support.errors import UsageError
 from kernelwatch_airflow.alerts import send_alerts
-from kernelwatch_airflow.context import name_of_run, run_folder
+from kernelwatch_airflow.context import name_of_run, require_sound_settings, run_folder
 from kernelwatch_airflow.links import ReportLink
 
 
@@ -42,6 +42,7 @@ class PlanOperator(_Step):
     def execute(self, context: Context) -> str:
         folder, named = run_folder(self.settings, context), settings_file()
         try:
+            require_sound_settings()
             plan = self.planner.plan(self.settings, context["params"], folder.store)
             plan.run, plan.settings_file = folder.run, str(named) if named else None
             plan = pipeline.with_past(plan, folder.store, keep_ledger=True)
