@@ -34,6 +34,8 @@ class GpuState:
     power_limit_watts: int | None = None
     max_sm_clock_mhz: int | None = None
     max_memory_clock_mhz: int | None = None
+    uuid: str | None = None
+    """`GPU-...`, or `MIG-...` for a slice. It tells cards apart on this machine, and is no part of a result."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,7 @@ def read_gpu() -> GpuState | None:
         power_limit_watts=_optional(nvml, lambda: nvml.nvmlDeviceGetPowerManagementLimit(card) // 1000),
         max_sm_clock_mhz=_optional(nvml, lambda: nvml.nvmlDeviceGetMaxClockInfo(card, nvml.NVML_CLOCK_SM)),
         max_memory_clock_mhz=_optional(nvml, lambda: nvml.nvmlDeviceGetMaxClockInfo(card, nvml.NVML_CLOCK_MEM)),
+        uuid=_optional(nvml, lambda: nvml.nvmlDeviceGetUUID(card)),
     )
 
 
