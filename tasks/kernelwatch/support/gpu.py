@@ -1,10 +1,11 @@
 """Reads the GPU's state through NVML, without creating a CUDA context. Changes nothing."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
+
+from kernelwatch.support.cuda_device import NoGpuError, first_device_uuid, visibility
 
 T = TypeVar("T")
 
@@ -30,12 +31,15 @@ class GpuState:
     free_bytes: int | None = None
     used_bytes: int | None = None
     processes: int | None = None
+    """Those that compute. One that only draws is not among them."""
     uncorrected_ecc_errors: int | None = None
     power_limit_watts: int | None = None
     max_sm_clock_mhz: int | None = None
     max_memory_clock_mhz: int | None = None
     uuid: str | None = None
     """`GPU-...`, or `MIG-...` for a slice. It tells cards apart on this machine, and is no part of a result."""
+    cuda: str | None = None
+    """The newest CUDA that the driver runs."""
 
 
 @dataclass(frozen=True)
@@ -45,21 +49,19 @@ class Clocks:
     throttle_reasons: tuple[str, ...] = ()
 
 
-@cache
-def _open() -> tuple[Any, Any] | None:
-    """NVML and the card that CUDA calls device 0."""
-    try:
-        import pynvml
-    except ImportError:
-        return None
-    first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
-    try:
-        pynvml.nvmlInit()
-        if first.isdigit():
-            return pynvml, pynvml.nvmlDeviceGetHandleByIndex(int(first))
-        return pynvml, pynvml.nvmlDeviceGetHandleByUUID(first)
-    except pynvml.NVMLError:
-        return None
+class _Device(NamedTuple):
+    nvml: Any
+    own: Any
+    card: Any
+    """The parent of a MIG slice, and otherwise the same handle."""
+
+    def ask_own(self, read: Callable[[Any], T]) -> T | None:
+        """For memory and processes, of which a slice's parent would count the neighbours' too."""
+        return _optional(self.nvml, lambda: read(self.own))
+
+    def ask(self, read: Callable[[Any], T]) -> T | None:
+        answer = self.ask_own(read)
+        return _optional(self.nvml, lambda: read(self.card)) if answer is None else answer
 
 
 def _optional(nvml: Any, read: Callable[[], T]) -> T | None:
@@ -69,38 +71,71 @@ def _optional(nvml: Any, read: Callable[[], T]) -> T | None:
         return None
 
 
-def read_gpu() -> GpuState | None:
-    if not (opened := _open()):
-        return None
-    nvml, card = opened
-    capability = _optional(nvml, lambda: nvml.nvmlDeviceGetCudaComputeCapability(card))
-    if capability is None:  # The card has fallen off the bus.
-        return None
-    memory = _optional(nvml, lambda: nvml.nvmlDeviceGetMemoryInfo(card, version=nvml.nvmlMemory_v2))
+@cache
+def _open(visible: str | None, order: str | None) -> _Device:
+    """CUDA's device 0. A failure is not kept, since a driver may come up after we do."""
+    if visible == "":
+        raise NoGpuError("CUDA_VISIBLE_DEVICES is empty")
+    try:
+        import pynvml as nvml
+    except ImportError:
+        raise NoGpuError("nvidia-ml-py is not installed") from None
+    try:
+        nvml.nvmlInit()
+    except nvml.NVMLError as error:
+        raise NoGpuError(f"NVML sees no GPU ({error})") from None
+    uuid = first_device_uuid()
+    own = _optional(nvml, lambda: nvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}"))
+    if own is None and (own := _optional(nvml, lambda: nvml.nvmlDeviceGetHandleByUUID(f"MIG-{uuid}"))) is None:
+        raise NoGpuError("NVML does not know CUDA's device 0")
+    parent = _optional(nvml, lambda: nvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(own))
+    return _Device(nvml, own, own if parent is None else parent)
+
+
+def require_gpu() -> GpuState:
+    """Raises `NoGpuError`, which says why there is none."""
+    device = _open(*visibility())
+    nvml, ask, ask_own = device.nvml, device.ask, device.ask_own
+    capability, model = ask(nvml.nvmlDeviceGetCudaComputeCapability), ask(nvml.nvmlDeviceGetName)
+    if capability is None or model is None:
+        raise NoGpuError("the card no longer answers NVML")
+    memory = ask_own(lambda own: nvml.nvmlDeviceGetMemoryInfo(own, version=nvml.nvmlMemory_v2))
+    memory = memory or ask_own(nvml.nvmlDeviceGetMemoryInfo)
     uncorrected = (nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, nvml.NVML_VOLATILE_ECC)
+    cuda = _optional(nvml, nvml.nvmlSystemGetCudaDriverVersion)
     return GpuState(
-        model=nvml.nvmlDeviceGetName(card),
+        model=model if device.own is device.card or "MIG" in model else f"{model} MIG",
         architecture="sm_{}{}".format(*capability),
         driver=nvml.nvmlSystemGetDriverVersion(),
         total_bytes=memory.total if memory else None,
         free_bytes=memory.free if memory else None,
         used_bytes=memory.used if memory else None,
-        processes=_optional(nvml, lambda: len(nvml.nvmlDeviceGetComputeRunningProcesses(card))),
-        uncorrected_ecc_errors=_optional(nvml, lambda: nvml.nvmlDeviceGetTotalEccErrors(card, *uncorrected)),
-        power_limit_watts=_optional(nvml, lambda: nvml.nvmlDeviceGetPowerManagementLimit(card) // 1000),
-        max_sm_clock_mhz=_optional(nvml, lambda: nvml.nvmlDeviceGetMaxClockInfo(card, nvml.NVML_CLOCK_SM)),
-        max_memory_clock_mhz=_optional(nvml, lambda: nvml.nvmlDeviceGetMaxClockInfo(card, nvml.NVML_CLOCK_MEM)),
-        uuid=_optional(nvml, lambda: nvml.nvmlDeviceGetUUID(card)),
+        processes=ask_own(lambda own: len(nvml.nvmlDeviceGetComputeRunningProcesses(own))),
+        uncorrected_ecc_errors=ask(lambda each: nvml.nvmlDeviceGetTotalEccErrors(each, *uncorrected)),
+        power_limit_watts=ask(lambda each: nvml.nvmlDeviceGetPowerManagementLimit(each) // 1000),
+        max_sm_clock_mhz=ask(lambda each: nvml.nvmlDeviceGetMaxClockInfo(each, nvml.NVML_CLOCK_SM)),
+        max_memory_clock_mhz=ask(lambda each: nvml.nvmlDeviceGetMaxClockInfo(each, nvml.NVML_CLOCK_MEM)),
+        uuid=ask(nvml.nvmlDeviceGetUUID),
+        cuda=f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None,
     )
 
 
+def read_gpu() -> GpuState | None:
+    try:
+        return require_gpu()
+    except NoGpuError:
+        return None
+
+
 def read_clocks() -> Clocks:
-    if not (opened := _open()):
+    try:
+        device = _open(*visibility())
+    except NoGpuError:
         return Clocks()
-    nvml, card = opened
-    bits = _optional(nvml, lambda: nvml.nvmlDeviceGetCurrentClocksThrottleReasons(card)) or 0
+    nvml = device.nvml
+    bits = device.ask(nvml.nvmlDeviceGetCurrentClocksThrottleReasons) or 0
     return Clocks(
-        _optional(nvml, lambda: nvml.nvmlDeviceGetClockInfo(card, nvml.NVML_CLOCK_SM)),
-        _optional(nvml, lambda: nvml.nvmlDeviceGetClockInfo(card, nvml.NVML_CLOCK_MEM)),
+        device.ask(lambda each: nvml.nvmlDeviceGetClockInfo(each, nvml.NVML_CLOCK_SM)),
+        device.ask(lambda each: nvml.nvmlDeviceGetClockInfo(each, nvml.NVML_CLOCK_MEM)),
         tuple(name for bit, name in _THROTTLE_BITS.items() if bits & bit),
     )
