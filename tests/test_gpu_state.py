@@ -142,3 +142,28 @@ print(first_device_uuid())
 """
     done = process(sys.executable, "-c", script)
     assert done.stdout.split() == [uuid_of("b"), "3", uuid_of("b"), uuid_of("a")], done.output
+
+
+def holding(*mebibytes):
+    return [SimpleNamespace(pid=pid, usedGpuMemory=size and size * MIB) for pid, size in enumerate(mebibytes)]
+
+
+@pytest.mark.parametrize(
+    ("used_mib", "drawing", "computing", "has_display", "percent", "is_busy"),
+    [
+        pytest.param(3100, holding(2500, 500), [], True, 30, False, id="a desktop"),
+        pytest.param(900, holding(850), [], False, 0, False, id="drawing with no display"),
+        pytest.param(3100, holding(2500, 500), holding(50), True, 0, True, id="a desktop and a computation"),
+        pytest.param(3100, holding(1500) * 2, [], False, 0, True, id="listed twice beside an unlisted computation"),
+        pytest.param(900, [], [], False, 0, True, id="an unlisted computation"),
+        pytest.param(900, [], [], True, 3, False, id="an unlisted desktop"),
+        pytest.param(900, holding(None), [], True, 3, False, id="a desktop of unknown size"),
+        pytest.param(900, [], [], True, 90, True, id="an unlisted desktop and computation"),
+        pytest.param(9000, [], [], True, 0, True, id="an unlisted desktop and a model at rest"),
+    ],
+)
+def test_only_computing_makes_a_card_busy(nvml, used_mib, drawing, computing, has_display, percent, is_busy):
+    nvml.fast |= card("NVIDIA H100", nvml.fast["UUID"], used_mib, ComputeRunningProcesses=computing)
+    nvml.fast |= {"GraphicsRunningProcesses": drawing, "DisplayActive": has_display}
+    nvml.fast["UtilizationRates"] = SimpleNamespace(gpu=percent)
+    assert [problem.cause for problem in gpu_problems(gpu.read_gpu(), Target())] == ["gpu_busy"] * is_busy

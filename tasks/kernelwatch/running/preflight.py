@@ -18,11 +18,15 @@ from kernelwatch.support.gpu import GpuState
 
 # From inside a container NVML may not list other processes, but it still counts their memory.
 _IDLE_BYTES = 256 * 2**20
+# A desktop is then unlisted too. It is told from a computation by holding little, and by leaving the card at rest.
+_DESKTOP_BYTES, _DESKTOP_PERCENT = 2 * 2**30, 10
 
 
 def gpu_problems(gpu: GpuState | None, target: Target) -> list[Problem]:
     if gpu is None:
-        return [Problem(cause=Cause.GPU_MISSING, detail="NVML sees no GPU")]
+        return [
+            Problem(cause=Cause.GPU_MISSING, detail="CUDA has no device that NVML sees; `kernelwatch doctor` says why")
+        ]
     found: list[tuple[Cause, str]] = []
     if target.gpu_model and not fnmatchcase(gpu.model, target.gpu_model):
         found.append((Cause.GPU_WRONG, f"expected {target.gpu_model}, found {gpu.model}"))
@@ -30,11 +34,17 @@ def gpu_problems(gpu: GpuState | None, target: Target) -> list[Problem]:
         found.append((Cause.GPU_WRONG, f"expected {target.architecture}, found {gpu.architecture}"))
     if gpu.uncorrected_ecc_errors:
         found.append((Cause.GPU_ECC, f"{gpu.uncorrected_ecc_errors} uncorrected ECC errors since the last reset"))
-    if target.exclusive and (gpu.processes or (gpu.used_bytes or 0) > _IDLE_BYTES):
-        found.append((Cause.GPU_BUSY, f"another process is using the GPU ({(gpu.used_bytes or 0) >> 20} MiB)"))
+    held = max((gpu.used_bytes or 0) - (gpu.graphics_bytes or 0), 0)
+    if target.exclusive and (gpu.processes or held > _idle_bytes(gpu)):
+        found.append((Cause.GPU_BUSY, f"another process is using the GPU ({held >> 20} MiB)"))
     if gpu.free_bytes is not None and gpu.free_bytes < target.min_free_gib * 2**30:
         found.append((Cause.GPU_MEMORY, f"{gpu.free_bytes / 2**30:.1f} GiB free, {target.min_free_gib:g} needed"))
     return [Problem(cause=cause, detail=detail) for cause, detail in found]
+
+
+def _idle_bytes(gpu: GpuState) -> int:
+    is_at_rest = gpu.utilization_percent is not None and gpu.utilization_percent <= _DESKTOP_PERCENT
+    return _DESKTOP_BYTES if gpu.drives_display and is_at_rest else _IDLE_BYTES
 
 
 def require_inputs(settings: Settings, kernels: Iterable[str]) -> None:

@@ -1,6 +1,6 @@
 """Reads the GPU's state through NVML, without creating a CUDA context. Changes nothing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
@@ -40,6 +40,10 @@ class GpuState:
     """`GPU-...`, or `MIG-...` for a slice. It tells cards apart on this machine, and is no part of a result."""
     cuda: str | None = None
     """The newest CUDA that the driver runs."""
+    graphics_bytes: int | None = None
+    """The part of `used_bytes` that belongs to processes that draw."""
+    drives_display: bool = False
+    utilization_percent: int | None = None
 
 
 @dataclass(frozen=True)
@@ -117,7 +121,15 @@ def require_gpu() -> GpuState:
         max_memory_clock_mhz=ask(lambda each: nvml.nvmlDeviceGetMaxClockInfo(each, nvml.NVML_CLOCK_MEM)),
         uuid=ask(nvml.nvmlDeviceGetUUID),
         cuda=f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None,
+        graphics_bytes=ask_own(lambda own: _bytes_of(nvml.nvmlDeviceGetGraphicsRunningProcesses(own))),
+        drives_display=bool(ask_own(nvml.nvmlDeviceGetDisplayActive)),
+        utilization_percent=ask_own(lambda own: nvml.nvmlDeviceGetUtilizationRates(own).gpu),
     )
+
+
+def _bytes_of(processes: Iterable[Any]) -> int:
+    """A process may be listed twice, and some drivers do not say what it holds."""
+    return sum({each.pid: each.usedGpuMemory or 0 for each in processes}.values())
 
 
 def read_gpu() -> GpuState | None:
