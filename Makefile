@@ -2,7 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 PULL_POLICY ?= IfNotPresent
 
-.PHONY: setup setup-dev run test test-gpu test-cluster lint
+# The tested FlashKDA wheel loads only on torch 2.11. `make setup TORCH=torch==X` picks another, and .venv keeps it.
+INSTALLED_TORCH := $(shell cat .venv/.torch 2>/dev/null)
+TORCH := $(or $(INSTALLED_TORCH),torch==$(if $(shell command -v nvidia-smi),2.11.0,2.13.0))
+ifneq ($(TORCH),$(INSTALLED_TORCH))
+.PHONY: .venv/.all .venv/.dev
+endif
+
+.PHONY: setup setup-dev print-torch run test test-gpu test-cluster lint
 
 setup: .venv/.all
 setup-dev: .venv/.dev
@@ -10,8 +17,12 @@ setup-dev: .venv/.dev
 # constraints.txt holds the versions that the tests ran with.
 .venv/.all .venv/.dev: .venv/.%: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
+	$(BIN)/pip install --quiet --constraint constraints.txt '$(TORCH)' --editable '.[$*]'
+	echo '$(TORCH)' >.venv/.torch
 	touch $@ .venv/.all
+
+print-torch:
+	@echo '$(TORCH)'
 
 run: setup
 	@$(BIN)/kernelwatch run $(ARGS)
