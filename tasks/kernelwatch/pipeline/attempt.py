@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -21,6 +20,7 @@ from kernelwatch.store import open_store
 from kernelwatch.support.errors import CorruptError, KernelwatchError, StoreError, TooNewError, UsageError
 from kernelwatch.support.records import UnknownKeyError
 from kernelwatch.support.redaction import redact
+from kernelwatch.support.scratch import scratch_folder
 
 
 def run_attempt(kernel: str, store: str, attempt: str, say: Callable[[str], None]) -> Report:
@@ -45,7 +45,7 @@ def run_attempt(kernel: str, store: str, attempt: str, say: Callable[[str], None
             say(progress.log.rstrip("\n"))
             attempt_folder.add_progress(next(count), progress)
 
-        with tempfile.TemporaryDirectory(prefix="kernelwatch-") as scratch:
+        with scratch_folder() as scratch:
             follow_up = FollowUp(save=Path(scratch) if plan.hunt else None)
             result = run_check(plan, planned, past, Recorder(record), inspect_gpu=True, follow_up=follow_up)
         attempt_folder.write_result(result)

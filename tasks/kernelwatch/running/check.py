@@ -1,6 +1,5 @@
 """One kernel's check, from preflight to result."""
 
-import tempfile
 import time
 from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, datetime
@@ -23,6 +22,7 @@ from kernelwatch.running.unused import what_went_unused
 from kernelwatch.running.worker import Worker, WorkerLostError, no_gpu_problem
 from kernelwatch.support.errors import InstallError, UsageError
 from kernelwatch.support.gpu import read_gpu
+from kernelwatch.support.scratch import scratch_folder
 
 Suspects = Callable[[CheckResult], Collection[str]]
 """The cases that look slower, and so must be measured again."""
@@ -86,7 +86,7 @@ def _run(
     kernel, source = planned.kernel, plan.source(planned.kernel)
     settings = plan.settings.with_options(kernel, source=source)
     require_inputs(settings, [kernel])
-    with tempfile.TemporaryDirectory(prefix="kernelwatch-") as scratch:
+    with scratch_folder() as scratch:
         cases = ready_cases(plan, planned, Path(scratch))
         if plan.kind is Kind.COMPARISON:
             run_comparison(plan, cases, Path(scratch), recorder, follow_up, result)

@@ -1,6 +1,5 @@
 """Hunts in each planned slot, and turns what it finds into ordinary results."""
 
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +19,7 @@ from kernelwatch.running.hunting.failures import Failure
 from kernelwatch.running.hunting.search import Search
 from kernelwatch.running.suite import left_out
 from kernelwatch.running.worker import Worker
+from kernelwatch.support.scratch import scratch_folder
 
 _PATIENCE_ON_CPU, _PATIENCE_ON_GPU = 10, 60
 """Seconds for one call of the search. What looks like a hang is then tried again with the full time."""
@@ -45,7 +45,7 @@ def run_hunt(
     assert hunt
     by_callee = get_kernel(kernel).all_contracts(plan.settings.options(kernel))
     contracts = [contract for callee, contract in by_callee.items() if hunt_id(callee) in ids]
-    with tempfile.TemporaryDirectory(prefix="kernelwatch-") as home:
+    with scratch_folder() as home:
         set_hypothesis_home_dir(home)  # It would leave a folder where the user is.
         try:
             end = time.monotonic() + hunt.seconds
