@@ -6,26 +6,19 @@ import subprocess
 import sys
 import tempfile
 import threading
-from contextlib import AbstractContextManager, nullcontext, suppress
-from pathlib import Path
+from contextlib import suppress
 from typing import Any
 
 from airflow.sdk import BaseOperator, Context
-from filelock import FileLock
 
 from kernelwatch.plan.launch import TERMINATION_LOG_VARIABLE, parse_termination_message
 from kernelwatch.results import Cause, Ending, Problem
 from kernelwatch.settings import Settings
-from kernelwatch.support.gpu import read_gpu
+from kernelwatch.support.turns import turn_at_gpu
 from kernelwatch_airflow.context import name_of_run
 from kernelwatch_airflow.links import ReportLink
 from kernelwatch_airflow.operators.check import CheckTask
 from kernelwatch_airflow.store_access import StoreAccess
-
-
-def _gpu_to_ourselves() -> AbstractContextManager[object]:
-    """One check at a time on this machine's GPU, whichever run or Airflow it belongs to."""
-    return FileLock(Path(tempfile.gettempdir(), f"kernelwatch-gpu-{os.getuid()}.lock")) if read_gpu() else nullcontext()
 
 
 class LocalKernelOperator(BaseOperator):
@@ -42,7 +35,7 @@ class LocalKernelOperator(BaseOperator):
         self.run = name_of_run(context["dag_run"])
         check = CheckTask.open(self.settings, context, self.kernel, self.target)
         attempt = check.new_attempt()
-        with _gpu_to_ourselves(), tempfile.NamedTemporaryFile("r") as last_words:
+        with turn_at_gpu(self.log.info), tempfile.NamedTemporaryFile("r") as last_words:
             problem = self._run(check.arguments(attempt), check.access, last_words.name)
             problem = parse_termination_message(last_words.read()) or problem
         return check.conclude(attempt, Ending(problem=problem), self.log)

@@ -13,6 +13,7 @@ from kernelwatch.running.bisection import find_change
 from kernelwatch.running.follow_up import FollowUp
 from kernelwatch.sources import absolute_source
 from kernelwatch.support.errors import Exit, UsageError
+from kernelwatch.support.turns import turn_at_gpu
 
 
 def compare(
@@ -92,6 +93,7 @@ def bisect(
         raise UsageError("--package and --git need --from and --to")
     else:
         builds = candidates.commits(git, start, end) if git else candidates.releases(package or "", start, end)
-    finding = find_change(plan, builds, speed, common.say)
+    with turn_at_gpu(common.say):
+        finding = find_change(plan, builds, speed, common.say)
     common.say(str(finding))
     raise typer.Exit(Exit.GREEN if len(finding.suspects) == 1 else Exit.COULD_NOT_TELL)

@@ -1,7 +1,9 @@
 """Kernels, checked here and now with no Airflow. The commands and the Python API both come here."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -21,6 +23,7 @@ from kernelwatch.settings.overrides import load_with
 from kernelwatch.sources import absolute_source
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.records import valid_name
+from kernelwatch.support.turns import turn_at_gpu
 
 _THIS_MACHINE = "local"
 
@@ -107,7 +110,8 @@ def check_here(
     require_inputs(plan.settings, [planned.kernel for planned in plan.checks[1:]])  # Not after the first has run.
     past, results = past_for(plan), []
     for planned in plan.checks:
-        result = run_check(plan, planned, past, Recorder(*listeners), follow_up=follow_up)
+        with turn_at_gpu(partial(print, file=sys.stderr)):
+            result = run_check(plan, planned, past, Recorder(*listeners), follow_up=follow_up)
         if result.problem and result.problem.cause is Cause.BAD_SETTINGS and not (results or result.cases):
             raise UsageError(result.problem.detail)
         results.append(result)
