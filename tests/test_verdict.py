@@ -58,7 +58,10 @@ def test_the_last_attempt_counts_but_no_attempt_erases_a_wrong_answer(attempts, 
         Attempt.of(result(case(status=outcome)), cause and Ending(problem=Problem(cause=cause)), number)
         for number, (outcome, cause) in enumerate(attempts, 1)
     ]
-    assert judge_check(plan, plan.checks[0], made, Past()).status == status
+    check = judge_check(plan, plan.checks[0], made, Past())
+    assert check.status == status
+    is_carried = status == "fail" and attempts[-1][0] != "fail"
+    assert any("start a new run to test a fix" in warning for warning in check.warnings) == is_carried
 
 
 def known(**changes):

@@ -50,17 +50,20 @@ def judge_check(plan: Plan, planned: PlannedCheck, attempts: Sequence[Attempt], 
         check.base_environment = result.comparison.environment if result.comparison else None
 
     cases = _judge_cases(plan, planned, last, past)
+    carried = []
     for earlier in attempts[:-1]:
         for case in _judge_cases(plan, planned, earlier, past).values():
             if case.status is Status.FAIL and (case.id not in cases or cases[case.id].status is not Status.FAIL):
                 case.message = f"in attempt {earlier.number}: {case.message}"
                 cases[case.id] = case
+                carried.append(earlier.number)
     check.cases = list(cases.values())
     shares = result.workloads if result else []
     check.workloads = list(side_by_side(shares, check.cases))
     in_vain, not_tested = untested(check.workloads, plan.settings)
     not_tested += dict.fromkeys(never_saved(shares, check.workloads))
     check.warnings = [*(result.warnings if result else ()), *not_tested, *_slow_card(plan, check)]
+    check.warnings += [_about_earlier(planned, number, last.number) for number in dict.fromkeys(carried)]
 
     check.problem = _problem(plan, last, check) or in_vain
     if check.problem and (last.environment or last.log) and not last.result and plan.kind is Kind.REGULAR:
@@ -70,6 +73,13 @@ def judge_check(plan: Plan, planned: PlannedCheck, attempts: Sequence[Attempt], 
     before = past.runs(bool(plan.settings.overrides)).last_status(planned.kernel, planned.target)
     check.is_new = bool(check.problem) and before is not Status.ERROR
     return check
+
+
+def _about_earlier(planned: PlannedCheck, earlier: int, last: int) -> str:
+    return (
+        f'What is wrong "in attempt {earlier}" of {planned.kernel} on {planned.target} is from that earlier attempt; '
+        f"attempt {last} did not show it. A wrong answer stays in its run, so start a new run to test a fix."
+    )
 
 
 def _problem(plan: Plan, last: Attempt, check: CheckVerdict) -> Problem | None:
