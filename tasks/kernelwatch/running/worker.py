@@ -51,6 +51,7 @@ from kernelwatch.support.functions import FunctionName
 from kernelwatch.support.gpu import read_gpu
 from kernelwatch.support.redaction import redact
 from kernelwatch.support.sanitizer import find_sanitizer
+from kernelwatch.support.scratch import scratch_prefix
 
 _HARNESS = "kernelwatch.harness.serve"  # Named, never imported here: it needs torch.
 _START_SECONDS = 300  # For all that is not a call of the kernel.
@@ -100,7 +101,7 @@ class Worker:
         self._card_at_start = read_gpu()
         self._ready = False
         self._log = WorkerLog(on_output)
-        self._sanitizer_log = tempfile.NamedTemporaryFile(prefix="kernelwatch-", suffix=".log")  # noqa: SIM115
+        self._sanitizer_log = tempfile.NamedTemporaryFile(prefix=scratch_prefix(), suffix=".log")  # noqa: SIM115
         self._is_sanitized = False
         self._no_sanitizer = "" if find_sanitizer() else "compute-sanitizer is not installed"
         self._folder: Path | None = None

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from kernelwatch.support.redaction import redact, withhold_values
+from kernelwatch.support.scratch import scratch_prefix
 from kernelwatch.support.stacks import ASKING_SIGNAL, readable, stack_file
 
 CASE_LOG_CHARACTERS = 4000
@@ -17,7 +18,7 @@ _STACK_SECONDS = 0.3
 
 class WorkerLog:
     def __init__(self, on_output: Callable[[str], None]) -> None:
-        self._file = tempfile.NamedTemporaryFile(prefix="kernelwatch-", suffix=".log")  # noqa: SIM115
+        self._file = tempfile.NamedTemporaryFile(prefix=scratch_prefix(), suffix=".log")  # noqa: SIM115
         self._on_output = on_output
         self.path = Path(self._file.name)
         self._stack = stack_file(self.path)

@@ -1,4 +1,4 @@
-"""Temporary folders that whoever kills a check can find again."""
+"""Temporary files that whoever kills a check can find again."""
 
 import os
 import tempfile
@@ -6,6 +6,10 @@ import tempfile
 SCRATCH_VARIABLE = "KERNELWATCH_SCRATCH_PREFIX"
 
 
-def scratch_folder() -> "tempfile.TemporaryDirectory[str]":
+def scratch_prefix() -> str:
     """A private TMPDIR would do as much, but would lose the compile caches that torch keeps there."""
-    return tempfile.TemporaryDirectory(prefix=os.environ.get(SCRATCH_VARIABLE, "kernelwatch-"))
+    return os.environ.get(SCRATCH_VARIABLE, "kernelwatch-")
+
+
+def scratch_folder() -> "tempfile.TemporaryDirectory[str]":
+    return tempfile.TemporaryDirectory(prefix=scratch_prefix())
