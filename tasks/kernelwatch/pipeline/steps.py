@@ -53,14 +53,20 @@ def revision_of(store: Store, run: str | None) -> str:
     raise UsageError(f"{store.locate()} holds no report of run {run}")
 
 
-def publish(folder: RunFolder, revision: str, past: Past | None = None) -> Report:
-    """Write the report's other forms beside it. A bump stays out of the nightly's history."""
+def write_forms(folder: RunFolder, revision: str, past: Past | None = None) -> Report:
+    """Write the report's other forms beside it."""
     from kernelwatch.report import render_all  # Matplotlib is slow to import, and DAG files import this.
 
     store, report = folder.store, read_report(folder.store, revision)
     past = past or (Past() if report.problem else load_past(folder.plan(), store))
     for name, text in render_all(report, past).items():
         store.put(f"{revision}/{name}", text.encode())
+    return report
+
+
+def publish(folder: RunFolder, revision: str, past: Past | None = None) -> Report:
+    """Write the report's forms, and list the run. A bump stays out of the nightly's history."""
+    store, report = folder.store, write_forms(folder, revision, past)
     if report.kind is Kind.REGULAR:
         history.add_to_history(store, summarize(report, revision))
         if not report.problem:  # Its plan may be what could not be read.
