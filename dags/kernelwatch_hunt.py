@@ -4,11 +4,9 @@ Searches each kernel's contracts, as `kernelwatch hunt` does. A finding that is 
 red, and its `repro.py` is put in the store. The nightly, its history and its alerts are not affected.
 """
 
-from datetime import UTC, datetime
-
 from airflow.sdk import DAG
 
-from kernelwatch_airflow.context import current_settings
+from kernelwatch_airflow.context import current_settings, schedule_of
 from kernelwatch_airflow.flow import add_tasks, hunt_params
 
 settings = current_settings()
@@ -17,8 +15,7 @@ with DAG(
     "kernelwatch_hunt",
     description="A weekly search for bugs that no case lists",
     doc_md=__doc__,
-    schedule=settings.hunt_schedule or None,
-    start_date=datetime(2026, 1, 1, tzinfo=UTC),
+    schedule=schedule_of(settings.hunt_schedule),
     catchup=False,
     params=hunt_params(settings),
     tags={"kernelwatch"},

@@ -7,11 +7,9 @@ On a red run, open the **gate** task and follow its **Report** link. **Kernels**
 shows earlier runs and each case's trend.
 """
 
-from datetime import UTC, datetime
-
 from airflow.sdk import DAG
 
-from kernelwatch_airflow.context import current_settings
+from kernelwatch_airflow.context import current_settings, schedule_of
 from kernelwatch_airflow.flow import add_tasks, nightly_params
 
 settings = current_settings()
@@ -20,8 +18,7 @@ with DAG(
     "kernelwatch_nightly",
     description="Nightly regression tests of the GPU kernels",
     doc_md=__doc__,
-    schedule=settings.schedule or None,
-    start_date=datetime(2026, 1, 1, tzinfo=UTC),
+    schedule=schedule_of(settings.schedule),
     catchup=False,
     params=nightly_params(settings),
     tags={"kernelwatch"},

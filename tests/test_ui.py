@@ -24,7 +24,7 @@ def ui(tmp_path):
     with subprocess.Popen([BIN / "kernelwatch", "ui", "--port", str(port)]) as process:
         try:
             api = AirflowApi(f"http://127.0.0.1:{port}", tmp_path / ".kernelwatch/airflow")
-            wait_for(lambda: api.ask("GET", "dags")["total_entries"] == 3, "the DAGs to be parsed")
+            wait_for(lambda: api.ask("GET", "dags")["total_entries"] == 4, "the DAGs to be parsed")
             api.processes = psutil.Process(process.pid).children(recursive=True)
             yield api
         finally:

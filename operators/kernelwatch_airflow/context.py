@@ -1,28 +1,44 @@
 """From what Airflow knows to what kernelwatch needs: settings and a run."""
 
 import os
-from typing import Any
-
-from airflow.sdk import Context
+from typing import TYPE_CHECKING, Any
 
 from kernelwatch.pipeline.run_folder import RunFolder
 from kernelwatch.plan import run_name
 from kernelwatch.settings import Settings, load_settings
 from kernelwatch.settings.loading import RESOLVED_VARIABLE, resolved_settings
+from kernelwatch.settings.overrides import load_with
 from kernelwatch.store import Store
+from kernelwatch.support.errors import UsageError
+from kernelwatch_airflow.embedded.instance import Instance
 from kernelwatch_airflow.store_access import StoreAccess
 
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
 UNSCHEDULED_VARIABLE = "KERNELWATCH_UNSCHEDULED"
+_problem: UsageError | None = None
 
 
 def current_settings() -> Settings:
     """Reads only local files, so it is safe while a DAG file is parsed."""
-    resolved = os.environ.get(RESOLVED_VARIABLE)
-    return resolved_settings(resolved) if resolved else load_settings()
+    global _problem
+    if resolved := os.environ.get(RESOLVED_VARIABLE):
+        return resolved_settings(resolved)
+    if (instance := Instance.of_this_process()) is None:
+        return load_settings()
+    try:
+        _problem = None
+        return load_with(None, store=instance.request.store)
+    except UsageError as error:  # With no DAG there would be no night, and nobody would be told.
+        _problem = error
+        return instance.request.last_sound_settings()
 
 
 def require_sound_settings() -> None:
-    """Raises `UsageError` if `current_settings` are not what the file says now."""
+    """Raises `UsageError` if `current_settings` were not what the file says."""
+    if _problem:
+        raise _problem
 
 
 def schedule_of(cron: str) -> str | None:
@@ -39,5 +55,5 @@ def open_store(settings: Settings) -> Store:
     return StoreAccess(settings).open()
 
 
-def run_folder(settings: Settings, context: Context) -> RunFolder:
+def run_folder(settings: Settings, context: "Context") -> RunFolder:
     return RunFolder(open_store(settings), name_of_run(context["dag_run"]))

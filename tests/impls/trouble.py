@@ -3,8 +3,10 @@
 import ctypes
 import os
 import signal
+import subprocess
 import time
 from functools import partial
+from pathlib import Path
 
 from impls.kda import stepwise as right_fwd
 from kernelwatch.kernels.sage2.portable import prepare_v
@@ -52,3 +54,12 @@ def fwd_that_kills_the_check(q, *arguments, **keywords):
 
 def returns_nothing(v):
     return None
+
+
+def _hang_with_a_daemon():
+    subprocess.Popen(["sleep", "3600"], start_new_session=True, env={})
+    Path("hanging").touch()
+    time.sleep(3600)
+
+
+hangs_with_a_daemon = partial(_at_33, _hang_with_a_daemon)

@@ -20,7 +20,7 @@ app = typer.Typer(
 )
 for command in (
     *(airflow.run, check.check, check.cases, hunt.hunt, bump.compare, bump.bisect, report.report, report.status),
-    *(history.history, airflow.ui, setup.init, setup.doctor, alerts.test_alert, setup.install),
+    *(history.history, airflow.serve, airflow.ui, setup.init, setup.doctor, alerts.test_alert, setup.install),
 ):
     app.command()(command)
 app.command(context_settings={"allow_interspersed_args": False})(workload.capture)

@@ -1,30 +1,28 @@
-"""`run` and `ui`. Airflow runs in a process of its own; this package never imports it."""
+"""`run`, `serve` and `ui`."""
 
 import json
-import os
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from importlib.util import find_spec
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from filelock import FileLock, Timeout
 
 from kernelwatch import pipeline
 from kernelwatch.cli import common
+from kernelwatch.cli.keeper import keeper
+from kernelwatch.pipeline.notices import open_notices
 from kernelwatch.pipeline.run_folder import RunFolder
 from kernelwatch.plan import Plan, make_plan
 from kernelwatch.running.preflight import require_inputs
-from kernelwatch.settings import SETTINGS_VARIABLE, Settings, settings_file
-from kernelwatch.settings.loading import RESOLVED_VARIABLE
-from kernelwatch.support.errors import KernelwatchError, UsageError
+from kernelwatch.settings import Settings
+from kernelwatch.support.errors import Exit, KernelwatchError, StoreError, StoreRefusedError
+from kernelwatch.support.turns import say_if_gpu_is_taken
 
-_EMBEDDED = [sys.executable, "-m", "kernelwatch_airflow.embedded"]
+Port = Annotated[int, typer.Option(min=1, max=65535)]
 _POLL_SECONDS = 0.5
 
 
@@ -53,80 +51,58 @@ def run(
     opened.require_writable()
     params = {"kernels": kernel or settings.enabled_kernels, "profile": plan.profile, "case_filter": plan.case_filter}
 
-    log = Path(settings.airflow_home, "embedded.log")
-    with _one_at_a_time(log.parent), log.open("wb") as output:
-        print("Starting Airflow", file=sys.stderr)
-        with _embedded(
-            ["run", json.dumps(params)], settings, settings_file, subprocess.PIPE, output.fileno()
-        ) as process:
-            assert process.stdout
-            folder = RunFolder(opened, process.stdout.readline().strip())
-            if folder.run:
-                _follow(process, folder, plan)
-            process.wait()
-    revision = folder.latest_report() if folder.run else None
-    if revision is None:
-        raise KernelwatchError(f"the run ended with no report; Airflow's log is {log}")
+    print("Starting Airflow", file=sys.stderr)
+    say_if_gpu_is_taken(lambda text: print(text, file=sys.stderr))
+    with keeper("run", settings, settings_file, params=params) as process:
+        assert process.stdout
+        if not (first_line := process.stdout.readline()):  # The keeper has said why.
+            raise typer.Exit(Exit.USAGE if process.wait() == Exit.USAGE else Exit.COULD_NOT_TELL)
+        name, logs = json.loads(first_line)
+        folder = RunFolder(opened, name)
+        try:
+            _follow(process, folder, plan)
+        except KeyboardInterrupt:
+            print(f"Interrupted. `kernelwatch report --run {name}` will show what had finished.", file=sys.stderr)
+            raise
+    if (revision := folder.latest_report()) is None:
+        raise KernelwatchError(f"the run ended with no report; Airflow's logs are in {logs}")
     report = pipeline.read_report(opened, revision)
     if process.returncode and not report.verdict.exit_status:
-        raise KernelwatchError(f"the checks passed, but the DAG run failed; Airflow's log is {log}")
-    common.finish(report, f"Report: {opened.locate(f'{revision}/report.html')}")
+        raise KernelwatchError(f"the checks passed, but the DAG run failed; Airflow's logs are in {logs}")
+    common.finish(report, *open_notices(opened, settings), f"Report: {opened.locate(f'{revision}/report.html')}")
 
 
-def ui(
-    port: Annotated[int, typer.Option(min=1, max=65535)] = 8080,
-    store: common.StoreUri = None,
-    settings_file: common.SettingsFile = None,
-) -> None:
-    """Open the embedded Airflow, with the runs made so far. Listens on loopback only."""
-    with _embedded(["ui", str(port)], common.settings_from(settings_file, store), settings_file) as process:
-        raise typer.Exit(process.wait())
+def serve(port: Port = 8080, store: common.StoreUri = None, settings_file: common.SettingsFile = None) -> None:
+    """Keep the embedded Airflow open, and fire its schedule. Listens on loopback only."""
+    settings = common.settings_from(settings_file, store)
+    try:
+        if not settings.store_conn_id:  # Only Airflow can read a connection.
+            settings.open_store().require_writable()
+    except StoreRefusedError:
+        raise
+    except StoreError as error:  # After a reboot, the network may come later.
+        common.say(f"Nights need the store, and {error}")
+    _stay_open("serve", settings, settings_file, port, store)
 
 
-@contextmanager
-def _one_at_a_time(home: Path) -> Iterator[None]:
-    """SQLite, and the GPU, serve one run at a time."""
-    lock = FileLock(home / "run.lock")
-    with common.explaining_writes():
-        home.mkdir(parents=True, exist_ok=True, mode=0o700)
-        try:
-            held = lock.acquire(blocking=False)
-        except Timeout:
-            print(f"Waiting for the other run that uses {home}", file=sys.stderr)
-            held = lock.acquire()
-    with held:
-        yield
+def ui(port: Port = 8080, store: common.StoreUri = None, settings_file: common.SettingsFile = None) -> None:
+    """Open the embedded Airflow with no schedule, to see runs or start one. Listens on loopback only."""
+    _stay_open("ui", common.settings_from(settings_file, store), settings_file, port, store)
 
 
-@contextmanager
-def _embedded(
-    arguments: list[str], settings: Settings, file: Path | None, stdout: int | None = None, stderr: int | None = None
-) -> Iterator["subprocess.Popen[str]"]:
-    if find_spec("airflow") is None:
-        raise UsageError("this command needs Airflow: install kernelwatch with its [airflow] or [all] extra")
-    # A private Airflow must not inherit the database or executor of a real one.
-    variables = {
-        name: value for name, value in os.environ.items() if not name.startswith(("AIRFLOW__", "AIRFLOW_CONFIG"))
-    }
-    variables |= {"AIRFLOW_HOME": settings.airflow_home, RESOLVED_VARIABLE: json.dumps(settings.as_written())}
-    if named := settings_file(file):
-        variables[SETTINGS_VARIABLE] = str(named)
-    command = [*_EMBEDDED, *arguments]
-    with subprocess.Popen(
-        command, env=variables, stdout=stdout, stderr=stderr, text=True, start_new_session=True
-    ) as process:
-        try:
-            yield process
-        finally:
-            if process.poll() is None:
-                process.terminate()
-                with suppress(subprocess.TimeoutExpired):
-                    process.wait(20 if arguments[0] == "ui" else 1)  # A run would only go on to its next check.
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+def _stay_open(command: str, settings: Settings, file: Path | None, port: int, store: str | None) -> None:
+    """Being told to stop is how these commands end, and no failure."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    status: int = Exit.GREEN
+    with (
+        suppress(KeyboardInterrupt),
+        keeper(command, settings, file, port=port, store=store and settings.store) as process,
+    ):
+        status = process.wait()
+    raise typer.Exit(status if status in (Exit.GREEN, Exit.USAGE) else Exit.COULD_NOT_TELL)
 
 
-def _follow(process: "subprocess.Popen[str]", folder: RunFolder, plan: Plan) -> None:
+def _follow(process: "subprocess.Popen[bytes]", folder: RunFolder, plan: Plan) -> None:
     """Progress is read from the store, as results are."""
     with common.progress_bars() as bars:
         tasks = [bars.add_task(f"{c.kernel} on {c.target}", total=len(c.cases), start=False) for c in plan.checks]

@@ -108,7 +108,7 @@ def check_here(
 ) -> tuple[list[CheckResult], Report]:
     """Measure and judge a plan's checks, one after another. Nothing is stored."""
     require_inputs(plan.settings, [planned.kernel for planned in plan.checks[1:]])  # Not after the first has run.
-    past, results = past_for(plan), []
+    past, results = past_for(plan), list[CheckResult]()
     for planned in plan.checks:
         with turn_at_gpu(partial(print, file=sys.stderr)):
             result = run_check(plan, planned, past, Recorder(*listeners), follow_up=follow_up)

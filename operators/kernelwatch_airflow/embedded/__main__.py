@@ -1,0 +1,3 @@
+from kernelwatch_airflow.embedded.keeper import main
+
+raise SystemExit(main())

@@ -1,0 +1,70 @@
+"""The work that needs Airflow itself. A keeper runs each job in a process of its own."""
+
+import gc
+import sys
+from collections.abc import Callable
+
+from kernelwatch.support.errors import Exit, KernelwatchError, UsageError
+from kernelwatch_airflow.context import current_settings, require_sound_settings
+from kernelwatch_airflow.embedded.instance import NIGHTLY_DAG, Instance
+
+
+def migrate(instance: Instance) -> None:
+    from airflow.configuration import write_default_airflow_configuration_if_needed
+    from airflow.models.dag import DagModel
+    from airflow.utils.db import upgradedb
+
+    write_default_airflow_configuration_if_needed()  # Or each service would make up keys of its own.
+    upgradedb()
+    if DagModel.get_current(NIGHTLY_DAG) is None:  # A run is added to the database under its DAG.
+        sync(instance)
+
+
+def sync(instance: Instance) -> None:
+    """Puts the DAGs, and the pools that they name, in the database."""
+    from airflow.dag_processing.bundles.manager import DagBundlesManager
+    from airflow.dag_processing.dagbag import BundleDagBag, sync_bag_to_db
+    from airflow.models.pool import Pool
+
+    for pool in {target.pool for target in current_settings().targets.values()}:
+        if Pool.get_pool(pool) is None:
+            Pool.create_or_update_pool(pool, slots=1, description="GPU checks", include_deferred=True)
+    manager = DagBundlesManager()
+    manager.sync_bundles_to_db()
+    for bundle in manager.get_all_dag_bundles():
+        bag = BundleDagBag(bundle.path, bundle_path=bundle.path, bundle_name=bundle.name)
+        if bag.import_errors:
+            raise KernelwatchError("\n".join(bag.import_errors.values()))
+        sync_bag_to_db(bag, bundle.name, bundle.version)
+
+
+def follow(instance: Instance) -> None:
+    settings = current_settings()
+    try:
+        require_sound_settings()
+    except UsageError as error:
+        (instance.folder / "problem.txt").write_text(str(error))
+        sys.exit(Exit.USAGE)
+    sync(instance)
+    instance.record(instance.request.model_copy(update={"settings": settings.as_written()}))
+
+
+def run(instance: Instance) -> None:
+    from kernelwatch_airflow.embedded.driving import run_nightly
+
+    sync(instance)
+    sys.exit(0 if run_nightly(instance) else 1)
+
+
+def settle(instance: Instance) -> None:
+    from kernelwatch_airflow.embedded.driving import settle_interrupted
+
+    settle_interrupted(instance)
+
+
+if __name__ == "__main__":
+    gc.set_threshold(200_000)  # Airflow's start makes millions of objects that all stay.
+    _jobs: list[Callable[[Instance], None]] = [migrate, sync, follow, run, settle]
+    _instance = Instance.of_this_process()
+    assert _instance
+    {job.__name__: job for job in _jobs}[sys.argv[1]](_instance)

@@ -1,0 +1,95 @@
+"""`kernelwatch serve`, and how the embedded Airflow ends. tests/soak has the long version."""
+
+import signal
+import socket
+import subprocess
+import tempfile
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+
+from services import BIN, airflow_states, kernelwatch, process, wait_for
+from serving import HOME, Served, reports, started_here, webhook, write_settings
+
+pytestmark = pytest.mark.slow
+
+
+def test_serve(monkeypatch, tmp_path):
+    """One test, since starting Airflow costs as much as a night."""
+    monkeypatch.setenv("TMPDIR", str(scratch := Path(tempfile.mkdtemp())))
+    now = datetime.now(UTC)
+    write_settings("raises_markup", f"{now.minute} {now.hour} * * *")
+    with webhook(monkeypatch) as received, Served() as served:
+        served.says("kernelwatch_nightly ended RED: 1 wrong")
+        served.says(f"The next kernelwatch_nightly is at {now + timedelta(days=1):%Y-%m-%d %H:%M} UTC.")
+        assert [message["verdict"] for message in received] == ["regression"]
+        one_scheduler_serves_a_home(served)
+
+        api = served.api()
+        a_run_beside_a_night_has_its_own_verdict_and_logs(served, api)
+        assert [message["recovered"] for message in received] == [[], ["sage2.prepare_v/length/33"]]
+
+        Path("kernelwatch.toml").write_text("schedule = nightly")
+        served.says("The edited settings cannot be used")
+        assert api.finished(api.trigger()) == "failed"
+        assert "not valid TOML" in received[2]["new"][0]
+
+        write_settings("hangs_with_a_daemon")
+        api.trigger()  # At once: a run never gets settings older than the file's.
+        wait_for(Path("hanging").exists, "the check")
+        assert list(scratch.glob("kernelwatch-*"))
+        served.process.kill()
+        wait_for(lambda: not started_here(), "every process to end")
+
+    assert not list(scratch.glob("kernelwatch-*"))
+    assert str(reports()[-1].checks[0].problem) == "killed: `kernelwatch serve` was interrupted"
+    assert airflow_states() == {
+        **dict.fromkeys(("run", "check.sage2.local", "gate"), "failed"),
+        **dict.fromkeys(("plan", "aggregate", "publish"), "success"),
+    }
+    assert [message["verdict"] for message in received[2:]] == ["could_not_tell"] * 2
+    assert kernelwatch("status").returncode == 3
+    assert not [path for path in tmp_path.rglob("*") if path.is_file() and b"secret-part" in path.read_bytes()]
+
+
+def one_scheduler_serves_a_home(served):
+    second, ui = (process(BIN / "kernelwatch", command) for command in ("serve", "ui"))
+    assert (second.returncode, ui.returncode) == (2, 0)
+    assert all(f"is already open at http://127.0.0.1:{served.port}" in each.output for each in (second, ui))
+
+
+def a_run_beside_a_night_has_its_own_verdict_and_logs(served, api):
+    served.edit("prepare_v")
+    served.says("kernelwatch_nightly has no schedule")
+    night = api.trigger()
+    assert kernelwatch("run", "--impl", "sage2.prepare_v=impls.trouble:abort").returncode == 1
+    assert api.finished(night) == "success"
+    runs = api.ask("GET", "dags/kernelwatch_nightly/dagRuns")["dag_runs"]
+    (run,) = (each for each in runs if each["triggered_by"] == "cli")
+    run = f"dags/kernelwatch_nightly/dagRuns/{run['dag_run_id']}"
+    assert api.states(run)["check.sage2.local"] == "failed"
+    assert "sage2.prepare_v/length/33" in str(api.ask("GET", f"{run}/taskInstances/check.sage2.local/logs/1"))
+    assert api.name_of(run) in [report.run for report in reports() if report.overrides]
+
+
+def test_ctrl_c_ends_a_run_as_interrupted_and_tells_nobody(monkeypatch):
+    write_settings("hangs_with_a_daemon")
+    with webhook(monkeypatch) as received, subprocess.Popen([BIN / "kernelwatch", "run"]) as run:
+        try:
+            wait_for(Path("hanging").exists, "the check")
+        finally:
+            run.send_signal(signal.SIGINT)
+    assert (run.returncode, started_here(), received) == (130, [], [])
+    assert airflow_states()["run"] == "failed"
+    assert "was interrupted" in next(HOME.glob("logs/*/*/task_id=check.*/attempt=1.log")).read_text()
+    (report,) = reports()
+    shown = kernelwatch("report", "--run", report.run)
+    assert shown.returncode == 3
+    assert "`kernelwatch run` was interrupted" in shown.stdout
+    assert Path(shown.stdout.split()[-1]).exists()
+    assert not Path(".kernelwatch/store/history").exists()
+
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        refused = process(BIN / "kernelwatch", "serve", "--port", taken.getsockname()[1])
+    assert (refused.returncode, "choose another --port" in refused.stderr) == (2, True)
