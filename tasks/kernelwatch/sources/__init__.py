@@ -1,4 +1,4 @@
-"""Where a build comes from: a pip requirement, a wheel, or a folder to put on the import path."""
+"""Where a build comes from: a pip requirement, a wheel, or a folder or git checkout to put on the import path."""
 
 from kernelwatch.sources.installing import Installed, file_sha256, install, run_pip
 from kernelwatch.sources.naming import Source, SourceText, absolute_source

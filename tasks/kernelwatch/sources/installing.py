@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib.metadata
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -9,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernelwatch.sources.git import GitUrl
 from kernelwatch.sources.naming import Source
 from kernelwatch.store import Store
 from kernelwatch.support.errors import InstallError, UsageError
@@ -32,6 +34,8 @@ def install(source: Source, into: Path, open_store: Callable[[], Store]) -> Inst
     source.require_present()
     if source.kind == "folder":
         return Installed(str(source), Path(source.location))
+    if source.kind == "checkout":
+        return Installed(str(source), _check_out(GitUrl.parse(source.location), into))
     with tempfile.TemporaryDirectory() as scratch:
         wheel = _as_wheel(source, Path(scratch), open_store)
         digest = file_sha256(wheel)
@@ -39,6 +43,14 @@ def install(source: Source, into: Path, open_store: Callable[[], Store]) -> Inst
             raise UsageError(f"{source.location} has SHA-256 {digest}, not {source.sha256}")
         run_pip("install", "--no-deps", "--no-index", "--upgrade", "--target", str(into), "--", str(wheel))
     return Installed(str(source), into, digest)
+
+
+def _check_out(git: GitUrl, into: Path) -> Path:
+    name = f"kernelwatch-checkout-{hashlib.sha256(f'{git.url} {git.folder}'.encode()).hexdigest()[:12]}"
+    shutil.rmtree(into / name, ignore_errors=True)
+    folder = git.check_out(into.absolute() / name)
+    (into / f"{name}.pth").write_text(f"{folder}\n", encoding="utf-8")  # For when `into` is a site-packages.
+    return folder
 
 
 def _as_wheel(source: Source, scratch: Path, open_store: Callable[[], Store]) -> Path:
@@ -59,13 +71,16 @@ def _as_wheel(source: Source, scratch: Path, open_store: Callable[[], Store]) ->
     return wheels[0]
 
 
-def run_pip(*arguments: str) -> str:
+def pip_command(*arguments: str) -> list[str]:
     try:
         importlib.metadata.version("pip")
     except importlib.metadata.PackageNotFoundError as error:
         raise UsageError("installing a source needs pip in kernelwatch's environment") from error
-    command = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--no-input", *arguments]
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    return [sys.executable, "-m", "pip", "--disable-pip-version-check", "--no-input", *arguments]
+
+
+def run_pip(*arguments: str) -> str:
+    done = subprocess.run(pip_command(*arguments), capture_output=True, text=True, errors="replace")
     if done.returncode:
         last_lines = "\n".join(done.stderr.strip().splitlines()[-8:])
         raise InstallError(redact(f"pip {arguments[0]} failed for {arguments[-1]}:\n{last_lines}"))

@@ -9,6 +9,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from pydantic import AfterValidator, ValidationInfo
 
+from kernelwatch.sources.git import GIT_PREFIX, GitUrl
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.records import settings_folder
 from kernelwatch.support.redaction import redact
@@ -19,7 +20,7 @@ _UNCLAIMED_ON_PYPI = ("flash-kda", "sol-kernel")
 
 @dataclass(frozen=True)
 class Source:
-    kind: Literal["requirement", "wheel", "stored wheel", "folder"]
+    kind: Literal["requirement", "wheel", "stored wheel", "folder", "checkout"]
     location: str
     sha256: str | None = None
 
@@ -29,6 +30,8 @@ class Source:
         text = text.strip()
         if re.match(r"[A-Za-z0-9][\w.-]*\s*(\[[^\]]*\])?\s*@", text):
             return cls("requirement", _valid_requirement(text))
+        if text.startswith(GIT_PREFIX) and "://" in text:
+            return cls("checkout", str(GitUrl.parse(text)))
         location, marker, digest = text.partition("#sha256=")
         if marker and not re.fullmatch(r"[0-9a-fA-F]{64}", digest):
             raise UsageError(f"source {text!r}: #sha256= needs 64 hex digits")
