@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from packaging.version import InvalidVersion, Version
 
-from kernelwatch.sources import Source, run_pip
+from kernelwatch.sources import Source
+from kernelwatch.sources.index import list_releases
 from kernelwatch.support.errors import InstallError, UsageError
 
 
@@ -35,10 +36,10 @@ def releases(package: str, start: str, end: str) -> list[Candidate]:
         first, last = Version(start), Version(end)
     except InvalidVersion as error:
         raise UsageError(str(error)) from error
-    listing = run_pip("index", "versions", *["--pre"] * (first.is_prerelease or last.is_prerelease), "--", package)
-    offered = sorted(map(Version, listing.partition("Available versions: ")[2].partition("\n")[0].split(", ")))
+    listing, with_prereleases = list_releases(package), first.is_prerelease or last.is_prerelease
+    offered = [version for version in listing.versions if with_prereleases or not version.is_prerelease]
     for version in {first, last} - set(offered):
-        raise UsageError(f"{package} has no release {version}")
+        raise UsageError("; ".join([f"{package} has no release {version}", *listing.gaps]))
     return listed([f"{package}=={version}" for version in offered if first <= version <= last])
 
 
