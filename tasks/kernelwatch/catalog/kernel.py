@@ -14,6 +14,7 @@ from kernelwatch.catalog.classes import contract_cases
 from kernelwatch.catalog.contract import Contract
 from kernelwatch.results import CaseResult
 from kernelwatch.sources import SourceText
+from kernelwatch.sources.upstream import UpstreamText
 from kernelwatch.support.functions import FunctionName, FunctionText
 from kernelwatch.support.records import Name, Section, SettingsPath
 
@@ -78,6 +79,8 @@ class KernelOptions(Section):
     folder: SettingsPath | None = None
     """Where the kernel's `cases.py` is, if it is not installed."""
     source: SourceText | None = None
+    watch: UpstreamText | None = None
+    """The package or git branch whose new versions are tried."""
     impl: dict[str, FunctionText] = {}
     implementations: dict[str, dict[Name, NamedImplementation]] = {}
     """By slot and then by name. They are checked beside the slot's own function, as `SLOT@NAME`."""

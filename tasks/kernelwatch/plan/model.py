@@ -95,7 +95,11 @@ class Plan(Document):
 
     @field_serializer("settings")
     def _only_what_was_set(self, settings: Settings) -> dict[str, Any]:
-        return settings.as_written()
+        """No check needs what is watched, and an older image would refuse the keys."""
+        written = settings.as_written()
+        for table in (written, *written.get("kernels", {}).values()):
+            table.pop("watch", None)
+        return written
 
     @property
     def kind(self) -> Kind:

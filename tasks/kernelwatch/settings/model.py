@@ -82,6 +82,10 @@ class HuntSettings(Section):
     seconds: int = Field(default=600, gt=0)
 
 
+class WatchSettings(Section):
+    schedule: Schedule | None = None
+
+
 class SkipRule(Section):
     cases: list[str] = Field(min_length=1)
     reason: str = Field(min_length=1)
@@ -135,6 +139,7 @@ class Settings(Section):
     slowdown: SlowdownSettings = SlowdownSettings()
     bump: BumpSettings = BumpSettings()
     hunt: HuntSettings = HuntSettings()
+    watch: WatchSettings = WatchSettings()
     kernels: dict[str, dict[str, Any]] = {}
     targets: dict[Name, Target] = Field(default={"local": Target()}, min_length=1)
     known_failures: list[KnownFailure] = []
@@ -151,6 +156,17 @@ class Settings(Section):
     def hunt_schedule(self) -> str:
         """Weekly, unless the nightly too runs by hand only."""
         return (self.schedule and "0 6 * * 0") if self.hunt.schedule is None else self.hunt.schedule
+
+    @property
+    def watch_schedule(self) -> str:
+        """Daily, unless nothing is watched or the nightly too runs by hand only."""
+        if not self.watched_kernels:
+            return ""
+        return (self.schedule and "0 4 * * *") if self.watch.schedule is None else self.watch.schedule
+
+    @property
+    def watched_kernels(self) -> list[str]:
+        return [name for name in self.enabled_kernels if self.options(name).watch]
 
     @property
     def default_profile(self) -> Profile:
