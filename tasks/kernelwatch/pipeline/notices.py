@@ -21,6 +21,10 @@ class Notice(Document):
     """None ends the notice before it."""
 
 
+def watch_subject(kernel: str) -> str:
+    return f"watch-{kernel}"
+
+
 def set_notice(store: Store, subject: str, text: str | None) -> None:
     standing, notice = _latest(store, subject), Notice(since=datetime.now(UTC), text=text and redact(text))
     if notice.text != (standing and standing.text):
@@ -29,7 +33,8 @@ def set_notice(store: Store, subject: str, text: str | None) -> None:
 
 def open_notices(store: Store, settings: Settings) -> list[str]:
     """Only of what the settings still name."""
-    latest = (_latest(store, alert.channel) for alert in settings.alerts)
+    subjects = [*(alert.channel for alert in settings.alerts), *map(watch_subject, settings.watched_kernels)]
+    latest = (_latest(store, subject) for subject in subjects)
     return [f"{each.since:%Y-%m-%d %H:%M} UTC: {each.text}" for each in latest if each and each.text]
 
 

@@ -1,0 +1,84 @@
+"""From a bump's report to "safe to take", or why not."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from kernelwatch.history import Verdict
+from kernelwatch.judging.model import CheckVerdict, Report
+from kernelwatch.pipeline.channels import capped
+from kernelwatch.pipeline.watch.records import Outcome, Request
+from kernelwatch.report.causes import causes
+from kernelwatch.report.view import scope
+from kernelwatch.results import Profile, Skip, Status
+from kernelwatch.stats.ratios import Change
+from kernelwatch.support.redaction import redact
+
+
+def outcome_of(request: Request, report: Report) -> Outcome:
+    verdict, reasons = report.verdict, [*filter(None, [report.problem]), *(cause.line for cause in causes(report))]
+    # A function of the user's in each slot can pass without the build.
+    if verdict is Verdict.GREEN and not all(_loaded(check, request.head) for check in report.checks):
+        verdict, reasons = Verdict.COULD_NOT_TELL, [f"no case loaded {request.head}"]
+    return Outcome(
+        verdict=verdict,
+        run=report.run,
+        headline=_headline(request, verdict, _caveat(report)),
+        reasons=capped([redact(reason) for reason in reasons]),
+        scope=capped([*(_scope(request, report) if report.checks else ()), *_what_follows(request, verdict)]),
+    )
+
+
+def lost_outcome(request: Request) -> Outcome:
+    verdict = Verdict.COULD_NOT_TELL
+    return Outcome(
+        verdict=verdict,
+        headline=_headline(request, verdict),
+        reasons=["the bump run ended before it published a report"],
+        scope=list(_what_follows(request, verdict)),
+    )
+
+
+def _loaded(check: CheckVerdict, head: str) -> bool:
+    return check.environment is not None and any(each.source == head for each in check.environment.builds.values())
+
+
+def _headline(request: Request, verdict: Verdict, caveat: str = "") -> str:
+    sentences = {
+        Verdict.GREEN: f"{request.head} is safe to take{caveat}.",
+        Verdict.REGRESSION: f"{request.head} is NOT safe to take.",
+        Verdict.COULD_NOT_TELL: f"could not tell whether {request.head} is safe to take.",
+    }
+    return f"{request.kernel}: {sentences[verdict]}"
+
+
+def _caveat(report: Report) -> str:
+    """In the headline, since that is all that many will read."""
+    if not all(check.tested_gpu_kernel for check in report.checks):
+        return ", as far as a run with no GPU kernel can tell"
+    return ", as far as a quick run can tell" * (report.profile is Profile.QUICK)
+
+
+def _scope(request: Request, report: Report) -> Iterator[str]:
+    pin = report.bump.base if report.bump else request.pin
+    base = pin or "the installed build" + f" ({request.current})" * bool(request.current)
+    devices = ", ".join(dict.fromkeys(check.environment.device for check in report.checks if check.environment))
+    yield f"Compared with {base}{f' on {devices}' * bool(devices)}. {report.headline}"
+    yield from scope(report).values()
+    cases = [case for _, case in report.cases()]
+    skips = Counter(case.result.skip for case in cases if case.result and case.status is Status.NOT_RUN)
+    counts = {
+        "need a GPU": skips[Skip.NO_GPU],
+        "are left out of the quick profile": skips[Skip.PROFILE],
+        "are skipped by the settings": skips[Skip.SETTINGS],
+        "are too noisy to time": sum(bool(case.race and case.race.speed.change is Change.TOO_NOISY) for case in cases),
+    }
+    if unchecked := [f"{count} that {why}" for why, count in counts.items() if count]:
+        yield f"Cases not checked: {', '.join(unchecked)}."
+    if not any(case.race for case in cases):
+        yield "Speed was not compared."
+
+
+def _what_follows(request: Request, verdict: Verdict) -> Iterator[str]:
+    if verdict is Verdict.COULD_NOT_TELL:
+        later = f"Later looks try it again ({request.tries_left} more at most). " * bool(request.tries_left)
+        yield f"{later}A change of the settings starts the tries afresh."
