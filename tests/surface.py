@@ -90,7 +90,7 @@ def dags(folder=REPOSITORY / "dags"):
             "schedule": dag.schedule,
             "params": {name: dag.params.get_param(name).value for name in dag.params},
             "tasks": {task.task_id: as_set(sorted(task.downstream_task_ids)) for task in dag.tasks},
-            "assets": [asset.name for asset in dag.get_task("publish").outlets],
+            "assets": [asset.name for task in dag.tasks for asset in task.outlets],
         }
         for dag in (runpy.run_path(str(path))["dag"] for path in sorted(folder.glob("*.py")))
     }

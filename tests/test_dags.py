@@ -20,8 +20,9 @@ print(json.dumps({
         "schedule": dag.schedule, "catchup": dag.catchup, "params": list(dag.params),
         "leaves": [task.task_id for task in dag.leaves],
         "tasks": {t.task_id: [type(t).__name__, t.pool, getattr(t, "deferrable", None)] for t in dag.tasks},
+        "templated": [field for task in dag.tasks for field in task.template_fields],
         "undocumented": [task.task_id for task in dag.tasks if not task.doc_md],
-        "assets": [asset.name for asset in dag.get_task("publish").outlets],
+        "assets": [asset.name for task in dag.tasks for asset in task.outlets],
     } for dag in dags},
 }))
 """
@@ -33,6 +34,7 @@ def parsed(tmp_path_factory):
     settings = (
         REPOSITORY / "docker/kubernetes/kernelwatch.toml"
     ).read_text() + "\n[targets.desk]\nkernels = ['sol', 'sage2']\n"
+    settings += "[kernels.nvfp4]\nwatch = 'comfy-kitchen'\n"
     (folder / "kernelwatch.toml").write_text(settings)
     command = [sys.executable, "-c", PARSE, *sorted((REPOSITORY / "dags").glob("*.py"))]
     done = subprocess.run(
@@ -59,3 +61,9 @@ def test_each_kernel_and_target_has_a_task_and_the_gate_is_last(parsed):
         assert (dag["leaves"], dag["undocumented"], len(dag["tasks"])) == (["gate"], [], 10)
         assert dag["tasks"]["check.sol.h100"] == ["GpuKernelPodOperator", "kernelwatch_gpu", True]
         assert dag["tasks"]["check.sol.desk"] == ["LocalKernelOperator", "default_pool", None]
+
+
+def test_each_watched_kernel_has_a_task_that_renders_no_template(parsed):
+    watch = parsed["dags"]["kernelwatch_watch"]
+    assert (watch["schedule"], watch["catchup"], watch["undocumented"]) == ("0 4 * * *", False, [])
+    assert (list(watch["tasks"]), watch["templated"]) == (["nvfp4"], [])

@@ -22,12 +22,7 @@ def add_tasks(settings: Settings, *, is_bump: bool = False, is_hunt: bool = Fals
     planner, asset = (BUMP_PLANNER, BUMP_REPORT) if is_bump else (NIGHTLY_PLANNER, NIGHTLY_REPORT)
     if is_hunt:
         planner, asset = HUNT_PLANNER, HUNT_REPORT
-    # A bucket may blink; a folder that fails once will fail again.
-    common: dict[str, Any] = {
-        "settings": settings,
-        "retries": int(settings.store.startswith("s3://")),
-        "retry_delay": timedelta(seconds=10),
-    }
+    common = _common_arguments(settings)
     plan = PlanOperator(task_id="plan", planner=planner, **common)
     with TaskGroup("check", tooltip="One task a kernel and target") as checks:
         for kernel in settings.enabled_kernels:
@@ -37,6 +32,20 @@ def add_tasks(settings: Settings, *, is_bump: bool = False, is_hunt: bool = Fals
     aggregate = AggregateOperator(task_id="aggregate", planner=planner, **common)
     publish = PublishOperator(task_id="publish", asset=asset, **common)
     plan >> checks >> aggregate >> publish >> GateOperator(task_id="gate", **common)
+
+
+def add_watches(settings: Settings) -> None:
+    """One task a watched kernel, in the current DAG."""
+    for kernel in settings.watched_kernels:
+        from kernelwatch_airflow.operators.watch import WatchOperator  # Its base is slow to import.
+
+        WatchOperator(task_id=kernel, kernel=kernel, **_common_arguments(settings))
+
+
+def _common_arguments(settings: Settings) -> dict[str, Any]:
+    # A bucket may blink; a folder that fails once will fail again.
+    retries = int(settings.store.startswith("s3://"))
+    return {"settings": settings, "retries": retries, "retry_delay": timedelta(seconds=10)}
 
 
 def _check(settings: Settings, kernel: str, target: str) -> BaseOperator:

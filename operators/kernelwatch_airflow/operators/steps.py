@@ -1,5 +1,6 @@
 """The tasks around the checks: plan, aggregate, publish and gate."""
 
+from functools import partial
 from typing import Any
 
 from airflow.sdk import Asset, BaseOperator, Context, TriggerRule
@@ -7,15 +8,20 @@ from airflow.sdk.exceptions import AirflowFailException
 
 from kernelwatch import pipeline
 from kernelwatch.history import Verdict
+from kernelwatch.pipeline.watch.telling import Audience, conclude
 from kernelwatch.plan import Kind
 from kernelwatch.plan.params import Planner
 from kernelwatch.report.causes import causes
 from kernelwatch.report.view import plain
 from kernelwatch.settings import Settings, settings_file
 from kernelwatch.support.errors import UsageError
-from kernelwatch_airflow.alerts import send_alerts
+from kernelwatch_airflow.alerts import link_to, notify, send_alerts
 from kernelwatch_airflow.context import name_of_run, require_sound_settings, run_folder
 from kernelwatch_airflow.links import ReportLink
+
+
+def audience(settings: Settings, context: Context, log: Any) -> Audience:
+    return Audience(settings.alerts, partial(notify, context), link_to, partial(log.warning, "%s"))
 
 
 class _Step(BaseOperator):
@@ -92,6 +98,8 @@ class PublishOperator(_Step):
         self.log.info("%s Report: %s", report.headline, location)
         if report.kind is Kind.REGULAR and report.counts:
             send_alerts(self.settings.alerts, report, folder.store, context, self.log)
+        elif report.bump:
+            conclude(folder.store, context["dag_run"].run_id, report, audience(self.settings, context, self.log))
         return revision
 
 
