@@ -44,6 +44,16 @@ def test_a_command_that_is_refused_leaves_no_earlier_green(tmp_path, command):
     assert {path.read_text() for path in (tmp_path / "out").iterdir()} == {""}
 
 
+def test_a_head_that_no_case_loads_is_not_green(tmp_path):
+    for side, function in {"base": "stepwise", "head": "decay_after_prediction"}.items():
+        (tmp_path / side).mkdir()
+        (tmp_path / side / "flash_kda.py").write_text(f"from impls.kda import {function} as fwd")
+    (tmp_path / "kernelwatch.toml").write_text("kernels.flashkda.impl.fwd = 'impls.kda:stepwise'")
+    done = kernelwatch("compare", "flashkda", "--base", "./base", "--head", "./head", "--case", "*/length/33", *FILES)
+    assert done.returncode == 3, done.output
+    assert f"the head {tmp_path}/head was never loaded" in (tmp_path / "out/r.md").read_text()
+
+
 def test_a_setting_makes_an_experiment_also_when_its_result_is_imported(tmp_path):
     one = ("check", "sage2", "--case", "sage2.prepare_v/length/33", "--output", "r.json")
     assert "Experiment: --set drift_is_red=true" in kernelwatch(*one, "--set", "drift_is_red=true").stdout
