@@ -1,6 +1,8 @@
 """`kernelwatch run`: the real DAG on the embedded Airflow. test_installed.py has the green run."""
 
 import json
+import sqlite3
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -17,6 +19,14 @@ alerts = [{{kind = "webhook", conn_id = "hook"}}, {{kind = "webhook", conn_id = 
 kernels.sage2.impl.prepare_v = "{prepare_v}"
 kernels.flashkda.impl.fwd = "{fwd}"
 """
+
+
+def logs_exist():
+    """Where the UI will look for each task's."""
+    home = Path(".kernelwatch/airflow")
+    with sqlite3.connect(home / "airflow.db") as database:
+        tasks = database.execute("select dag_id, run_id, task_id, try_number from task_instance")
+        return [(home / "logs/dag_id={}/run_id={}/task_id={}/attempt={}.log".format(*row)).exists() for row in tasks]
 
 
 @pytest.fixture(scope="module")
@@ -37,9 +47,8 @@ def nights(minio, tmp_path_factory):
             revision = RunFolder(store, max(store.names("runs"))).latest_report()
             assert revision, done.output
             report, page = pipeline.read_report(store, revision), store.get(f"{revision}/report.html").decode()
-            made.append(
-                SimpleNamespace(done=done, states=airflow_states(), alerts=received[:], report=report, page=page)
-            )
+            seen = {"states": airflow_states(), "has_log": logs_exist(), "alerts": received[:]}
+            made.append(SimpleNamespace(done=done, report=report, page=page, **seen))
             received.clear()
     return made
 
@@ -55,6 +64,7 @@ def test_a_wrong_function_reds_its_own_task_and_the_gate(nights):
     assert "wrong (new): sage2.prepare_v/length/33" in wrong.done.stdout
     assert "sage2.prepare_v/length/33" in wrong.page
     assert "\x1b" not in wrong.done.stdout
+    assert wrong.has_log == [True] * 8
 
 
 def test_a_check_killed_halfway_is_status_3_and_its_finished_cases_reach_the_bucket(nights):

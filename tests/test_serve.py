@@ -38,17 +38,20 @@ def test_serve(monkeypatch, tmp_path):
         write_settings("hangs_with_a_daemon")
         api.trigger()  # At once: a run never gets settings older than the file's.
         wait_for(Path("hanging").exists, "the check")
+        second = api.trigger()
+        wait_for(lambda: api.states(second)["plan"] == "success", "a second run")
         assert list(scratch.glob("kernelwatch-*"))
         served.process.kill()
         wait_for(lambda: not started_here(), "every process to end")
 
     assert not list(scratch.glob("kernelwatch-*"))
-    assert str(reports()[-1].checks[0].problem) == "killed: `kernelwatch serve` was interrupted"
+    problems = [str(report.checks[0].problem) for report in reports()[-2:]]
+    assert problems == ["killed: `kernelwatch serve` was interrupted"] * 2
     assert airflow_states() == {
         **dict.fromkeys(("run", "check.sage2.local", "gate"), "failed"),
         **dict.fromkeys(("plan", "aggregate", "publish"), "success"),
     }
-    assert [message["verdict"] for message in received[2:]] == ["could_not_tell"] * 2
+    assert [message["verdict"] for message in received[2:]] == ["could not tell"] * 2
     assert kernelwatch("status").returncode == 3
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and b"secret-part" in path.read_bytes()]
 

@@ -74,4 +74,4 @@ def test_after_kill_9_in_mid_check_the_night_is_not_green_and_the_next_start_rec
         served.says("ended GREEN")
         assert not set(left) & set(started_here())
     assert str(reports()[0].checks[0].problem) == "killed: `kernelwatch serve` was interrupted"
-    assert [message["verdict"] for message in received][:2] == ["could_not_tell", "green"]
+    assert [message["verdict"] for message in received][:2] == ["could not tell", "green"]

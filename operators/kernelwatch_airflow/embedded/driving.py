@@ -33,7 +33,7 @@ def run_nightly(instance: Instance) -> bool:
     request, session = instance.request, _session()
     serialized = DBDagBag().get_latest_version_of_dag(NIGHTLY_DAG, session=session)
     assert serialized
-    run = serialized.create_dagrun(
+    serialized.create_dagrun(
         run_id=request.run_id,
         run_after=request.created,
         start_date=request.created,
@@ -43,65 +43,75 @@ def run_nightly(instance: Instance) -> bool:
         triggered_by=DagRunTriggeredByType.CLI,
         session=session,
     )
-    _drive(_dag(NIGHTLY_DAG), run, session, instance.home)
-    return bool(run.state == DagRunState.SUCCESS)
+    session.commit()
+    return _drive(_dag(NIGHTLY_DAG), request.run_id, instance.home)
 
 
-def settle_interrupted(instance: Instance) -> None:
+def settle_interrupted(instance: Instance, dag_id: str, run_id: str) -> None:
     """What was unfinished fails, and the last tasks then say so as they would on any other night."""
-    request, session = instance.request, _session()
+    request, dag, session = instance.request, _dag(dag_id), _session()
     problem = Problem(cause=Cause.KILLED, detail=f"`kernelwatch {request.command}` was interrupted")
-    last_tasks = {"aggregate", "gate"} | (set() if request.abandoned else {"publish"})
-    own = request.run_id if request.command == "run" else None
-    for run in DagRun.find(state=DagRunState.RUNNING, run_id=own, session=session):
-        dag = _dag(run.dag_id)
-        with _outside_a_task():
-            folder = RunFolder(open_store(current_settings()), name_of_run(run))
-            for each in (each for each in run.get_task_instances(session=session) if each.state not in State.finished):
-                if each.task_id in last_tasks and each.task_id in dag.task_dict:
-                    each.state = None
-                else:
-                    _interrupt(each, dag.task_dict.get(each.task_id), folder, problem, instance.home, session)
-        run.dag = DBDagBag().get_dag_for_run(run, session=session)
-        _drive(dag, run, session, instance.home)
-        if request.abandoned and (revision := folder.latest_report()):
-            write_forms(folder, revision)
+    last_tasks = ({"aggregate", "gate"} | (set() if request.abandoned else {"publish"})) & set(dag.task_ids)
+    run = _run(dag_id, run_id, session)
+    name, unfinished = name_of_run(run), run.get_task_instances(state=list(State.unfinished), session=session)
+    for each in unfinished:
+        if each.task_id in last_tasks:
+            each.state = None
+        else:
+            each.try_number = each.try_number or 1
+            each.set_state(TaskInstanceState.FAILED, session=session)
+    logs = {each.task_id: _log_of(each, instance.home) for each in unfinished if each.task_id not in last_tasks}
+    session.commit()
+    with patch.dict(os.environ, _AIRFLOW_PROCESS_CONTEXT="server"):  # Lets hooks read connections outside a task.
+        folder = RunFolder(open_store(current_settings()), name)
+        for task_id, log in logs.items():
+            with _logging_to(log):
+                _interrupt(dag.task_dict.get(task_id), folder, problem)
+    _drive(dag, run_id, instance.home)
+    if request.abandoned and (revision := folder.latest_report()):
+        write_forms(folder, revision)
 
 
-def _interrupt(
-    instance: TaskInstance, task: Any, folder: RunFolder, problem: Problem, home: Path, session: Session
-) -> None:
-    instance.try_number = instance.try_number or 1
-    instance.set_state(TaskInstanceState.FAILED, session=session)
-    with _logging_to(instance, home):
-        print(problem)
-        if delete_abandoned_pod := getattr(task, "delete_abandoned_pod", None):
-            try:
-                delete_abandoned_pod(folder)
-            except Exception as error:  # The report is due whether or not the cluster answers.
-                print(f"Could not look for its pod: {type(error).__name__}")
+def _interrupt(task: Any, folder: RunFolder, problem: Problem) -> None:
+    print(problem)
+    if delete_abandoned_pod := getattr(task, "delete_abandoned_pod", None):
+        try:
+            delete_abandoned_pod(folder)
+        except Exception as error:  # The report is due whether or not the cluster answers.
+            print(f"Could not look for its pod: {type(error).__name__}")
     if hasattr(task, "target") and (plan := folder.find_plan()) and plan.check(task.kernel, task.target):
         unended = [each for each in folder.attempts(task.kernel, task.target)[-1:] if each.read_ending() is None]
         (unended or [folder.new_attempt(task.kernel, task.target)])[0].write_ending(Ending(problem=problem))
 
 
-def _drive(dag: DAG, run: DagRun, session: Session, home: Path) -> None:
-    session.commit()
-    while run.state == DagRunState.RUNNING:
+def _drive(dag: DAG, run_id: str, home: Path) -> bool:
+    """Whether the run succeeded. A task closes the session, so each turn reads the run again."""
+    while True:
+        session = _session()
         session.expire_all()
+        run = _run(dag.dag_id, run_id, session)
         ready, _ = run.update_state(session=session)
         session.commit()
-        for each in sorted(ready, key=lambda each: dag.task_ids.index(each.task_id)):
-            each.try_number += 1
-            each.state = TaskInstanceState.SCHEDULED
-            session.commit()
-            with _logging_to(each, home):
-                try:
-                    _run_task(ti=each, task=dag.task_dict[each.task_id], run_triggerer=True)
-                except Exception:
-                    traceback.print_exc()
-        if not ready and run.state == DagRunState.RUNNING:
+        if run.state != DagRunState.RUNNING:
+            return bool(run.state == DagRunState.SUCCESS)
+        if not ready:
             time.sleep(0.5)  # A retry is not yet due.
+            continue
+        first = min(ready, key=lambda each: dag.task_ids.index(each.task_id))
+        first.try_number += 1
+        first.state = TaskInstanceState.SCHEDULED
+        session.commit()
+        with _logging_to(_log_of(first, home)):
+            try:
+                _run_task(ti=first, task=dag.task_dict[first.task_id], run_triggerer=True)
+            except Exception:
+                traceback.print_exc()
+
+
+def _run(dag_id: str, run_id: str, session: Session) -> DagRun:
+    (run,) = DagRun.find(dag_id=dag_id, run_id=run_id, session=session)
+    run.dag = DBDagBag().get_dag_for_run(run, session=session)
+    return run
 
 
 def _session() -> Session:
@@ -115,16 +125,14 @@ def _dag(dag_id: str) -> DAG:
     return dag
 
 
-def _outside_a_task() -> Any:
-    """Lets a hook read its connection from the database."""
-    return patch.dict(os.environ, _AIRFLOW_PROCESS_CONTEXT="server")
+def _log_of(task: TaskInstance, home: Path) -> Path:
+    return logs_of(home, task.dag_id, task.run_id) / f"task_id={task.task_id}" / f"attempt={task.try_number}.log"
 
 
 @contextmanager
-def _logging_to(instance: TaskInstance, home: Path) -> Iterator[None]:
-    folder = logs_of(home, instance.dag_id, instance.run_id) / f"task_id={instance.task_id}"
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / f"attempt={instance.try_number}.log").open("ab") as log, os.fdopen(os.dup(1), "ab") as usual:
+def _logging_to(path: Path) -> Iterator[None]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("ab") as log, os.fdopen(os.dup(1), "ab") as usual:
         _send_output_to(log.fileno())
         try:
             yield

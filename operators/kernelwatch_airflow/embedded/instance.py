@@ -16,6 +16,7 @@ from pydantic import Field
 from kernelwatch.settings import Settings
 from kernelwatch.settings.loading import resolved_settings
 from kernelwatch.support.records import Document
+from kernelwatch_airflow.embedded.database import Run, runs
 
 INSTANCE_VARIABLE = "KERNELWATCH_INSTANCE"
 """Names the instance's folder, and so marks each process that belongs to it."""
@@ -111,6 +112,11 @@ class Instance:
     @property
     def scratch_prefix(self) -> str:
         return f"kernelwatch-{self.folder.name}-"
+
+    def running(self) -> list[Run]:
+        """A `run`'s copy of the database may also hold a scheduler's runs."""
+        request = self.request
+        return [run for run in runs(self.database) if request.command != "run" or run.run_id == request.run_id]
 
     def record(self, request: Request) -> None:
         draft = self.folder / f"request.{os.getpid()}"

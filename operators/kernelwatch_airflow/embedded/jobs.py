@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import traceback
 from collections.abc import Callable
 
 from kernelwatch.support.errors import Exit, KernelwatchError, UsageError
@@ -59,7 +60,14 @@ def run(instance: Instance) -> None:
 def settle(instance: Instance) -> None:
     from kernelwatch_airflow.embedded.driving import settle_interrupted
 
-    settle_interrupted(instance)
+    failed = False
+    for each in instance.running():
+        try:
+            settle_interrupted(instance, each.dag_id, each.run_id)
+        except Exception:  # The others are still due.
+            traceback.print_exc()
+            failed = True
+    sys.exit(failed)
 
 
 if __name__ == "__main__":

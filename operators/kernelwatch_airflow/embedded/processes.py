@@ -50,6 +50,7 @@ def _variables(instance: Instance, database: Path, follows_file: bool) -> dict[s
         "CORE__LOAD_EXAMPLES": "False",
         "CORE__DAGS_ARE_PAUSED_AT_CREATION": "False",
         "CORE__PARALLELISM": "2",
+        "DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "86400",  # Parsing disturbs timings, and the keeper follows edits.
         "DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{database}?timeout=60",
         "LOGGING__COLORED_CONSOLE_LOG": "False",
         "WORKERS__EXECUTION_API_RETRIES": "12",  # A night that was missed starts before the API server has.

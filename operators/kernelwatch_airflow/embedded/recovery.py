@@ -38,12 +38,11 @@ def _clear_up(instance: Instance, say: Callable[[str], None]) -> None:
     for scratch in Path(request.temporary_folder).glob(f"{instance.scratch_prefix}*"):
         with suppress(OSError):
             (shutil.rmtree if scratch.is_dir() else Path.unlink)(scratch)
-    is_run = request.command == "run"
-    if unfinished := [run for run in database.runs(instance.database) if not is_run or run.run_id == request.run_id]:
+    if unfinished := instance.running():
         say(f"Recording that {', '.join(sorted({run.dag_id for run in unfinished}))} was interrupted")
         if run_job(instance, "settle"):
             say(f"Its report could not be written; Airflow's log is {instance.log}")
         end_processes(instance)
         database.fail_running(instance.database)
-    if is_run:
+    if request.command == "run":
         database.add_run(instance.home / "airflow.db", instance.database, request.run_id)

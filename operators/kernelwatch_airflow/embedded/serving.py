@@ -21,14 +21,13 @@ _QUIET = "--skip-serve-logs"
 
 
 def serve(instance: Instance, say: Callable[[str], None]) -> NoReturn:
-    """There is no DAG processor: the DAGs change only with the settings, and parsing would disturb timings."""
     request = instance.request
     _require_free_port(request.port or 0)
     say(f"Airflow is starting at {request.address}")
     database.fail_running(instance.database)  # Left by a release that had no keeper.
     commentary, applied = Commentary(instance, say), _settings_text(instance)
     services = {"API server": start_service(instance, "api-server")}
-    if run_job(instance, "sync"):
+    if run_job(instance, "sync"):  # Or the scheduler would fire the schedule that the last command had.
         raise KernelwatchError(f"the DAGs could not be loaded; Airflow's log is {instance.log}")
     services |= {name: start_service(instance, name, _QUIET) for name in ("scheduler", "triggerer")}
 
@@ -39,6 +38,7 @@ def serve(instance: Instance, say: Callable[[str], None]) -> NoReturn:
             raise KernelwatchError(f"Airflow's {name} stopped; its log is {instance.log}")
         if not is_ready and (is_ready := _answers(request.port or 0)):
             commentary.ready()
+            services["DAG processor"] = start_service(instance, "dag-processor")
         before, seen = seen, _settings_text(instance)
         if seen == before != applied:  # An editor may take more than one write.
             applied = seen
