@@ -15,7 +15,7 @@ x-airflow: &airflow
     AIRFLOW__DATABASE__SQL_ALCHEMY_CONN: postgresql+psycopg2://airflow:${POSTGRES_PASSWORD:?}@postgres/airflow
     AIRFLOW_CONN_KUBERNETES_DEFAULT: '{"conn_type": "kubernetes", "extra": {"kube_config_path": "/etc/kubeconfig"}}'
     AIRFLOW_CONN_KERNELWATCH_STORE: >-
-      {"conn_type": "aws", "login": "kernelwatch", "password": "${S3_PASSWORD:?}",
+      {"conn_type": "aws", "login": "${S3_USER:-kernelwatch}", "password": "${S3_PASSWORD:?}",
       "extra": {"endpoint_url": "http://s3:9000"}}
   volumes:
     - ${SETTINGS_FILE:?}:/etc/kernelwatch/kernelwatch.toml:ro
@@ -35,14 +35,17 @@ services:
     healthcheck: {test: [CMD, pg_isready, -U, airflow], interval: 5s, retries: 20}
     restart: unless-stopped
   s3:
-    image: ${S3_IMAGE:-minio/minio}
-    entrypoint: [sh, -c, mkdir -p /data/kernelwatch && exec minio server /data]
+    # No older: in 4.16, several racing conditional writes could all win.
+    image: ${S3_IMAGE:-chrislusf/seaweedfs:4.18}
+    entrypoint: [sh, /s3.sh]
+    working_dir: /data
     environment:
-      MINIO_ROOT_USER: kernelwatch
-      MINIO_ROOT_PASSWORD: ${S3_PASSWORD:?}
+      AWS_ACCESS_KEY_ID: ${S3_USER:-kernelwatch}
+      AWS_SECRET_ACCESS_KEY: ${S3_PASSWORD:?}
     # Pods must reach this address.
     ports: ["${S3_ADDRESS:-127.0.0.1}:9000:9000"]
-    volumes: [s3:/data]
+    volumes: [s3:/data, ./s3.sh:/s3.sh:ro]
+    stop_grace_period: 1m  # SeaweedFS can take 30 seconds to stop.
     restart: unless-stopped
   migrate:
     <<: *airflow
