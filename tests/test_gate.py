@@ -60,6 +60,11 @@ def test_a_setting_makes_an_experiment_also_when_its_result_is_imported(tmp_path
     assert "This is an experiment." in kernelwatch("report", "r.json", "--store", "s").stdout
 
 
+def test_a_second_line_of_a_setting_is_not_dropped():
+    done = kernelwatch("cases", "--set", "drift_is_red=true\nprofile='nightly'")
+    assert (done.returncode, "several settings" in done.stderr) == (2, True)
+
+
 def test_a_source_that_is_set_must_be_loaded(tmp_path):
     (tmp_path / "build").mkdir()
     done = kernelwatch("check", "flashkda", "--case", "*/length/33", "--set", "kernels.flashkda.source=./build")

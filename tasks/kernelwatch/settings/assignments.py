@@ -37,5 +37,7 @@ def _parsed(text: str) -> tuple[list[str], Any]:
     if not (equals and all(path := key.split("."))):
         raise UsageError(f"write --set {text} as KEY=VALUE, such as slowdown.min_slowdown=0.05")
     with suppress(tomllib.TOMLDecodeError):
-        return path, tomllib.loads(f"value = {value}")["value"]
+        if len(document := tomllib.loads(f"value = {value}")) > 1:
+            raise UsageError(f"--set {key} holds several settings; give each its own --set")
+        return path, document["value"]
     return path, value  # The shell has taken its quotes.
