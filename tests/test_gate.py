@@ -38,9 +38,10 @@ def test_check_all_leaves_out_a_disabled_kernel(tmp_path):
 @pytest.mark.parametrize("command", ["check sage3", "compare nvfp4 --head ./nowhere"])
 def test_a_command_that_is_refused_leaves_no_earlier_green(tmp_path, command):
     (tmp_path / "out").mkdir()
-    for name in FILES[1::2]:
+    files = (*FILES, "--output", "out/r.json")
+    for name in files[1::2]:
         (tmp_path / name).write_text("GREEN")
-    assert kernelwatch(*command.split(), *FILES).returncode == 2
+    assert kernelwatch(*command.split(), *files).returncode == 2
     assert {path.read_text() for path in (tmp_path / "out").iterdir()} == {""}
 
 

@@ -56,6 +56,9 @@ def check(
         common.finish(run_attempt(kernel, store, attempt, common.say))
     files = report_files.ReportFiles(junit, markdown, html)
     files.empty(output)
+    if output and kernel != ALL_KERNELS and output.is_file():
+        with common.explaining_writes():
+            output.write_bytes(b"")  # Or `report` would read an earlier green after this command is refused.
     functions = common.functions_by_slot(impl)
     choices = Choices(kernel, profile, case, functions, settings_file, no_known_failures, workload, assignment)
     plan = choices.plan_check(source, None if target == "local" else target, store)
