@@ -100,7 +100,7 @@ def _secret_variable(name: str) -> str:
 
 class Alert(Section):
     kind: Literal["slack", "email", "webhook"]
-    conn_id: str | None = None
+    conn_id: str | SkipJsonSchema[None] = None  # TOML has no null, so to a settings file it is still only text.
     url_env: Annotated[str, AfterValidator(_secret_variable)] | None = None
     to: list[str] = []
 
