@@ -13,6 +13,12 @@ from kernelwatch.results import Profile, Skip, Status
 from kernelwatch.stats.ratios import Change
 from kernelwatch.support.redaction import redact
 
+_WHY_NOT_RUN: dict[Skip | None, str] = {
+    Skip.NO_GPU: "for want of a GPU",
+    Skip.PROFILE: "left out of the quick profile",
+    Skip.SETTINGS: "skipped by the settings",
+}
+
 
 def outcome_of(request: Request, report: Report) -> Outcome:
     verdict, reasons = report.verdict, [*filter(None, [report.problem]), *(cause.line for cause in causes(report))]
@@ -65,17 +71,14 @@ def _scope(request: Request, report: Report) -> Iterator[str]:
     yield f"Compared with {base}{f' on {devices}' * bool(devices)}. {report.headline}"
     yield from scope(report).values()
     cases = [case for _, case in report.cases()]
-    skips = Counter(case.result.skip for case in cases if case.result and case.status is Status.NOT_RUN)
-    counts = {
-        "need a GPU": skips[Skip.NO_GPU],
-        "are left out of the quick profile": skips[Skip.PROFILE],
-        "are skipped by the settings": skips[Skip.SETTINGS],
-        "are too noisy to time": sum(bool(case.race and case.race.speed.change is Change.TOO_NOISY) for case in cases),
-    }
-    if unchecked := [f"{count} that {why}" for why, count in counts.items() if count]:
-        yield f"Cases not checked: {', '.join(unchecked)}."
-    if not any(case.race for case in cases):
+    left_out = (case.result.skip if case.result else None for case in cases if case.status is Status.NOT_RUN)
+    if counts := Counter(_WHY_NOT_RUN.get(skip, "for other reasons") for skip in left_out):
+        yield f"Cases not run: {', '.join(f'{count} {why}' for why, count in counts.most_common())}."
+    changes = [case.race.speed.change for case in cases if case.race]
+    if not changes:
         yield "Speed was not compared."
+    elif noisy := changes.count(Change.TOO_NOISY):
+        yield f"A slowdown could hide in the noise of {noisy} of {len(changes)} timed cases."
 
 
 def _what_follows(request: Request, verdict: Verdict) -> Iterator[str]:
