@@ -6,6 +6,7 @@ import gc
 import os
 import signal
 import sys
+import sysconfig
 import threading
 import warnings
 from multiprocessing import parent_process, set_start_method
@@ -36,6 +37,8 @@ def serve(job: Job, connection: Connection, log: Path) -> None:
     first = sorted(job.sources.items(), key=lambda item: item[0] != job.kernel)
     sys.path[:0] = [str(source.folder) for _, source in first]
     sys.path.append(str(job.folder))
+    # torch looks for ninja on the PATH, and `make run` or a service starts us from an environment that is not active.
+    os.environ["PATH"] = os.pathsep.join([os.environ.get("PATH", os.defpath), sysconfig.get_path("scripts")])
     distrust_stale_bytecode()
     job.settings.load_folders()
     set_start_method("fork", force=True)  # Or each lock that a library makes is reported as leaked when we are killed.
