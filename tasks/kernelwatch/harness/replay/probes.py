@@ -120,12 +120,15 @@ def share_that_compiles(calls: Iterable[Callable[[], object]]) -> float:
     return sum(grew) / len(grew)
 
 
-def _compilations() -> int:
+def triton_compilations() -> int:
     count = 0
     if runtime := sys.modules.get("triton.runtime"):
         for each in _instances(runtime.Autotuner, runtime.JITFunction):
             is_tuner = type(each) is runtime.Autotuner
             count += len(each.cache) if is_tuner else sum(len(caches[0]) for caches in each.device_caches.values())
-    if dynamo := sys.modules.get("torch._dynamo.utils"):
-        count += dynamo.counters["stats"]["unique_graphs"]
     return count
+
+
+def _compilations() -> int:
+    dynamo = sys.modules.get("torch._dynamo.utils")
+    return triton_compilations() + (dynamo.counters["stats"]["unique_graphs"] if dynamo else 0)
