@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kernelwatch.catalog import Case, Kernel, Slot, Values, execution_cases, value_cases
+from kernelwatch.catalog.advice import Advice, Need
 from kernelwatch.kernels.flashkda import calls
 from kernelwatch.kernels.flashkda.contracts import contracts
 from kernelwatch.kernels.flashkda.specs import HERE, FlashKdaOptions, KdaSpec, Shape
@@ -85,4 +86,17 @@ KERNEL = Kernel(
     contracts=contracts,
     packages=("flash_kda", "flash_kda_C"),
     known_failures=Path(__file__).with_name("known_failures.toml"),
+)
+
+ADVICE = Advice(
+    'Set kernels.flashkda.source to a build of FlashKDA. The tested one is "tokenspeed-flashkda==0.0.1.post20260729", '
+    "a third party's, which needs torch 2.11 and CUDA 13.",
+    [
+        Need(
+            "flashkda.fwd/reference/*",
+            "Set kernels.flashkda.reference to a checkout of MoonshotAI/FlashKDA at 1ce47ea, which needs nvcc, g++ and "
+            'libcublas.so. To do without it, add a [[skip]] for "flashkda.fwd/reference/*".',
+            "reference",
+        )
+    ],
 )

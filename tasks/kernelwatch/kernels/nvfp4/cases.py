@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from kernelwatch.catalog import Case, Kernel, Mode, Slot, Values, execution_cases, value_cases, view_cases
+from kernelwatch.catalog.advice import Advice, Need
 from kernelwatch.catalog.cases import WARM, Fill, Form
 from kernelwatch.kernels.nvfp4 import calls
 from kernelwatch.kernels.nvfp4.contracts import contracts
@@ -112,4 +113,10 @@ KERNEL = Kernel(
     totals=_totals,
     shown_figures={"gemm": "GEMM", "fp4_gemm": "FP4 GEMM"},
     known_failures=Path(__file__).with_name("known_failures.toml"),
+)
+
+_FELL_BACK = "comfy-kitchen can fail this without its CUDA back end; see `comfy_kitchen.list_backends()`."
+ADVICE = Advice(
+    'Install kernelwatch\'s [checks] extra, or set kernels.nvfp4.source to "comfy-kitchen==0.2.44".',
+    [Need(f"nvfp4.quantize/{name}", _FELL_BACK) for name in ("shape/16x16", "range/x-zero")],
 )

@@ -15,6 +15,7 @@ from kernelwatch.catalog import (
     value_cases,
     view_cases,
 )
+from kernelwatch.catalog.advice import Advice
 from kernelwatch.kernels.sage2 import calls
 from kernelwatch.kernels.sage2.contracts import contracts
 from kernelwatch.kernels.sage2.specs import HERE, AttentionSpec, FixtureSpec, PrepareSpec, Sage2Options
@@ -139,4 +140,9 @@ KERNEL = Kernel(
     contracts=contracts,
     packages=("sageattention",),
     known_failures=Path(__file__).with_name("known_failures.toml"),
+)
+
+ADVICE = Advice(
+    "Set kernels.sage2.source to a wheel of thu-ml/SageAttention 2.2.0 that was built for this torch and this card. "
+    "PyPI's sageattention is not Sage2."
 )

@@ -5,6 +5,7 @@ from itertools import product
 from pathlib import Path
 
 from kernelwatch.catalog import Case, Kernel, Slot, Values, execution_cases, large_offset_cases, value_cases, view_cases
+from kernelwatch.catalog.advice import Advice
 from kernelwatch.kernels.sol import calls
 from kernelwatch.kernels.sol.charts import speed_against_error
 from kernelwatch.kernels.sol.contracts import contracts
@@ -76,4 +77,8 @@ KERNEL = Kernel(
     peers=("sage2",),
     charts=speed_against_error,
     known_failures=Path(__file__).with_name("known_failures.toml"),
+)
+
+ADVICE = Advice(
+    "Set kernels.sol.source to a checkout of Saganaki22/ComfyUI-sol-attn at 930a4d6: the folder that holds sol_kernel/."
 )
