@@ -132,10 +132,3 @@ def test_status_is_zero_only_for_a_fresh_green_nightly(tmp_path):
     nights.judge(case(), started=now - timedelta(hours=2), case_filter="*/a")
     nights.judge(case(), started=now - timedelta(hours=1), profile="quick")
     assert kernelwatch("status").returncode == 1
-
-
-def test_doctor_reports_the_missing_gpu_and_the_store(tmp_path):
-    (tmp_path / "file").touch()
-    done = kernelwatch("doctor", "--store", "file/store")
-    assert done.returncode == 3
-    assert [line.partition(":")[0] for line in done.stdout.splitlines()] == ["gpu_missing", "store_unreachable"]

@@ -36,7 +36,7 @@ def test_strays_are_ignored_and_doctor_names_them(nights, tmp_path):
     assert (nights.judge(twice(1.5)).status, nights.report.warnings) == ("slower", [])
     for command in (CHECK, ("baseline", "show", *CHECK[-2:]), ("baseline", "revert", "--why", "w", *CHECK[-2:])):
         assert kernelwatch(*command).returncode == 0
-    assert kernelwatch("doctor", "--store", "store").stdout.count("is ignored") == 8
+    assert kernelwatch("doctor", "--no-builds", "--store", "store").stdout.count("is ignored") == 8
 
 
 @pytest.mark.parametrize(("reports_remain", "words"), [(True, "rebuilt"), (False, "skipped")])
@@ -46,7 +46,7 @@ def test_a_torn_summary_is_rebuilt_or_skipped_with_a_warning(nights, tmp_path, r
     if not reports_remain:
         shutil.rmtree(tmp_path / "store/runs")
     assert kernelwatch("status", "--max-age", "30d", "--store", "store").returncode == (1 if reports_remain else 3)
-    assert words in kernelwatch("doctor", "--store", "store").stdout
+    assert words in kernelwatch("doctor", "--no-builds", "--store", "store").stdout
     assert words in kernelwatch(*CHECK).stdout
     verdict = nights.judge(twice(1.5))
     assert (verdict.status, verdict.is_new, words in nights.report.warnings[0]) == ("slower", not reports_remain, True)
@@ -79,7 +79,7 @@ def test_a_torn_baseline_costs_only_what_rests_on_it_until_it_is_reverted(nights
     nights.judge(twice(1.5), case("untimed"), case("wrong", "fail"))
     assert [verdict.status for _, verdict in nights.report.cases()] == ["error", "pass", "fail"]
     assert nights.judge(twice(1), device="NVIDIA B200").status == "pass"
-    assert "corrupt_result: baselines/nvidia-h100/" in kernelwatch("doctor", "--store", "store").stdout
+    assert "corrupt_result: baselines/nvidia-h100/" in kernelwatch("doctor", "--no-builds", "--store", "store").stdout
     assert kernelwatch("baseline", "revert", "--why", "torn", "--store", "store").returncode == 0
     assert [nights.judge(twice(ms)).status for ms in (1, 1.5)] == ["pass", "slower"]
 

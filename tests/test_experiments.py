@@ -176,7 +176,7 @@ def test_a_run_dated_next_year_hides_no_real_night(recent, tmp_path):
     nights.judge(twice(1))
     assert (nights.judge(twice(2)).status, status()) == ("slower", 1)
     assert kernelwatch("report").returncode == 1
-    assert "dated in the future" in kernelwatch("doctor").stdout
+    assert "dated in the future" in kernelwatch("doctor", "--no-builds").stdout
 
 
 def test_the_reproducing_command_keeps_what_made_it_red(tmp_path):

@@ -50,7 +50,7 @@ def test_a_server_without_conditional_writes_is_read_and_never_written(minio, me
     ("command", "status"),
     [
         ("run", 2),
-        ("doctor", 3),
+        ("doctor --no-builds", 3),
         ("report result.json", 2),
         ("baseline promote --why test", 2),
         ("workload push shapes.toml", 2),

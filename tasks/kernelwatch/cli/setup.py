@@ -1,5 +1,6 @@
 """`init`, `doctor` and `install`."""
 
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
@@ -8,12 +9,10 @@ import typer
 
 from kernelwatch import sources
 from kernelwatch.cli import common
-from kernelwatch.pipeline.inspection import inspect_store
-from kernelwatch.results import Cause, Problem
-from kernelwatch.running.preflight import gpu_problems, require_inputs
+from kernelwatch.pipeline.doctor.examination import examine
 from kernelwatch.settings.targets import Target
-from kernelwatch.support.errors import Exit, StoreError, UsageError, unknown
-from kernelwatch.support.gpu import read_gpu
+from kernelwatch.support.errors import Exit, UsageError, unknown
+from kernelwatch.support.redaction import redact
 
 
 def init(path: Annotated[Path, typer.Argument()] = Path("kernelwatch.toml")) -> None:
@@ -28,33 +27,22 @@ def doctor(
     target: Annotated[str | None, typer.Option(help="Hold the GPU to this target's expectations.")] = None,
     store: common.StoreUri = None,
     settings_file: common.SettingsFile = None,
+    no_builds: Annotated[bool, typer.Option("--no-builds", help="Do not install and try the kernels.")] = False,
 ) -> None:
-    """Check that this machine is fit for a nightly: its GPU, the store and the files that the settings name."""
+    """Check that this machine is fit for a nightly: its GPU, the store, the alerts and each kernel's build."""
     settings = common.settings_from(settings_file, store)
     if target is not None and target not in settings.targets:
         raise UsageError(unknown("target", target, settings.targets))
     only_target = next(iter(settings.targets.values())) if len(settings.targets) == 1 else Target()
-    gpu = read_gpu()
-    problems = gpu_problems(gpu, settings.targets[target] if target else only_target)
-    if gpu:
-        common.say(
-            f"GPU: {gpu.model}, {gpu.architecture}, driver {gpu.driver}, {(gpu.free_bytes or 0) / 2**30:.1f} GiB free"
-        )
-    try:
-        opened = settings.open_store()
-        opened.require_writable()
-        common.say(f"Store: {settings.store} is writable")
-        for damage in inspect_store(opened):
-            if damage.affects_verdicts:
-                problems.append(Problem(cause=Cause.CORRUPT_RESULT, detail=f"{damage.key} {damage.what}"))
-            else:
-                common.say(f"Store: {damage.key} {damage.what}")
-    except StoreError as error:
-        problems.append(Problem(cause=Cause.STORE_UNREACHABLE, detail=str(error)))
-    for problem in problems:
-        common.say(str(problem))
-    require_inputs(settings, settings.enabled_kernels)
-    raise typer.Exit(Exit.COULD_NOT_TELL if problems else Exit.GREEN)
+    chosen, statuses = settings.targets[target] if target else only_target, set()
+    for remark in examine(settings, chosen, settings_file, not no_builds, partial(typer.echo, err=True)):
+        text = "\n".join([remark.text, *[f"Next: {remark.step.strip()}"] * bool(remark.step.strip())])
+        common.say(redact(text).replace("\n", "\n    "))
+        statuses.add(remark.status)
+    status = min(statuses - {Exit.GREEN}, default=Exit.GREEN)  # Bad settings come first.
+    fit = "No fault was found, but no build was tried." if no_builds else "This machine is fit for a nightly."
+    common.say("This machine is NOT FIT for a nightly." if status else fit)
+    raise typer.Exit(status)
 
 
 def install(
