@@ -44,9 +44,9 @@ class Watch:
     def look(self):
         return look(self.settings, self.kernel, self.store, self.audience, self.ended.__contains__)
 
-    def publish(self, due, verdict, loaded=True, **changes):
+    def publish(self, due, verdict, **changes):
         head = due.params["head"]
-        builds = {"module": Build(code_sha256="c", path="/", source=head if loaded else None)}
+        builds = {"module": Build(code_sha256="c", path="/", source=head)}
         environment = Environment(device="cpu", builds=builds)
         fields = {
             "run": "a-run",
@@ -189,7 +189,7 @@ def test_a_later_look_sends_what_was_not_delivered_and_starts_no_run(watch, remo
 def test_a_run_that_could_not_tell_is_tried_three_times_and_afresh_with_other_settings(watch, remote):
     watch.ended.add(watch.look().run_id)  # It was interrupted, and never published.
     watch.publish(watch.look(), Verdict.COULD_NOT_TELL)
-    watch.publish(watch.look(), Verdict.GREEN, loaded=False)
+    watch.publish(watch.look(), Verdict.COULD_NOT_TELL)
     assert (watch.look().run_id, len(watch.ended), watch.verdicts) == (None, 3, ["could not tell"])
     watch.set(f"{remote.url}@main", f"{remote.url}@{remote.commits[0]}", case_timeout_seconds=600)
     watch.publish(watch.look(), Verdict.GREEN)

@@ -6,10 +6,8 @@ from typing import Annotated
 import typer
 
 from kernelwatch.cli import common, report_files
-from kernelwatch.pipeline.on_demand import Choices, past_for
-from kernelwatch.pipeline.result_files import judge_results
+from kernelwatch.pipeline.on_demand import Choices
 from kernelwatch.plan import with_hunt
-from kernelwatch.results import Cause, CheckResult, Problem
 from kernelwatch.running import candidates
 from kernelwatch.running.bisection import find_change
 from kernelwatch.running.follow_up import FollowUp
@@ -57,18 +55,9 @@ def compare(
     elif save or seed is not None:
         raise UsageError("--seed and --save need --hunt")
     common.require_writable_folder(save)
-    (result,), report = common.check_with_progress(plan, verbose, FollowUp(save))
-    if report.exit_status is Exit.GREEN and not _loaded(result, source := plan.proposed.head):
-        result.problem = Problem(cause=Cause.NOT_TESTED, detail=f"the head {source} was never loaded")
-        report = judge_results(plan, [result], past_for(plan))
+    _, report = common.check_with_progress(plan, verbose, FollowUp(save))
     files.write(report, plan)
     common.finish(report)
-
-
-def _loaded(result: CheckResult, source: str | None) -> bool:
-    """If it was not, both sides ran the same functions, and their agreement says nothing."""
-    builds = result.environment.builds.values() if result.environment else ()
-    return any(build.source == source for build in builds)
 
 
 def bisect(

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from kernelwatch.judging.answers import drifted, grown_errors, lost_answer
 from kernelwatch.judging.findings import Context, Finding, Rule
+from kernelwatch.judging.model import CheckVerdict
 from kernelwatch.plan import Plan
 from kernelwatch.results import CaseResult, Cause, Fault, Problem, Skip, Status
 from kernelwatch.stats.ratios import Change
@@ -80,6 +81,14 @@ def what_was_not_compared(plan: Plan, bases: Sequence[CaseResult], heads: Sequen
         if not any(all(map(_answered, pair)) for pair in slots[slot]):
             return Problem(cause=Cause.NOT_TESTED, detail=f"no case of {slot} was answered by both builds")
     return None
+
+
+def what_was_not_loaded(plan: Plan, check: CheckVerdict) -> Problem | None:
+    """With a function of the settings in the slot, both sides run that, and their agreement says nothing."""
+    builds = check.environment.builds.values() if check.environment else ()
+    if any(case.status.is_red for case in check.cases) or any(each.source == plan.proposed.head for each in builds):
+        return None
+    return Problem(cause=Cause.NOT_TESTED, detail=f"the head {plan.proposed.head} was never loaded")
 
 
 def _answered(result: CaseResult) -> bool:

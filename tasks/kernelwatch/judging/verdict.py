@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from kernelwatch.catalog.findings import is_finding, is_hunt
 from kernelwatch.history import Verdict
-from kernelwatch.judging.bump import what_was_not_compared
+from kernelwatch.judging.bump import what_was_not_compared, what_was_not_loaded
 from kernelwatch.judging.cases import judge_case
 from kernelwatch.judging.contexts import comparison_contexts, environment_of, night_contexts
 from kernelwatch.judging.model import AttemptNote, CaseVerdict, CheckVerdict, Report, worst
@@ -91,7 +91,9 @@ def _problem(plan: Plan, last: Attempt, check: CheckVerdict) -> Problem | None:
         reason = check.cases[0].message if check.cases else "none was planned"
         return Problem(cause=Cause.NO_RESULT, detail=f"no case was run ({reason})")
     comparison = last.result.comparison if last.result else None
-    return what_was_not_compared(plan, comparison.cases, last.cases) if comparison else None
+    if comparison is None:
+        return None
+    return what_was_not_compared(plan, comparison.cases, last.cases) or what_was_not_loaded(plan, check)
 
 
 def _slow_card(plan: Plan, check: CheckVerdict) -> list[str]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from kernelwatch.history import Verdict
-from kernelwatch.judging.model import CheckVerdict, Report
+from kernelwatch.judging.model import Report
 from kernelwatch.pipeline.channels import capped
 from kernelwatch.pipeline.watch.records import Outcome, Request
 from kernelwatch.report.causes import causes
@@ -22,9 +22,6 @@ _WHY_NOT_RUN: dict[Skip | None, str] = {
 
 def outcome_of(request: Request, report: Report) -> Outcome:
     verdict, reasons = report.verdict, [*filter(None, [report.problem]), *(cause.line for cause in causes(report))]
-    # A function of the user's in each slot can pass without the build.
-    if verdict is Verdict.GREEN and not all(_loaded(check, request.head) for check in report.checks):
-        verdict, reasons = Verdict.COULD_NOT_TELL, [f"no case loaded {request.head}"]
     return Outcome(
         verdict=verdict,
         run=report.run,
@@ -42,10 +39,6 @@ def lost_outcome(request: Request) -> Outcome:
         reasons=["the bump run ended before it published a report"],
         scope=list(_what_follows(request, verdict)),
     )
-
-
-def _loaded(check: CheckVerdict, head: str) -> bool:
-    return check.environment is not None and any(each.source == head for each in check.environment.builds.values())
 
 
 def _headline(request: Request, verdict: Verdict, caveat: str = "") -> str:
