@@ -24,6 +24,8 @@ from kernelwatch.support.errors import InstallError, UsageError
 from kernelwatch.support.gpu import read_gpu
 from kernelwatch.support.scratch import scratch_folder
 
+_FREEING_SECONDS = (0, 1, 2, 4)  # The check whose turn has just ended may still be giving back its memory.
+
 Suspects = Callable[[CheckResult], Collection[str]]
 """The cases that look slower, and so must be measured again."""
 
@@ -75,9 +77,14 @@ def measure_check(
 
 def _gpu_problem(plan: Plan, planned: PlannedCheck) -> Problem | None:
     target = plan.settings.targets[planned.target]
-    if plan.profile is Profile.NIGHTLY or target.gpu_model or target.architecture:
-        return next(iter(gpu_problems(read_gpu(), target)), None)
-    return None
+    if not (plan.profile is Profile.NIGHTLY or target.gpu_model or target.architecture):
+        return None
+    for pause in _FREEING_SECONDS:
+        time.sleep(pause)
+        problem = next(iter(gpu_problems(read_gpu(), target)), None)
+        if problem is None or problem.cause not in (Cause.GPU_BUSY, Cause.GPU_MEMORY):
+            break
+    return problem
 
 
 def _run(
