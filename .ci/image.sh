@@ -21,7 +21,7 @@ rm -rf "$context" "$root/images/check.tar"
 mkdir -p "$context"
 git ls-files -z --cached --others --exclude-standard | xargs -0 cp --parents -t "$context"
 # The same torch as the tests use, from wherever this machine's pip finds it.
-torch=$(grep '^torch==' constraints.txt)
+torch=$(make -s print-torch)
 python3 -m pip download --quiet --no-deps "$torch" --dest "$context/docker/wheels"
 cp -r tests/impls "$context/docker/sources/"
 
