@@ -97,6 +97,4 @@ class Commentary:
             except UndeliveredError as error:
                 self._say(f"Alerts cannot reach {alert}: {error}. Setting it needs a restart.")
         if settings.profile is None and settings.default_profile is Profile.QUICK and read_gpu():
-            self._say(
-                'Runs use the quick profile, with no full-size case. To check everything, set profile = "nightly".'
-            )
+            self._say('Runs use the quick profile, with no full-size case. For all cases, set profile = "nightly".')
