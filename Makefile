@@ -9,6 +9,9 @@ ifneq ($(TORCH),$(INSTALLED_TORCH))
 .PHONY: .venv/.all .venv/.dev
 endif
 
+# uv writes no bytecode, so the first process to import a module must, or each later one compiles it again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: setup setup-dev print-torch run test test-gpu test-cluster lint
 
 setup: .venv/.all
@@ -17,7 +20,7 @@ setup-dev: .venv/.dev
 # constraints.txt holds the versions that the tests ran with.
 .venv/.all .venv/.dev: .venv/.%: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt '$(TORCH)' --editable '.[$*]'
+	$(BIN)/python scripts/install.py '$(TORCH)' --editable '.[$*]'
 	echo '$(TORCH)' >.venv/.torch
 	touch $@ .venv/.all
 
