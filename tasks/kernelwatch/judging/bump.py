@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from packaging.requirements import InvalidRequirement, Requirement
+
 from kernelwatch.judging.answers import drifted, grown_errors, lost_answer
 from kernelwatch.judging.findings import Context, Finding, Rule
 from kernelwatch.judging.model import CheckVerdict
 from kernelwatch.plan import Plan
-from kernelwatch.results import CaseResult, Cause, Fault, Problem, Skip, Status
+from kernelwatch.results import CaseResult, Cause, Environment, Fault, Problem, Skip, Status
 from kernelwatch.stats.ratios import Change
 
 _SAME_FAILURE_GROWTH = 1.5
@@ -83,12 +85,33 @@ def what_was_not_compared(plan: Plan, bases: Sequence[CaseResult], heads: Sequen
     return None
 
 
-def what_was_not_loaded(plan: Plan, check: CheckVerdict) -> Problem | None:
-    """With a function of the settings in the slot, both sides run that, and their agreement says nothing."""
-    builds = check.environment.builds.values() if check.environment else ()
-    if any(case.status.is_red for case in check.cases) or any(each.source == plan.proposed.head for each in builds):
+def what_was_not_two_builds(plan: Plan, check: CheckVerdict) -> Problem | None:
+    """If both sides ran the same thing, their agreement says nothing."""
+    if any(case.status.is_red for case in check.cases):
         return None
-    return Problem(cause=Cause.NOT_TESTED, detail=f"the head {plan.proposed.head} was never loaded")
+    base, head = plan.proposed.base, plan.proposed.head
+    if not (loaded := _wheels_of(head, check.environment)):  # A function of the settings fills the slot.
+        return Problem(cause=Cause.NOT_TESTED, detail=f"the head {head} was never loaded")
+    # Two files may well be equal, as when a pull request changes no code. A requirement has moved to the head.
+    has_moved = base != head and loaded & _wheels_of(base, check.base_environment) - {None}
+    if base and has_moved and _is_resolved_afresh(base):
+        detail = f"the base {base} installed the head's own wheel; name one older release, as NAME===VERSION does"
+        return Problem(cause=Cause.NOT_TESTED, detail=detail)
+    return None
+
+
+def _wheels_of(source: str | None, environment: Environment | None) -> set[str | None]:
+    """Their hashes. A folder has none."""
+    return {
+        each.source_sha256 for each in (environment.builds.values() if environment else ()) if each.source == source
+    }
+
+
+def _is_resolved_afresh(source: str) -> bool:
+    try:
+        return Requirement(source).url is None
+    except InvalidRequirement:
+        return False
 
 
 def _answered(result: CaseResult) -> bool:

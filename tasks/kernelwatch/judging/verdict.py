@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from kernelwatch.catalog.findings import is_finding, is_hunt
 from kernelwatch.history import Verdict
-from kernelwatch.judging.bump import what_was_not_compared, what_was_not_loaded
+from kernelwatch.judging.bump import what_was_not_compared, what_was_not_two_builds
 from kernelwatch.judging.cases import judge_case
 from kernelwatch.judging.contexts import comparison_contexts, environment_of, night_contexts
 from kernelwatch.judging.model import AttemptNote, CaseVerdict, CheckVerdict, Report, worst
@@ -93,7 +93,7 @@ def _problem(plan: Plan, last: Attempt, check: CheckVerdict) -> Problem | None:
     comparison = last.result.comparison if last.result else None
     if comparison is None:
         return None
-    return what_was_not_compared(plan, comparison.cases, last.cases) or what_was_not_loaded(plan, check)
+    return what_was_not_compared(plan, comparison.cases, last.cases) or what_was_not_two_builds(plan, check)
 
 
 def _slow_card(plan: Plan, check: CheckVerdict) -> list[str]:
@@ -162,8 +162,18 @@ def judge_run(plan: Plan, checks: list[CheckVerdict], past: Past | None = None) 
         checks=checks,
         overrides=overrides,
         counts=not (overrides and past.ledger.has_official),
-        warnings=list(past.warnings),
+        warnings=[*past.warnings, *_lax_limits(plan)],
     )
+
+
+def _lax_limits(plan: Plan) -> list[str]:
+    """People write 3 for 3%."""
+    limits = {"slowdown": plan.settings.slowdown.min_slowdown, "bump": plan.settings.bump.min_slowdown}
+    return [
+        f"{table}.min_slowdown = {limit:g} allows a slowdown of {limit:.0%}; for {limit:g}%, write {limit / 100:g}."
+        for table, limit in limits.items()
+        if limit >= 1
+    ]
 
 
 def _headline(verdict: Verdict, checks: list[CheckVerdict]) -> str:
