@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from airflow.sdk import Context
 
 UNSCHEDULED_VARIABLE = "KERNELWATCH_UNSCHEDULED"
+_STORE_KEYS = {"store", "store_endpoint_url", "store_conn_id"}
 _problem: UsageError | None = None
 
 
@@ -51,9 +52,17 @@ def name_of_run(dag_run: Any) -> str:
     return run_name(dag_run.run_after, f"{dag_run.dag_id} {dag_run.run_id}")
 
 
+def settings_of_run(settings: Settings, run: str) -> Settings:
+    """The embedded Airflow follows edits, but a run must end in the store where it began."""
+    if (instance := Instance.of_this_process()) is None:
+        return settings
+    return settings.model_copy(update=instance.first_of(run, settings.model_dump(include=_STORE_KEYS)))
+
+
 def open_store(settings: Settings) -> Store:
     return StoreAccess(settings).open()
 
 
 def run_folder(settings: Settings, context: "Context") -> RunFolder:
-    return RunFolder(open_store(settings), name_of_run(context["dag_run"]))
+    run = name_of_run(context["dag_run"])
+    return RunFolder(open_store(settings_of_run(settings, run)), run)

@@ -119,9 +119,18 @@ class Instance:
         return [run for run in runs(self.database) if request.command != "run" or run.run_id == request.run_id]
 
     def record(self, request: Request) -> None:
-        draft = self.folder / f"request.{os.getpid()}"
-        draft.write_bytes(request.to_bytes())
-        draft.replace(self.folder / "request.json")
+        self._write("request.json", request.to_bytes())
+
+    def first_of(self, run: str, values: dict[str, Any]) -> dict[str, Any]:
+        """The values that the first task of this run gave."""
+        if not (path := self.folder / f"{run}.json").exists():
+            self._write(path.name, json.dumps(values).encode())
+        return dict(json.loads(path.read_bytes()))
+
+    def _write(self, name: str, data: bytes) -> None:
+        draft = self.folder / f"draft.{os.getpid()}"
+        draft.write_bytes(data)
+        draft.replace(self.folder / name)
 
 
 def logs_of(home: Path, dag_id: str, run_id: str) -> Path:

@@ -14,7 +14,7 @@ from kernelwatch.plan.launch import check_arguments
 from kernelwatch.report.view import LABELS, plain
 from kernelwatch.results import Ending, Status
 from kernelwatch.settings import Settings
-from kernelwatch_airflow.context import name_of_run
+from kernelwatch_airflow.context import name_of_run, settings_of_run
 from kernelwatch_airflow.store_access import StoreAccess
 
 _MOST_LOGGED = 20
@@ -29,8 +29,9 @@ class CheckTask:
 
     @classmethod
     def open(cls, settings: Settings, context: Context, kernel: str, target: str) -> "CheckTask":
-        access = StoreAccess(settings)
-        folder = RunFolder(access.open(), name_of_run(context["dag_run"]))
+        run = name_of_run(context["dag_run"])
+        access = StoreAccess(settings_of_run(settings, run))
+        folder = RunFolder(access.open(), run)
         plan = folder.plan()
         if (planned := plan.check(kernel, target)) is None:
             raise AirflowSkipException(f"this run plans no case of {kernel} on {target}")
