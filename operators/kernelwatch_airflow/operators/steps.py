@@ -53,7 +53,7 @@ class PlanOperator(_Step):
             plan.run, plan.settings_file = folder.run, str(named) if named else None
             plan = pipeline.with_past(plan, folder.store, keep_ledger=True)
         except UsageError as error:
-            plan = self.planner.failed(self.settings, folder.run, str(error))
+            plan = self.planner.failed(self.settings, folder.run, str(error), context["params"])
         plan = folder.write_plan(plan)
         if plan.problem:
             raise AirflowFailException(plain(plan.problem))
@@ -70,7 +70,8 @@ class AggregateOperator(_Step):
 
     def execute(self, context: Context) -> str:
         folder = run_folder(self.settings, context)
-        plan = folder.find_plan() or self.planner.failed(self.settings, folder.run, "the plan task stored no plan")
+        lost = "the plan task stored no plan"
+        plan = folder.find_plan() or self.planner.failed(self.settings, folder.run, lost, context["params"])
         for task in self.upstream_list:
             if delete_abandoned_pod := getattr(task, "delete_abandoned_pod", None):
                 try:

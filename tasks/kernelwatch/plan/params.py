@@ -77,12 +77,16 @@ class Planner:
     unplanned_bump: Bump | None
     unplanned_hunt: Hunt | None = None
 
-    def failed(self, settings: Settings, run: str, problem: str) -> Plan:
+    def failed(self, settings: Settings, run: str, problem: str, params: Mapping[str, Any] | None = None) -> Plan:
         """Even a run that could not be planned is reported, and a bump or a hunt stays out of the history."""
+        params = params or {}
+        # `status` goes by whole nights, so it must see one that was lost, and not a mistake in a filter.
+        is_whole = not _text(params, "case_filter") and set(params.get("kernels", ())) >= set(settings.enabled_kernels)
         return Plan(
             run=run,
             created=datetime.now(UTC),
-            profile=settings.default_profile,
+            profile=params.get("profile", settings.default_profile),
+            complete=is_whole and not (settings.overrides or self.unplanned_bump or self.unplanned_hunt),
             problem=redact(problem),
             bump=self.unplanned_bump,
             hunt=self.unplanned_hunt,
