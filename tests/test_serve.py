@@ -34,6 +34,8 @@ def test_serve(monkeypatch, tmp_path):
         served.says("The edited settings cannot be used")
         assert api.finished(api.trigger()) == "failed"
         assert "not valid TOML" in received[2]["new"][0]
+        write_settings("prepare_v")
+        assert kernelwatch("status").returncode == 3
 
         write_settings("hangs_with_a_daemon")
         api.trigger()  # At once: a run never gets settings older than the file's.
@@ -41,7 +43,11 @@ def test_serve(monkeypatch, tmp_path):
         second = api.trigger()
         wait_for(lambda: api.states(second)["plan"] == "success", "a second run")
         assert list(scratch.glob("kernelwatch-*"))
+        settings = Path("kernelwatch.toml").read_text()
+        Path("kernelwatch.toml").write_text(f'store = "elsewhere"{settings}')  # Too late for these two.
+        wait_for(lambda: "elsewhere" in next(HOME.glob("instances/*/request.json")).read_text(), "the edit")
         served.process.kill()
+        Path("kernelwatch.toml").write_text(settings)
         wait_for(lambda: not started_here(), "every process to end")
 
     assert not list(scratch.glob("kernelwatch-*"))
@@ -74,6 +80,12 @@ def a_run_beside_a_night_has_its_own_verdict_and_logs(served, api):
     assert api.states(run)["check.sage2.local"] == "failed"
     assert "sage2.prepare_v/length/33" in str(api.ask("GET", f"{run}/taskInstances/check.sage2.local/logs/1"))
     assert api.name_of(run) in [report.run for report in reports() if report.overrides]
+
+
+@pytest.mark.parametrize("home", ["a?b", "a%20b"])
+def test_a_home_that_airflow_would_misread_is_refused(home):
+    refused = kernelwatch("run", "--set", f"airflow_home={home}")
+    assert (refused.returncode, "set airflow_home" in refused.stderr) == (2, True)
 
 
 def test_ctrl_c_ends_a_run_as_interrupted_and_tells_nobody(monkeypatch):

@@ -1,6 +1,7 @@
 """Hands a request to the embedded Airflow's keeper, a process of its own. This package never imports Airflow."""
 
 import json
+import re
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -20,6 +21,8 @@ def keeper(command: str, settings: Settings, file: Path | None, **more: Any) -> 
     """The keeper stops when its input ends, as it does even if this process is killed."""
     if find_spec("airflow") is None:
         raise UsageError("this command needs Airflow: install kernelwatch with its [airflow] or [all] extra")
+    if re.search(r"\?|%[0-9a-fA-F]{2}", settings.airflow_home):  # Airflow names its database by a URL.
+        raise UsageError(f"Airflow cannot live in {settings.airflow_home}; set airflow_home to a path with no ? or %")
     named = settings_file(file)
     request = {"command": command, "settings": settings.as_written(), "settings_file": named and str(named), **more}
     output = subprocess.PIPE if command == "run" else None
