@@ -151,6 +151,15 @@ def test_a_regression_that_a_partial_run_or_another_target_found_stands(recent):
     assert status() == 0
 
 
+def test_a_skip_clears_what_a_later_partial_run_found(recent, tmp_path):
+    nights = recent(2)
+    nights.judge(case())
+    nights.judge(case(status="fail"), case_filter="*/a")
+    with (tmp_path / "kernelwatch.toml").open("a") as settings:
+        settings.write("skip = [{cases = ['*/a'], reason = 'we never call it so'}]")
+    assert status() == 0
+
+
 def test_a_red_case_that_stops_running_stands_until_the_settings_skip_it(recent, tmp_path):
     nights, real = recent(2), "sage2.attention/large/200704"
     nights.judge(case(real, "fail"), case())

@@ -46,6 +46,8 @@ def open_regressions(ledger: Ledger, run: Brief, settings: Settings) -> Iterator
     for case_id, listed in ledger.series.items():
         official = [each for each in listed if each.key.lineage in (OFFICIAL, STAND_IN)]
         for red in (each for each in official if each.trail.answer and each.trail.answer.is_regression):
+            if red.trail.seen != run.created and any(matches(case_id, rule.cases) for rule in settings.skip):
+                continue
             alike = [each for each in official if each.key.target == red.key.target]
             if _stands(red, alike, run, settings, partial(_is_expected, settings, red, case_id, expected)):
                 yield case_id, red
@@ -84,8 +86,7 @@ def _is_expected(settings: Settings, series: Series, case_id: str, ids: Callable
     kernel, target = series.key.kernel, settings.targets.get(series.key.target)
     if kernel not in settings.enabled_kernels or (target and not target.runs(kernel)):
         return False
-    is_skipped = any(matches(case_id, rule.cases) for rule in settings.skip)
     try:
-        return not is_skipped and case_id in ids(kernel, f"/{WORKLOAD}/" in case_id)
+        return case_id in ids(kernel, f"/{WORKLOAD}/" in case_id)
     except UsageError:  # A workload that cannot be read here may still hold it.
-        return not is_skipped
+        return True
