@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernelwatch.settings.overrides import load_with
-from services import kernelwatch
+from services import REPOSITORY, kernelwatch
 
 TWO_KERNELS = ("--case", "sage2.prepare_v/length/33,flashkda.fwd/length/33")
 FILES = ("--junit", "out/r.xml", "--markdown", "out/r.md", "--html", "out/r.html")
@@ -89,3 +89,24 @@ def test_a_value_is_read_as_the_file_reads_it_and_text_needs_no_quotes(number, t
     written = json.dumps(text) if quoted else text
     settings = load_with(None, assignments=[f"slowdown.min_slowdown={number!r}", f"store_conn_id={written}"])
     assert (settings.slowdown.min_slowdown, settings.store_conn_id) == (number, text if quoted else text.strip())
+
+
+def test_a_refused_check_of_all_leaves_no_earlier_result_and_takes_nothing_else(tmp_path):
+    assert kernelwatch("check", "all", *TWO_KERNELS, "--output", "results").returncode == 0
+    (tmp_path / "results/package.json").write_text("{}")
+    refused = kernelwatch("check", "all", "--output", "results", "--profile", "quick", "--set", "profile=nightly")
+    assert (refused.returncode, "disagree" in refused.stderr) == (2, True)
+    assert [path.name for path in (tmp_path / "results").iterdir()] == ["package.json"]
+
+
+def test_a_limit_that_was_meant_as_a_percentage_is_pointed_out():
+    done = kernelwatch("check", "sage2", "--case", "sage2.prepare_v/length/33", "--set", "slowdown.min_slowdown=3")
+    assert "allows a slowdown of 300%; for 3%, write 0.03." in done.stdout
+
+
+def test_a_base_that_has_moved_to_the_head_is_not_green(monkeypatch):
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(REPOSITORY / ".venv/test-wheels"))
+    builds = ("--base", "comfy-kitchen<0.1.5", "--head", "comfy-kitchen==0.1.4")
+    done = kernelwatch("compare", "nvfp4", *builds, "--case", "*quantize/values/x-small-rows")
+    assert (done.returncode, "installed the head's own wheel" in done.stdout) == (3, True), done.output

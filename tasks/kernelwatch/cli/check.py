@@ -1,6 +1,7 @@
 """`check` and `cases`."""
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -16,7 +17,7 @@ from kernelwatch.report.view import plain
 from kernelwatch.results import CheckResult
 from kernelwatch.running.check import unfinished_result
 from kernelwatch.running.follow_up import FollowUp
-from kernelwatch.support.errors import UsageError
+from kernelwatch.support.errors import CorruptError, UsageError
 from kernelwatch.support.redaction import redact
 
 
@@ -56,9 +57,8 @@ def check(
         common.finish(run_attempt(kernel, store, attempt, common.say))
     files = report_files.ReportFiles(junit, markdown, html)
     files.empty(output)
-    if output and kernel != ALL_KERNELS and output.is_file():
-        with common.explaining_writes():
-            output.write_bytes(b"")  # Or `report` would read an earlier green after this command is refused.
+    if output:
+        _empty_results(output, kernel)
     functions = common.functions_by_slot(impl)
     choices = Choices(kernel, profile, case, functions, settings_file, no_known_failures, workload, assignment)
     plan = choices.plan_check(source, None if target == "local" else target, store)
@@ -71,6 +71,17 @@ def check(
         _write_results(results, output, kernel)
     files.write(report, plan)
     common.finish(report, *([f"Result: {output}"] if output else []))
+
+
+def _empty_results(output: Path, kernel: str) -> None:
+    """Or `report` would read an earlier green after this command is refused."""
+    with common.explaining_writes():
+        if kernel != ALL_KERNELS and output.is_file():
+            output.write_bytes(b"")
+        for path in output.glob("*.json") if kernel == ALL_KERNELS else ():
+            with suppress(CorruptError):  # Someone else's file.
+                if CheckResult.from_bytes(path.read_bytes(), str(path)).kernel == path.stem:
+                    path.unlink()
 
 
 def _write_results(results: list[CheckResult], output: Path, kernel: str) -> None:

@@ -119,7 +119,7 @@ def explaining_writes() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise UsageError(f"cannot write {error.filename}: {error.strerror}") from error
+        raise UsageError(f"cannot write {error.filename or 'the output'}: {error.strerror}") from error
 
 
 @contextmanager

@@ -89,6 +89,9 @@ def make_plan(
         for kernel in chosen
     }
     profile = profile or settings.default_profile
+    is_set = any(each.flag == "--set" and (each.value or "").startswith("profile=") for each in settings.overrides)
+    if is_set and profile is not settings.profile:
+        raise UsageError(f"--profile {profile} and --set profile={settings.profile} disagree")
     if profile is Profile.QUICK:  # Hundreds of cases that no CPU can run would only be noise.
         asked = [pattern for pattern in patterns if "@" in pattern]
         cases = {
