@@ -180,3 +180,10 @@ def test_alerts_are_looked_at_with_nothing_sent_and_no_url_shown(card, monkeypat
     set_notice(FolderStore(Path(Settings().store)), Alert(kind="webhook", url_env="HOOK").channel, "It was lost.")
     done = look(sound)
     assert (done.returncode, "It was lost." in done.stdout) == (3, True)
+
+
+def test_a_home_that_cannot_be_made_is_not_fit(card, tmp_path):
+    (tmp_path / "file").touch()
+    (tmp_path / "kernelwatch.toml").write_text('airflow_home = "file/airflow"')
+    done = kernelwatch("doctor", "--no-builds")
+    assert (done.returncode, "Set airflow_home" in done.stdout) == (3, True)

@@ -75,7 +75,11 @@ class _Examination:
             if has_gpu := worker.describe().has_gpu:
                 tried = list(run_one_of_each_kind(worker, self.plan, cases, self.advice.needs))
             else:
-                tried = list(load_each_function(worker, cases))
+                # Our own GPU kernels need Triton, which torch for a CPU lacks.
+                theirs = [
+                    case for case in cases if not (settings.function(case.callee) or "").startswith("kernelwatch.")
+                ]
+                tried = list(load_each_function(worker, theirs))
             passed = [each.case for each in tried if each.result.status is Status.PASS]
             compiled = compile_with_triton(worker, passed[-1]) if passed else None
             environment = worker.environment
@@ -119,7 +123,7 @@ class _Examination:
         builds = {name: each for name, each in environment.builds.items() if name in self.kernel.packages}
         labels = [f"{name} {each.version or (each.commit or each.code_sha256)[:7]}" for name, each in builds.items()]
         build = f"{labels[0] if labels else 'your code'} on torch {environment.facts['torch']}"
-        if not environment.has_gpu:
+        if tried and not environment.has_gpu:
             return Remark(f"{build} loads. With no GPU, it was not run")
         passed = sum(each.result.status is Status.PASS for each in tried)
         reasons = dict.fromkeys(each.result.message for each in tried if each.result.skip is Skip.HARDWARE)

@@ -6,7 +6,7 @@ from pathlib import Path
 from kernelwatch.pipeline.doctor.builds import examine_kernel
 from kernelwatch.pipeline.doctor.machine import examine_gpu, missing_gpu
 from kernelwatch.pipeline.doctor.remark import Remark, trouble
-from kernelwatch.pipeline.doctor.services import examine_alerts, examine_store
+from kernelwatch.pipeline.doctor.services import examine_alerts, examine_home, examine_store
 from kernelwatch.results import Cause, Profile
 from kernelwatch.running.preflight import gpu_problems
 from kernelwatch.settings import Settings
@@ -30,6 +30,7 @@ def examine(
             if settings.default_profile is Profile.QUICK:
                 yield Remark("Settings: runs use the quick profile", 'For every case, set profile = "nightly".')
         yield from examine_store(settings)
+        yield from examine_home(settings)
         yield from examine_alerts(settings)
         is_busy = any(problem.cause is Cause.GPU_BUSY for problem in gpu_problems(gpu, target))
         if is_busy and try_builds:

@@ -1,7 +1,9 @@
-"""The store and the alert channels. Nothing is sent, and nothing but the store's marker is written."""
+"""The store, Airflow's home and the alert channels. Nothing is sent, and nothing but the store's marker is written."""
 
+import os
 from collections.abc import Iterator
 from importlib.util import find_spec
+from pathlib import Path
 
 from kernelwatch.pipeline.channels import UndeliveredError, url_of
 from kernelwatch.pipeline.doctor.remark import Remark, trouble
@@ -32,6 +34,13 @@ def examine_store(settings: Settings) -> Iterator[Remark]:
     except StoreError as error:
         step = "Mend that, or set `store` to another folder or bucket."
         yield trouble(str(Problem(cause=Cause.STORE_UNREACHABLE, detail=str(error))), step)
+
+
+def examine_home(settings: Settings) -> Iterator[Remark]:
+    home = Path(settings.airflow_home)
+    nearest = next(folder for folder in (home, *home.parents) if os.path.exists(folder))  # noqa: PTH110
+    if find_spec("airflow") and not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        yield trouble(f"Airflow: `run` and `serve` cannot write {home}", "Set airflow_home to another folder.")
 
 
 def examine_alerts(settings: Settings) -> Iterator[Remark]:
