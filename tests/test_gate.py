@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernelwatch.settings.overrides import load_with
-from services import REPOSITORY, kernelwatch
+from services import BIN, REPOSITORY, kernelwatch, process
 
 TWO_KERNELS = ("--case", "sage2.prepare_v/length/33,flashkda.fwd/length/33")
 FILES = ("--junit", "out/r.xml", "--markdown", "out/r.md", "--html", "out/r.html")
@@ -110,3 +110,8 @@ def test_a_base_that_has_moved_to_the_head_is_not_green(monkeypatch):
     builds = ("--base", "comfy-kitchen<0.1.5", "--head", "comfy-kitchen==0.1.4")
     done = kernelwatch("compare", "nvfp4", *builds, "--case", "*quantize/values/x-small-rows")
     assert (done.returncode, "installed the head's own wheel" in done.stdout) == (3, True), done.output
+
+
+def test_a_reader_that_leaves_early_does_not_make_a_green_red():
+    command = f"set -o pipefail; {BIN}/kernelwatch check sage2 --case sage2.prepare_v/length/33 | true"
+    assert process("bash", "-c", command).returncode == 0

@@ -147,7 +147,12 @@ def check_with_progress(
 
 
 def finish(report: Report, *last_lines: str) -> NoReturn:
-    print_summary(report, Console(width=None if Console().is_terminal else PLAIN_WIDTH))
-    for line in last_lines:
-        say(line)
+    try:
+        print_summary(report, Console(width=None if Console().is_terminal else PLAIN_WIDTH))
+        for line in last_lines:
+            say(line)
+    except (BrokenPipeError, SystemExit) as error:  # After `| head`, Rich and Typer exit with 1, which means red.
+        if isinstance(error, SystemExit) and error.code != 1:
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     raise typer.Exit(report.exit_status)
