@@ -83,7 +83,9 @@ def diagnose(said: str, facts: Mapping[str, str], libraries: Sequence[Path] = ()
     known = _UNKNOWN_FACTS | {"python": platform.python_version(), "machine": platform.machine(), **facts}
     matching = ((re.search(symptom, said), each) for symptom, each in _SYMPTOMS.items())
     worded = (
-        Diagnosis(*(text.format(*found.groups(), **known) for text in each[:2]), blames_build=each.blames_build)
+        each._replace(
+            cause=each.cause.format(*found.groups(), **known), step=each.step.format(*found.groups(), **known)
+        )
         for found, each in matching
         if found
     )
