@@ -16,6 +16,7 @@ HOME = Path(".kernelwatch/airflow")
 SETTINGS = """
 schedule = "{schedule}"
 hunt.schedule = ""
+case_timeout_seconds = 3600
 alerts = [{{kind = "webhook", url_env = "HOOK"}}]
 skip = [{{cases = ["sage2.[!p]*", "sage2.prepare_v/[!l]*", "sage2.prepare_v/l[!e]*"], reason = "A small night."}}]
 kernels.flashkda.enabled = false

@@ -90,7 +90,8 @@ def test_a_home_that_airflow_would_misread_is_refused(home):
 
 def test_ctrl_c_ends_a_run_as_interrupted_and_tells_nobody(monkeypatch):
     write_settings("hangs_with_a_daemon")
-    with webhook(monkeypatch) as received, subprocess.Popen([BIN / "kernelwatch", "run"]) as run:
+    command = ["env", "--default-signal=INT", BIN / "kernelwatch", "run"]  # A background job ignores Ctrl-C.
+    with webhook(monkeypatch) as received, subprocess.Popen(command) as run:
         try:
             wait_for(Path("hanging").exists, "the check")
         finally:
