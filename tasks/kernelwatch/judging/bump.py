@@ -14,7 +14,6 @@ from kernelwatch.stats.ratios import Change
 
 _SAME_FAILURE_GROWTH = 1.5
 _NO_ANSWER = {Fault.IMPORT, Fault.EXCEPTION, Fault.CRASH, Fault.HANG, Fault.WRONG_FORM}
-_OUR_OWN = "kernelwatch."
 
 
 def _is_silent(base: CaseResult) -> bool:
@@ -75,7 +74,7 @@ def what_was_not_compared(plan: Plan, bases: Sequence[CaseResult], heads: Sequen
     for head in heads:
         if (base := by_id.get(head.id)) and not base.status is head.status is Status.NOT_RUN:
             slots[head.id.partition("/")[0].partition("@")[0]].append((base, head))
-    theirs = [slot for slot in slots if not (plan.settings.function(slot) or "").startswith(_OUR_OWN)]
+    theirs = [slot for slot in slots if not plan.settings.is_kernelwatchs_own(slot)]
     for slot in theirs or slots:
         for index, side in enumerate(("base", "head")):
             if any(pair[index].stood_in for pair in slots[slot]):

@@ -209,6 +209,10 @@ class Settings(Section):
         plugged: str | None = self.kernels.get(kernel, {}).get("impl", {}).get(name)
         return plugged or (all_slots()[slot].default if slot in all_slots() else None)
 
+    def is_kernelwatchs_own(self, slot: str) -> bool:
+        """Whether our own function fills it, and so no build does."""
+        return (self.function(slot) or "").startswith("kernelwatch.")
+
     def path(self, callee: str) -> DispatchPath | None:
         slot, _, name = callee.partition("@")
         if not name or slot not in all_slots():

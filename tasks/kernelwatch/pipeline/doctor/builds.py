@@ -76,9 +76,7 @@ class _Examination:
                 tried = list(run_one_of_each_kind(worker, self.plan, cases, self.advice.needs))
             else:
                 # Our own GPU kernels need Triton, which torch for a CPU lacks.
-                theirs = [
-                    case for case in cases if not (settings.function(case.callee) or "").startswith("kernelwatch.")
-                ]
+                theirs = [case for case in cases if not settings.is_kernelwatchs_own(case.callee)]
                 tried = list(load_each_function(worker, theirs))
             passed = [each.case for each in tried if each.result.status is Status.PASS]
             compiled = compile_with_triton(worker, passed[-1]) if passed else None
