@@ -27,6 +27,7 @@ from kernelwatch.results import Cause, Ending, Problem
 from kernelwatch_airflow import dags_folder
 from kernelwatch_airflow.context import current_settings, name_of_run, open_store, settings_of_run
 from kernelwatch_airflow.embedded.instance import NIGHTLY_DAG, Instance, logs_of
+from kernelwatch_airflow.operators.steps import free_abandoned_gpu
 
 
 def run_nightly(instance: Instance) -> bool:
@@ -74,11 +75,7 @@ def settle_interrupted(instance: Instance, dag_id: str, run_id: str) -> None:
 
 def _interrupt(task: Any, folder: RunFolder, problem: Problem) -> None:
     print(problem)
-    if delete_abandoned_pod := getattr(task, "delete_abandoned_pod", None):
-        try:
-            delete_abandoned_pod(folder)
-        except Exception as error:  # The report is due whether or not the cluster answers.
-            print(f"Could not look for its pod: {type(error).__name__}")
+    free_abandoned_gpu(task, folder, print)
     if hasattr(task, "target") and (plan := folder.find_plan()) and plan.check(task.kernel, task.target):
         unended = [each for each in folder.attempts(task.kernel, task.target)[-1:] if each.read_ending() is None]
         (unended or [folder.new_attempt(task.kernel, task.target)])[0].write_ending(Ending(problem=problem))

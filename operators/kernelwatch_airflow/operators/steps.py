@@ -1,5 +1,6 @@
 """The tasks around the checks: plan, aggregate, publish and gate."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -8,6 +9,7 @@ from airflow.sdk.exceptions import AirflowFailException
 
 from kernelwatch import pipeline
 from kernelwatch.history import Verdict
+from kernelwatch.pipeline.run_folder import RunFolder
 from kernelwatch.pipeline.watch.telling import Audience, conclude
 from kernelwatch.plan import Kind
 from kernelwatch.plan.params import Planner
@@ -22,6 +24,14 @@ from kernelwatch_airflow.links import ReportLink
 
 def audience(settings: Settings, context: Context, log: Any) -> Audience:
     return Audience(settings.alerts, partial(notify, context), link_to, partial(log.warning, "%s"))
+
+
+def free_abandoned_gpu(task: Any, folder: RunFolder, warn: Callable[[str], object]) -> None:
+    if delete_abandoned_pod := getattr(task, "delete_abandoned_pod", None):
+        try:
+            delete_abandoned_pod(folder)
+        except Exception as error:  # The report is due whether or not the cluster answers.
+            warn(f"Could not look for a pod of {task.task_id}: {type(error).__name__}")
 
 
 class _Step(BaseOperator):
@@ -73,11 +83,7 @@ class AggregateOperator(_Step):
         lost = "the plan task stored no plan"
         plan = folder.find_plan() or self.planner.failed(self.settings, folder.run, lost, context["params"])
         for task in self.upstream_list:
-            if delete_abandoned_pod := getattr(task, "delete_abandoned_pod", None):
-                try:
-                    delete_abandoned_pod(folder)
-                except Exception as error:  # The report is due whether or not the cluster answers.
-                    self.log.warning("Could not look for a pod of %s: %s", task.task_id, type(error).__name__)
+            free_abandoned_gpu(task, folder, partial(self.log.warning, "%s"))
         return pipeline.aggregate(folder, plan)
 
 
