@@ -1,6 +1,5 @@
 """`fixtures capture` and `fixtures verify`."""
 
-import tempfile
 from pathlib import Path
 from typing import Annotated
 
@@ -16,6 +15,7 @@ from kernelwatch.running.suite import install_sources
 from kernelwatch.running.worker import Worker
 from kernelwatch.sources import absolute_source
 from kernelwatch.support.errors import Exit, UsageError
+from kernelwatch.support.scratch import scratch_folder
 
 app = typer.Typer(help="Sage2's golden tensors.", no_args_is_help=True, rich_markup_mode=None)
 SageSource = Annotated[
@@ -43,7 +43,7 @@ def _run(steps: list[tuple[str, Case]], source: str | None, settings_file: Path 
     settings = common.settings_from(settings_file)
     require_inputs(settings, [])
     source = absolute_source(source) if source else settings.options("sage2").source
-    with tempfile.TemporaryDirectory(prefix="kernelwatch-") as scratch:
+    with scratch_folder() as scratch:
         sources = install_sources(settings, "sage2", source, Path(scratch))
         with Worker(Job("sage2", Profile.QUICK, settings, sources)) as worker:
             for label, case in steps:

@@ -1,7 +1,6 @@
 """Finds the build at which a case's outcome or speed changed."""
 
 import math
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +17,7 @@ from kernelwatch.running.suite import ready_cases, run_cases
 from kernelwatch.running.worker import Worker, no_gpu_problem
 from kernelwatch.stats.ratios import Change
 from kernelwatch.support.errors import InstallError, KernelwatchError, UsageError
+from kernelwatch.support.scratch import scratch_folder
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def find_change(plan: Plan, builds: Sequence[Candidate], by_speed: bool, say: Ca
     if len(builds) < 2:
         raise UsageError("a bisection needs at least two builds, oldest first")
     require_inputs(plan.settings, [])
-    with tempfile.TemporaryDirectory(prefix="kernelwatch-") as scratch:
+    with scratch_folder() as scratch:
         search = _Search(plan, builds, Path(scratch), say)
         question = (None if by_speed else search.by_outcome()) or search.by_speed()
         if question is None:
