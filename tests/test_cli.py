@@ -3,6 +3,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from kernelwatch.pipeline.run_folder import RunFolder
+from kernelwatch.plan import make_plan
+from kernelwatch.results import Profile
+from kernelwatch.settings import Settings
 from kernelwatch.sources import file_sha256
 from kernelwatch.store import open_store
 from made_up import Nights, case, result
@@ -134,7 +138,28 @@ def test_status_is_zero_only_for_a_fresh_green_nightly(tmp_path):
     assert kernelwatch("status").returncode == 1
 
 
-@pytest.mark.parametrize("flag", [("--impl", "sol.attention=mine:f"), ("--set", "profile=quick"), ("--case", "*/1")])
-def test_an_attempt_refuses_a_flag_that_its_plan_would_overrule(flag):
-    done = kernelwatch("check", "sol", "--store", "store", "--attempt", "run/gpu/1", *flag)
-    assert (done.returncode, f"cannot take {flag[0]}" in done.stderr) == (2, True)
+def attempt_with(tmp_path, *flags):
+    plan = make_plan(Settings(), kernels=["sage2"], profile=Profile.QUICK, case_filter=ONE_CASE[1], targets=["local"])
+    RunFolder(open_store(str(tmp_path / "store")), plan.run).write_plan(plan)
+    return kernelwatch("check", "sage2", "--store", "store", "--attempt", f"{plan.run}/local/1", *flags)
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [
+        ("--impl", "sage2.prepare_v=mine:f"),
+        ("--set", "profile=quick"),
+        ("--case", "*"),
+        ("--profile", "nightly"),
+        ("--source", "sageattention==2.2.0"),
+        ("--no-known-failures",),
+    ],
+)
+def test_an_attempt_refuses_a_flag_that_its_plan_would_overrule(tmp_path, flag):
+    done = attempt_with(tmp_path, *flag)
+    assert (done.returncode, f"cannot take this {flag[0]}" in done.stderr) == (2, True)
+
+
+def test_an_attempt_takes_flags_that_agree_with_its_plan(tmp_path):
+    own = f"sage2.prepare_v={Settings().function('sage2.prepare_v')}"
+    assert attempt_with(tmp_path, "--profile", "quick", *ONE_CASE, "--impl", own).returncode == 0

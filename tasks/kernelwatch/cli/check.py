@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -51,21 +52,20 @@ def check(
     html: report_files.Html = None,
 ) -> None:
     """Check one kernel, or all, with no Airflow."""
+
+    def choices() -> Choices:
+        functions = common.functions_by_slot(impl)
+        return Choices(kernel, profile, case, functions, settings_file, no_known_failures, workload, assignment)
+
     if attempt:
         if store is None:
             raise UsageError("--attempt needs --store")
-        choosing = {"--profile": profile, "--case": case, "--impl": impl, "--source": source, "--workload": workload}
-        for flag, value in (choosing | {"--set": assignment, "--no-known-failures": no_known_failures}).items():
-            if value:
-                raise UsageError(f"--attempt runs what its plan says, so it cannot take {flag}")
-        common.finish(run_attempt(kernel, store, attempt, common.say))
+        common.finish(run_attempt(kernel, store, attempt, common.say, partial(choices().require_planned, source)))
     files = report_files.ReportFiles(junit, markdown, html)
     files.empty(output)
     if output:
         _empty_results(output, kernel)
-    functions = common.functions_by_slot(impl)
-    choices = Choices(kernel, profile, case, functions, settings_file, no_known_failures, workload, assignment)
-    plan = choices.plan_check(source, None if target == "local" else target, store)
+    plan = choices().plan_check(source, None if target == "local" else target, store)
     common.require_writable_folder(save)
     if output:
         # Should this check be killed, no file may still hold an earlier one's green.

@@ -13,7 +13,7 @@ from kernelwatch.pipeline.compiled.cache import CompileCache, uses_compile_cache
 from kernelwatch.pipeline.past import load_past
 from kernelwatch.pipeline.result_files import judge_results
 from kernelwatch.pipeline.run_folder import RunFolder
-from kernelwatch.plan import Plan
+from kernelwatch.plan import Plan, PlannedCheck
 from kernelwatch.plan.launch import TERMINATION_LOG_VARIABLE, parse_attempt
 from kernelwatch.results import Cause, Problem, Progress
 from kernelwatch.running.follow_up import FollowUp
@@ -25,7 +25,9 @@ from kernelwatch.support.redaction import redact
 from kernelwatch.support.scratch import scratch_folder
 
 
-def run_attempt(kernel: str, store: str, attempt: str, say: Callable[[str], None]) -> Report:
+def run_attempt(
+    kernel: str, store: str, attempt: str, say: Callable[[str], None], vet: Callable[[Plan, PlannedCheck], None]
+) -> Report:
     """Everything but the store's address comes from the plan, so no parameter passes through a command."""
     run, target, number = parse_attempt(attempt)
     try:
@@ -37,6 +39,7 @@ def run_attempt(kernel: str, store: str, attempt: str, say: Callable[[str], None
         plan.settings = plan.settings.model_copy(update={"store_endpoint_url": None})
         plan.settings.load_folders()
         _require_options(plan)
+        vet(plan, planned)
         if not attempt_folder.claim_process():
             raise KernelwatchError(f"attempt {attempt} of {kernel} has been run before")
         past = load_past(plan, folder.store)

@@ -12,8 +12,9 @@ from kernelwatch.judging.past import Past
 from kernelwatch.pipeline.check import run_check
 from kernelwatch.pipeline.past import load_past, with_past
 from kernelwatch.pipeline.result_files import judge_results
-from kernelwatch.plan import Bump, Plan, make_plan
+from kernelwatch.plan import Bump, Plan, PlannedCheck, make_plan
 from kernelwatch.plan.params import ALL_KERNELS
+from kernelwatch.plan.planning import matches, patterns_of
 from kernelwatch.results import Cause, CheckResult, Profile, Progress
 from kernelwatch.running.follow_up import NO_FOLLOW_UP, FollowUp
 from kernelwatch.running.preflight import require_inputs
@@ -71,6 +72,29 @@ class Choices:
             _THIS_MACHINE,
             Bump(base=pin if base is None else absolute_source(base), head=absolute_source(head)),
         )
+
+    def require_planned(self, source: str | None, plan: Plan, planned: PlannedCheck) -> None:
+        """Refuses a choice that a stored plan would overrule, since its green would be of something else."""
+        settings, patterns = plan.settings, patterns_of(",".join(self.cases or ()))
+        agrees = {
+            "--profile": self.profile in (None, plan.profile),
+            "--case": not self.cases
+            or (
+                set(patterns) <= set(patterns_of(plan.case_filter))
+                and all(matches(case, patterns) for case in planned.cases)
+            ),
+            "--impl": all(
+                settings.with_impl(slot, function).function(slot) == settings.function(slot)
+                for slot, function in (self.impl or {}).items()
+            ),
+            "--source": source is None or absolute_source(source) == plan.source(self.kernel),
+            "--no-known-failures": not self.no_known_failures
+            or not (settings.known_failures or settings.use_shipped_known_failures),
+            "--workload": not self.workloads,
+            "--set": not self.assignments,
+        }
+        for flag in (flag for flag, is_planned in agrees.items() if not is_planned):
+            raise UsageError(f"--attempt runs what its plan says, so it cannot take this {flag}")
 
     def of_one_kernel(self) -> Self:
         if self.kernel == ALL_KERNELS:

@@ -20,6 +20,10 @@ from kernelwatch.support.errors import UsageError, unknown
 from kernelwatch.workloads import Workload
 
 
+def patterns_of(case_filter: str | None) -> list[str]:
+    return [pattern.strip() for pattern in (case_filter or "*").split(",")]
+
+
 def matches(case_id: str, patterns: Iterable[str]) -> bool:
     return any(fnmatchcase(case_id, pattern) for pattern in patterns)
 
@@ -80,7 +84,7 @@ def make_plan(
     chosen = list(dict.fromkeys(kernels or settings.enabled_kernels))
     if not chosen:
         raise UsageError("the settings enable no kernel")
-    patterns = [pattern.strip() for pattern in (case_filter or "*").split(",")]
+    patterns = patterns_of(case_filter)
     for pattern in (each for each in patterns if is_finding(each) and each != glob.escape(each)):
         raise UsageError(f"{pattern!r} would be a hunt's findings, which are on no list; give one by its whole id")
     workloads = read_workloads(settings, store)
