@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 from functools import partial
 
@@ -87,3 +88,39 @@ def test_a_second_measurement_gives_the_same_figures_without_the_oracle(slot, fu
     assert [result.status for result in (first, second, distrusted)] == [Status.PASS] * 3
     assert len(second.timing.samples_ms) == 5
     assert len(second.gates) < len(first.gates) == len(distrusted.gates)
+
+
+SHARING = """
+from kernelwatch.harness import session
+from kernelwatch.kernels.sage2.portable import prepare_v
+from kernelwatch.kernels.sage2.prepare_v_subject import PrepareVSubject
+
+EVENTS, SHARED = [], {}
+session.rest = lambda device: EVENTS.append("rest")
+
+def f(v):
+    EVENTS.append("function")
+    return prepare_v(v)
+
+class Sharing(PrepareVSubject):
+    def peers(self, inputs):
+        return {"peer": lambda: EVENTS.append("peer")}
+    def shared_peer_timings(self):
+        return SHARED
+    def note_speed(self, timing, peers):
+        self.trial.figures["events"] = EVENTS.copy()
+"""
+
+
+def test_a_shared_peer_is_timed_once_and_the_card_rests_before_the_function_warms_up(tmp_path):
+    (tmp_path / "sharing.py").write_text(SHARING)
+    settings = Settings().with_impl("sage2.prepare_v", "sharing:f").with_options("sage2", warmup=2, iterations=3)
+    case = next(case for case in all_cases(settings, "sage2") if case.id == "sage2.prepare_v/length/32")
+    request = CaseRequest(dataclasses.replace(case, subject="sharing:Sharing"), timed=True)
+    with Worker(Job("sage2", Profile.QUICK, settings)) as worker:
+        first, second = worker.run(request), worker.run(request)
+    events = first.figures["events"]
+    assert events[events.index("peer") :] == ["peer"] * 6 + ["rest"] + ["function"] * 5
+    assert set(second.figures["events"][len(events) :]) == {"function"}
+    assert list(first.peers) == ["peer"]
+    assert second.peers == first.peers

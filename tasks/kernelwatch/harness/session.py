@@ -29,12 +29,12 @@ from kernelwatch.harness.saving.call import UnsavableError
 from kernelwatch.harness.saving.folder import FailureFolder
 from kernelwatch.harness.stage import Stage
 from kernelwatch.harness.subject import Launch, Subject
-from kernelwatch.harness.timing import Stopwatch, measure
+from kernelwatch.harness.timing import Stopwatch, measure, rest
 from kernelwatch.harness.trial import KernelFaultError, NotRunError, NotTheKernelError, Tensors, Trial
 from kernelwatch.harness.values import Draw
 from kernelwatch.harness.yardstick import measure_yardstick
 from kernelwatch.plan.messages import CaseRequest, Done, InKernel, Job, Loaded
-from kernelwatch.results import CaseResult, Fault, GpuLaunch, Implementation, Skip, Status, Yardstick
+from kernelwatch.results import CaseResult, Fault, GpuLaunch, Implementation, Skip, Status, Timing, Yardstick
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.functions import FunctionName
 
@@ -241,8 +241,8 @@ class Session:
 
     def _time(self, request: CaseRequest, stage: Stage, result: CaseResult) -> None:
         trial, subject = stage.trial, stage.subject
-        shared = None if request.hold else subject.shared_peer_timings()
-        peers = {} if request.hold or shared else self._peer_watches(stage)
+        shared = None if request.hold else self._shared_peer_timings(stage)
+        peers = {} if request.hold or shared is not None else self._peer_watches(stage)
         with trial.in_kernel():
             watch = self._watch(stage.launch, trial, has_run=True)
         # Beside a peer, both are timed alike, and the peer may not survive capture.
@@ -258,12 +258,21 @@ class Session:
                 watch.burst()
                 result.timing, self.held = watch.timing(self.job.settings.timing.precision), (stage, watch)
                 return
-            timed = partial(measure, settings=self.job.settings.timing, iterations=self.options.iterations)
-            if peers and shared is not None:  # Not in turns, or the first case would be timed unlike the others.
-                shared |= timed(peers)
-            timings = timed({"": watch} | ({} if shared else peers))
+            timings = self._measure({"": watch} | peers)
         result.timing, result.peers = timings.pop(""), timings | (shared or {})
         subject.note_speed(result.timing, result.peers)
+
+    def _shared_peer_timings(self, stage: Stage) -> dict[str, Timing] | None:
+        """Taken apart from the case that first needs them, or that one would be timed unlike the others."""
+        shared = stage.subject.shared_peer_timings()
+        if shared == {} and (peers := self._peer_watches(stage)):
+            with stage.trial.in_kernel():
+                shared |= self._measure(peers)
+            rest(self.device)
+        return shared
+
+    def _measure(self, watches: dict[str, Stopwatch]) -> dict[str, Timing]:
+        return measure(watches, self.job.settings.timing, self.options.iterations)
 
     def _watch(self, launch: Launch, trial: Trial, has_run: bool = False) -> Stopwatch:
         return Stopwatch(launch, self.device, self.options.warmup, trial.case.warm, has_run)

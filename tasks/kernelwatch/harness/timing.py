@@ -19,6 +19,7 @@ GRAPH, QUEUED, HOST = "graph-1", "queued-1", "host-1"
 
 _WARM_UP_SECONDS = 0.02
 _BURST_SECONDS = 0.01
+_REST_SECONDS = 1  # As long as NVML averages a card's power over.
 _CYCLES_PER_MS = 2_000_000
 _SHORTEST_HOLD_MS, _LONGEST_HOLD_MS = 0.05, 50
 _FEWEST_SAMPLES, _FEWEST_TO_CONVERGE, _FEWEST_BURSTS = 5, 8, 4
@@ -32,6 +33,12 @@ def _cache_filler() -> torch.Tensor:
 
 def evict_cache() -> None:
     _cache_filler().zero_()
+
+
+def rest(device: torch.device) -> None:
+    """After half a second at its power cap, an H100 runs up to 15% slower for a while, whatever it is then given."""
+    if device.type == "cuda":
+        time.sleep(_REST_SECONDS)
 
 
 class Stopwatch:
