@@ -14,7 +14,7 @@ from kernelwatch.settings.model import TimingSettings
 from kernelwatch.support.gpu import Clocks, read_clocks
 from kernelwatch.support.records import six_digits
 
-# A change of method makes old timings incomparable, so these names are part of the history's key.
+# These names are stored, so that a series can tell when its method has changed.
 GRAPH, QUEUED, HOST = "graph-1", "queued-1", "host-1"
 
 _WARM_UP_SECONDS = 0.02
