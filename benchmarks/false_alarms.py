@@ -114,8 +114,9 @@ def main():
     parser.add_argument("--output", type=Path, help="keep every round's timings here")
     arguments = parser.parse_args()
 
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        os.environ["KERNELWATCH_BENCHMARK_CYCLES"] = json.dumps(pool.submit(calibrate).result())
+    if arguments.trials[1]:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            os.environ["KERNELWATCH_BENCHMARK_CYCLES"] = json.dumps(pool.submit(calibrate).result())
     with Worker(Job("flashkda", Profile.NIGHTLY, Settings())) as worker:
         hashes = {case.id: result.output_hash for case, result in run_cases(worker, CASES, timed=False)}
         print(worker.environment.device)
