@@ -41,6 +41,9 @@ class Check(NamedTuple):
     def answers(self):
         return {case["id"]: (case["status"], case["faults"], case["output_hash"]) for case in self.result["cases"]}
 
+    def medians(self):
+        return {case["id"]: case["timing"]["median_ms"] for case in self.result["cases"] if case["timing"]}
+
 
 class Bench:
     def __init__(self, folder, profile):
@@ -108,6 +111,13 @@ def differences(checks):
     yield from (f"{name} exited {check.status}" for name, check in checks.items() if check.status)
 
 
+def shift(checks):
+    """A quicker check can read other times, since a card's clocks follow its load."""
+    old, new = checks[RELEASE].medians(), checks[SAME_CASES].medians()
+    ratios = sorted((new[case] / old[case], case) for case in old.keys() & new.keys())
+    return " to ".join(f"{ratio:.3f} ({case})" for ratio, case in ratios[:1] + ratios[-1:]) or "none was timed"
+
+
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("kernels", nargs="*", default=["sage2", "flashkda", "sol", "nvfp4"])
@@ -135,6 +145,7 @@ def main():
         seconds = [*(check.seconds for check in row), sum(check.seconds for check in row)]
         cases = sum(len(check.result["cases"]) for check in row)
         print(f"| {name} | {cases} | {' | '.join(f'{each:.0f}' for each in seconds)} |")
+    print("\nMedian times over the release's:", *(f"{k}: {shift(checks)}" for k, checks in measured.items()), sep="\n")
     lines = [f"{kernel}: {line}" for kernel, checks in measured.items() for line in differences(checks)]
     print("", *lines or ["Every status, fault and output hash is the same."], sep="\n")
     return bool(lines)
