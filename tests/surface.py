@@ -127,6 +127,8 @@ def python_name(name):
     value = pkgutil.resolve_name(name)
     if inspect.isclass(value) and issubclass(value, Enum):
         return {member.name: member.value for member in value}
+    if inspect.isclass(value) and issubclass(value, Exception):
+        return {"caught as": as_set(kind.__name__ for kind in value.__mro__)}
     if hasattr(value, "model_fields"):
         return {"fields": as_set(value.model_fields)}
     described = {"parameters": _parameters(value)}
