@@ -4,6 +4,7 @@ import importlib
 import json
 import re
 import shutil
+import sys
 
 import pytest
 
@@ -14,6 +15,7 @@ from services import REPOSITORY, kernelwatch
 RELEASES = sorted((REPOSITORY / "tests/data").glob("release-*"))
 # The one default that has moved. At 0.01, `compare` called half of all 1% slowdowns unchanged.
 TUNED = re.compile(r"/(bump/default/min_slowdown|BumpSettings/min_slowdown/default) was 0\.01, and is 0\.005$")
+EXAMPLES = {"release-0601d3b": "GREEN: 11 passed, 3 not run"}
 pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 
 
@@ -39,6 +41,13 @@ def test_its_dag_files_still_build_their_dags(release):
     assert surface.missing(recorded(release, "dags"), surface.dags(release / "dags")) == []
 
 
+def forget_the_example():
+    """Each release's has the same name."""
+    all_kernels.cache_clear()
+    for name in [name for name in sys.modules if name.startswith("rmsnorm_checks")]:
+        del sys.modules[name]
+
+
 @pytest.mark.filterwarnings("error")
 def test_its_example_kernel_still_tells_right_from_wrong(release, tmp_path, monkeypatch, request):
     shutil.copytree(release / "example", tmp_path / "site")
@@ -48,8 +57,8 @@ def test_its_example_kernel_still_tells_right_from_wrong(release, tmp_path, monk
     (metadata / "entry_points.txt").write_text("[kernelwatch.kernels]\nrmsnorm = rmsnorm_checks.cases:KERNEL\n")
     (tmp_path / "wrong.py").write_text("def f(x, shape, weight, eps):\n    return x * weight")
     monkeypatch.syspath_prepend(tmp_path / "site")
-    all_kernels.cache_clear()
-    request.addfinalizer(all_kernels.cache_clear)
+    forget_the_example()
+    request.addfinalizer(forget_the_example)
     right = kernelwatch("check", "rmsnorm")
-    assert (right.returncode, right.stdout.partition(".")[0]) == (0, "GREEN: 11 passed, 3 not run"), right.output
+    assert (right.returncode, right.stdout.partition(".")[0]) == (0, EXAMPLES[release.name]), right.output
     assert kernelwatch("check", "rmsnorm", "--impl", "rmsnorm.forward=wrong:f").returncode == 1
