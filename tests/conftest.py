@@ -2,12 +2,14 @@ import gc
 import multiprocessing.forkserver
 import os
 import shutil
+import sys
 from importlib import import_module
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from kernelwatch.catalog.registry import all_kernels
 from kernelwatch.store import open_store
 from made_up import Nights
 from services import Minio
@@ -67,6 +69,16 @@ def in_scratch_folder(tmp_path, monkeypatch):
 def private_airflow_home(tmp_path_factory):
     """Importing Airflow writes to its home."""
     os.environ["AIRFLOW_HOME"] = str(tmp_path_factory.mktemp("airflow-home"))
+
+
+@pytest.fixture
+def own_example_kernel():
+    """Every copy of the example has one module name, so no test may leave its copy imported or listed."""
+    all_kernels.cache_clear()
+    yield
+    all_kernels.cache_clear()
+    for name in [name for name in sys.modules if "rmsnorm_checks" in name]:
+        del sys.modules[name]
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """Mistakes in a kernel from another package give no wrong verdict, and leave the other kernels alone."""
 
 import shutil
-import sys
 
 import pytest
 
@@ -76,10 +75,8 @@ def test_what_one_kernel_ships_neither_excuses_nor_breaks_another(install, known
     assert kernelwatch(*WRONG_SAGE).returncode == 1
 
 
-def test_a_folder_is_a_kernel_with_no_packaging_and_an_edit_to_it_is_seen(tmp_path, monkeypatch, request):
+def test_a_folder_is_a_kernel_with_no_packaging_and_an_edit_to_it_is_seen(tmp_path, monkeypatch, own_example_kernel):
     monkeypatch.setattr(registry, "_from_folders", {})
-    request.addfinalizer(all_kernels.cache_clear)
-    request.addfinalizer(lambda: [sys.modules.pop(name) for name in list(sys.modules) if "rmsnorm_checks" in name])
     example = REPOSITORY / "tests/data/release-0601d3b/example/rmsnorm_checks"
     subject = shutil.copytree(example, tmp_path / "checks/rmsnorm_checks") / "subject.py"
     (tmp_path / "checks/settings.toml").write_text('kernels.rmsnorm.folder = "rmsnorm_checks"')

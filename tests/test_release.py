@@ -4,12 +4,10 @@ import importlib
 import json
 import re
 import shutil
-import sys
 
 import pytest
 
 import surface
-from kernelwatch.catalog.registry import all_kernels
 from services import REPOSITORY, kernelwatch
 
 RELEASES = sorted((REPOSITORY / "tests/data").glob("release-*"))
@@ -41,15 +39,8 @@ def test_its_dag_files_still_build_their_dags(release):
     assert surface.missing(recorded(release, "dags"), surface.dags(release / "dags")) == []
 
 
-def forget_the_example():
-    """Each release's has the same name."""
-    all_kernels.cache_clear()
-    for name in [name for name in sys.modules if name.startswith("rmsnorm_checks")]:
-        del sys.modules[name]
-
-
 @pytest.mark.filterwarnings("error")
-def test_its_example_kernel_still_tells_right_from_wrong(release, tmp_path, monkeypatch, request):
+def test_its_example_kernel_still_tells_right_from_wrong(release, tmp_path, monkeypatch, own_example_kernel):
     shutil.copytree(release / "example", tmp_path / "site")
     metadata = tmp_path / "site/rmsnorm_checks-1.0.dist-info"
     metadata.mkdir()
@@ -57,8 +48,6 @@ def test_its_example_kernel_still_tells_right_from_wrong(release, tmp_path, monk
     (metadata / "entry_points.txt").write_text("[kernelwatch.kernels]\nrmsnorm = rmsnorm_checks.cases:KERNEL\n")
     (tmp_path / "wrong.py").write_text("def f(x, shape, weight, eps):\n    return x * weight")
     monkeypatch.syspath_prepend(tmp_path / "site")
-    forget_the_example()
-    request.addfinalizer(forget_the_example)
     right = kernelwatch("check", "rmsnorm")
     assert (right.returncode, right.stdout.partition(".")[0]) == (0, EXAMPLES[release.name]), right.output
     assert kernelwatch("check", "rmsnorm", "--impl", "rmsnorm.forward=wrong:f").returncode == 1
