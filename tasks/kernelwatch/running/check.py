@@ -120,8 +120,8 @@ def _run(
             if plan.hunt:
                 _hunt(plan, worker, recorder, follow_up, result)
             else:
-                _run_suite(worker, cases, recorder, result)
-                _measure_again(worker, cases, suspects(result), recorder, result)
+                run_suite(worker, cases, recorder, result)
+                measure_again(worker, cases, suspects(result), recorder, result)
                 follow_up.failures(worker, zip(cases, result.cases, strict=True))
             result.problem, result.warnings = what_went_unused(settings, cases, result)
 
@@ -135,7 +135,7 @@ def _hunt(plan: Plan, worker: Worker, recorder: Recorder, follow_up: FollowUp, c
         recorder.finished(result, worker.environment)
 
 
-def _run_suite(worker: Worker, cases: Sequence[Case], recorder: Recorder, check: CheckResult) -> None:
+def run_suite(worker: Worker, cases: Sequence[Case], recorder: Recorder, check: CheckResult) -> None:
     last_timed = next((case.id for case in reversed(cases) if case.timed), None)
     check.yardstick = worker.yardstick() if last_timed else None
     for result in run_in_order(worker, cases):
@@ -147,7 +147,7 @@ def _run_suite(worker: Worker, cases: Sequence[Case], recorder: Recorder, check:
             add_launches(worker, timed, recorder.output)
 
 
-def _measure_again(
+def measure_again(
     worker: Worker, cases: Sequence[Case], suspects: Collection[str], recorder: Recorder, check: CheckResult
 ) -> None:
     """Only once all are timed is it known what they share, and so which are suspects."""
