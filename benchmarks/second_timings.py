@@ -6,6 +6,7 @@ Needs a GPU, and settings that name the kernel's build. A card's clocks follow i
 neither the earlier cases nor the oracle before it. If it reads quicker for that, it can clear a real slowdown.
 --case chooses among the check's timed cases, and --again among those. Each case takes two more processes.
 The exit status is 1 if a suspect's second timing is further from its first than `slowdown.min_slowdown`, or is missing.
+At the power cap that also happens by chance, so run it several times before you blame the method.
 """
 
 import argparse

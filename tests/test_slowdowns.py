@@ -59,6 +59,21 @@ def test_a_slowdown_must_be_measured_twice(nights):
     assert nights.judge(case(ms=1.1, again=1.1)).status == "slower"
 
 
+@pytest.mark.parametrize(
+    ("reasons", "first", "second", "outcome"),
+    [
+        (["power cap"], 1.05, 0.975, ("pass", "too noisy to tell")),
+        (["power cap"], 1.05, 1.05, ("slower", "")),
+        (["power cap"], 1.0, None, ("pass", "")),
+        ([], 1.05, 0.975, ("pass", "")),
+    ],
+)
+def test_a_second_timing_does_not_clear_a_case_at_the_power_cap_in_silence(nights, reasons, first, second, outcome):
+    nights.steady(20)
+    verdict = nights.judge(case(timing=timing(first).model_copy(update={"throttle_reasons": reasons}), again=second))
+    assert (verdict.status, verdict.speed.note) == outcome
+
+
 def test_a_regression_left_unfixed_stays_red_with_its_first_bad_run(nights):
     nights.steady(20)
     good, firsts = nights.report.run, set()

@@ -69,7 +69,9 @@ def judge_speeds(
         )
         judged.card_lag = lag(pace, machine.card, effect) if level.value >= SHORTEST_TELLING_MS else 1
         if pace.nights >= FIRST_NIGHTS:
-            judged.note = TOO_NOISY if limit > level.value * (1 + settings.too_noisy) else ""
+            # At the power cap, a second timing can be several percent quicker by chance.
+            is_cleared_at_cap = case.first.throttled and tonight <= limit < case.timing.median_ms / effect.factor
+            judged.note = TOO_NOISY if is_cleared_at_cap or limit > level.value * (1 + settings.too_noisy) else ""
         return judged
 
     return {name: speed(case, effects[name]) for name, case in cases.items()}
