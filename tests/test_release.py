@@ -13,7 +13,7 @@ from services import REPOSITORY, kernelwatch
 RELEASES = sorted((REPOSITORY / "tests/data").glob("release-*"))
 # The one default that has moved. At 0.01, `compare` called half of all 1% slowdowns unchanged.
 TUNED = re.compile(r"/(bump/default/min_slowdown|BumpSettings/min_slowdown/default) was 0\.01, and is 0\.005$")
-EXAMPLES = {"release-0601d3b": "GREEN: 11 passed, 3 not run"}
+EXAMPLES = {"release-0601d3b": "GREEN: 11 passed, 3 not run", "release-64af0db": "GREEN: 44 passed, 7 not run"}
 pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 
 
