@@ -1,5 +1,6 @@
 """The search, on made-up functions, and `hunt` as a user runs it. benchmarks/hunts.py measures how much it finds."""
 
+import importlib
 import math
 from pathlib import Path
 
@@ -54,6 +55,15 @@ def test_each_bug_is_reported_once_at_its_smallest_and_a_crash_is_then_avoided(m
     assert "scale+lse+tokens=1+heads=1+batch=1+head_dim=8" in found
     assert sum(".offset=1+tokens=1+heads=1+batch=1" in each for each in found) == 1
     assert sum(symptom(case) == "crash" for case in made) < 8
+
+
+def test_a_seed_gives_the_same_calls_whatever_else_has_been_imported(monkeypatch, tmp_path):
+    _, before = searched(monkeypatch, lambda case: None, 50)
+    (tmp_path / "full_of_numbers.py").write_text(f"NUMBERS = {list(range(100, 900))}")
+    monkeypatch.syspath_prepend(tmp_path)
+    importlib.import_module("full_of_numbers")
+    _, after = searched(monkeypatch, lambda case: None, 50)
+    assert [case.id for case in after] == [case.id for case in before]
 
 
 def test_a_bug_of_the_usual_call_hides_no_other(monkeypatch):

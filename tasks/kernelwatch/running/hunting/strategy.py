@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from random import Random
 from typing import TypeVar
+from unittest.mock import patch
 
 import hypothesis
 from hypothesis import strategies
 from hypothesis.errors import NoSuchExample, Unsatisfiable
+from hypothesis.internal.conjecture.providers import HypothesisProvider
 
 from kernelwatch.catalog.cases import Mode
 from kernelwatch.catalog.contract import CALL, PLACINGS, SEED, Contract, Trait, Traits
@@ -34,7 +36,9 @@ def find(
         verbosity=hypothesis.Verbosity.quiet,
     )
     try:
-        return hypothesis.find(strategy, condition, settings=settings, random=random)
+        # Hypothesis mixes in the numbers of any local module that is imported, so a seed would not fix the calls.
+        with patch.object(HypothesisProvider, "_maybe_draw_constant", lambda *_, **__: None, create=True):
+            return hypothesis.find(strategy, condition, settings=settings, random=random)
     except (NoSuchExample, Unsatisfiable):
         return None
 
