@@ -21,12 +21,12 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 import kernelwatch
+from kernelwatch.measuring.race import Heat, run_races
+from kernelwatch.measuring.suite import run_cases
+from kernelwatch.measuring.worker import Worker
 from kernelwatch.plan import all_cases
 from kernelwatch.plan.messages import Job
 from kernelwatch.results import Profile
-from kernelwatch.running.race import Heat, run_races
-from kernelwatch.running.suite import run_cases
-from kernelwatch.running.worker import Worker
 from kernelwatch.settings import Settings
 from kernelwatch.stats.ratios import Change, rules_out_gross
 
@@ -39,9 +39,9 @@ CASES = [case for case in all_cases(Settings(), "flashkda") if case.timed]
 def stage_of(case, function):
     import torch
 
-    from kernelwatch.harness.stage import Stage
-    from kernelwatch.harness.trial import Trial
-    from kernelwatch.harness.values import Draw
+    from kernelwatch.worker.stage import Stage
+    from kernelwatch.worker.trial import Trial
+    from kernelwatch.worker.values import Draw
 
     subject = resolve_name(case.subject)(Trial(case, torch.device("cuda")), function)
     return Stage(subject, subject.inputs(Draw(case, subject.trial.device)))
@@ -53,7 +53,7 @@ def calibrate():
     import slowed
     import torch
 
-    from kernelwatch.harness.timing import Stopwatch
+    from kernelwatch.worker.timing import Stopwatch
 
     def spinning(cycles, *arguments, **keywords):
         flash_kda.fwd(*arguments, **keywords)

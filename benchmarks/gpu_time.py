@@ -19,7 +19,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from kernelwatch.pipeline.run_folder import RunFolder
+from kernelwatch.archive.run_folder import RunFolder
 from kernelwatch.plan import make_plan
 from kernelwatch.plan.launch import check_arguments
 from kernelwatch.results import Profile

@@ -19,13 +19,15 @@ from pathlib import Path
 import numpy as np
 from playwright.sync_api import sync_playwright
 
-from kernelwatch import history, pipeline
+from kernelwatch import history
+from kernelwatch.archive.index import update_index
+from kernelwatch.archive.past import with_past
 from kernelwatch.history.timeline import tag_of
 from kernelwatch.judging.past import Past
 from kernelwatch.judging.summary import summarize
-from kernelwatch.pipeline.timeline import update_index
 from kernelwatch.plan.model import run_name
 from kernelwatch.results import GpuLaunch, WholeError, Yardstick
+from kernelwatch.run.result_files import judge_results, plan_for_results
 from kernelwatch.settings import Settings
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -41,8 +43,8 @@ def fill(store, nights, cases):
     errors = {"output": WholeError(value=0.03, rows=1000)}
     made = [case(f"sage2.attention/some/case-{i}", ms=1, errors=errors, launches=launches) for i in range(cases)]
     results = [result(*made, started=days_ago(0), facts={"card": "0"}, yardstick=Yardstick(copy_ms=1, matmul_ms=1))]
-    plan = pipeline.plan_for_results(results, Settings())
-    summary = summarize(pipeline.judge_results(plan, results, Past()), "r/1")
+    plan = plan_for_results(results, Settings())
+    summary = summarize(judge_results(plan, results, Past()), "r/1")
     (check,) = summary.checks
     for age in range(nights, 0, -1):
         when = {"run": run_name(days_ago(age), ""), "created": days_ago(age), "place": days_ago(age)}
@@ -53,7 +55,7 @@ def fill(store, nights, cases):
         changes = when | {"cases": seen, "environment": check.environment | {"card": str(age % 8)}}
         history.add_to_history(store, summary.model_copy(update=when | {"checks": [check.model_copy(update=changes)]}))
         if age == NOT_IN_THE_LEDGER + 1:
-            pipeline.with_past(plan, store, keep_ledger=True)
+            with_past(plan, store, keep_ledger=True)
     update_index(store, plan.settings)
 
 

@@ -11,13 +11,13 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from kernelwatch.catalog.findings import hunt_id, is_finding
+from kernelwatch.measuring.follow_up import NO_FOLLOW_UP
+from kernelwatch.measuring.hunting.hunt import run_hunt
+from kernelwatch.measuring.worker import Worker
+from kernelwatch.ops.findings import hunt_id, is_finding
 from kernelwatch.plan import Hunt, make_plan, plan_hunt
 from kernelwatch.plan.messages import Job
 from kernelwatch.results import Profile, Status
-from kernelwatch.running.follow_up import NO_FOLLOW_UP
-from kernelwatch.running.hunting.hunt import run_hunt
-from kernelwatch.running.worker import Worker
 from kernelwatch.settings import Settings
 
 # Exact ones, and emulations that round otherwise than those which set the limits.

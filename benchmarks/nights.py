@@ -18,10 +18,10 @@ from pathlib import Path
 
 import numpy as np
 
-from kernelwatch import pipeline
 from kernelwatch.judging.past import Past
 from kernelwatch.judging.summary import summarize
 from kernelwatch.results import Build, CaseResult, CheckResult, Environment, Timing
+from kernelwatch.run.result_files import judge_results, plan_for_results
 from kernelwatch.settings import Settings
 
 POOLS = {"One card": (1, 0), "Eight cards, and a pod tends to stay": (8, 0.8), "Eight cards, at random": (8, 0)}
@@ -135,7 +135,7 @@ def judge_once(night, card, version, timings, past, again):
                 ],
             )
         )
-    return pipeline.judge_results(pipeline.plan_for_results(results, SETTINGS), results, past)
+    return judge_results(plan_for_results(results, SETTINGS), results, past)
 
 
 def simulate(size, stays, seed, nights):

@@ -12,9 +12,6 @@ from functools import partial
 import comfy_kitchen
 import torch
 
-from kernelwatch.harness.timing import Stopwatch, measure
-from kernelwatch.harness.trial import Trial
-from kernelwatch.harness.values import Draw
 from kernelwatch.kernels.nvfp4 import layout, portable
 from kernelwatch.kernels.nvfp4.projections import Projection
 from kernelwatch.kernels.nvfp4.quantize import global_scale, quantize_into
@@ -24,6 +21,9 @@ from kernelwatch.kernels.sage2.upstream import per_channel_fp8
 from kernelwatch.plan import all_cases
 from kernelwatch.settings import Settings
 from kernelwatch.settings.model import TimingSettings
+from kernelwatch.worker.timing import Stopwatch, measure
+from kernelwatch.worker.trial import Trial
+from kernelwatch.worker.values import Draw
 
 GPU = torch.device("cuda")
 TOKENS, HEADS = 37810, 56

@@ -17,10 +17,12 @@ from pathlib import Path
 
 import numpy as np
 
-from kernelwatch import history, pipeline
+from kernelwatch import history
+from kernelwatch.archive.past import load_past, with_past
 from kernelwatch.judging.past import Past
 from kernelwatch.judging.summary import summarize
 from kernelwatch.results import Gate, WholeError, Yardstick
+from kernelwatch.run.result_files import import_results, judge_results, plan_for_results
 from kernelwatch.settings import Settings
 from kernelwatch.store import open_store
 
@@ -44,12 +46,12 @@ def tonight(cases, slower, night=1):
 
 
 def plan_of(results):
-    return pipeline.plan_for_results(results, Settings())
+    return plan_for_results(results, Settings())
 
 
 def fill(store, cases, nights):
     results = tonight(cases, 0)
-    summary = summarize(pipeline.judge_results(plan_of(results), results, Past()), "r/1")
+    summary = summarize(judge_results(plan_of(results), results, Past()), "r/1")
     (check,) = summary.checks
 
     def add(days_ago, seen):
@@ -63,15 +65,15 @@ def fill(store, cases, nights):
             {id: seen._replace(median_ms=round(RANDOM.normal(1, 0.003), 5)) for id, seen in check.cases.items()},
         )
         if days_ago == PENDING:
-            pipeline.with_past(plan_of(results), store, keep_ledger=True)
+            with_past(plan_of(results), store, keep_ledger=True)
     for days_ago in range(IN_LEDGER + PENDING, nights):
         add(days_ago, check.cases)
 
 
 def seconds_to_judge(store, cases):
     results, started = tonight(cases, cases // 100), time.perf_counter()
-    plan = pipeline.with_past(plan_of(results), store)
-    report = pipeline.judge_results(plan, results, pipeline.load_past(plan, store))
+    plan = with_past(plan_of(results), store)
+    report = judge_results(plan, results, load_past(plan, store))
     assert report.checks[0].counts["slower"] == cases // 100
     return time.perf_counter() - started
 
@@ -91,7 +93,7 @@ def main():
         stores = {nights: open_store(f"{scratch}/{nights}") for nights in (365, 3650)}
         compare(stores, 5000, "a folder")
         results, started = tonight(5000, 50), time.perf_counter()
-        revision = pipeline.import_results(stores[365], plan_of(results), results)
+        revision = import_results(stores[365], plan_of(results), results)
         seconds, size = time.perf_counter() - started, len(stores[365].get(f"{revision}/report.html"))
         print(f"With a new ledger, the report's files and its plots: {seconds:.1f} s, page {size / 1e6:.1f} MB")
         shutil.rmtree(f"{scratch}/3650")

@@ -15,14 +15,14 @@ import tempfile
 from pathlib import Path
 
 from kernelwatch.judging.speed import slowed_between
+from kernelwatch.measuring.check import run_suite, unfinished_result
+from kernelwatch.measuring.recorder import Recorder
+from kernelwatch.measuring.second_timing import measure_again
+from kernelwatch.measuring.suite import install_sources, ready_cases
+from kernelwatch.measuring.worker import Worker, no_gpu_problem
 from kernelwatch.plan import make_plan, matches
 from kernelwatch.plan.messages import Job
 from kernelwatch.results import Profile
-from kernelwatch.running.check import run_suite, unfinished_result
-from kernelwatch.running.recorder import Recorder
-from kernelwatch.running.second_timing import measure_again
-from kernelwatch.running.suite import install_sources, ready_cases
-from kernelwatch.running.worker import Worker, no_gpu_problem
 from kernelwatch.settings import load_settings
 
 

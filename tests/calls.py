@@ -5,7 +5,7 @@ from pkgutil import resolve_name
 import torch
 
 import kernelwatch
-from kernelwatch.harness.fingerprint import fingerprint
+from kernelwatch.worker.fingerprint import fingerprint
 
 
 def normal(*shape, dtype=torch.bfloat16):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from kernelwatch.catalog.registry import all_kernels
+from kernelwatch.ops.registry import all_kernels
 from kernelwatch.store import open_store
 from made_up import Nights, days_ago
 from services import Minio
@@ -50,7 +50,7 @@ def pytest_collection_modifyitems(items):
 
 def _warm_the_fork_server():
     """comfy-kitchen and compiled calls import torch's compiler, which would cost each of a hundred workers seconds."""
-    multiprocessing.set_forkserver_preload(["kernelwatch.harness.serve", "torch._dynamo.backends.debugging"])
+    multiprocessing.set_forkserver_preload(["kernelwatch.worker.serve", "torch._dynamo.backends.debugging"])
     multiprocessing.forkserver.ensure_running()
 
 

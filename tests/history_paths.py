@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 from playwright.sync_api import expect
 
 from impls.trouble import MARKUP
-from kernelwatch import pipeline
 from kernelwatch.results import ErrorMap, GpuLaunch
+from kernelwatch.run.result_files import import_results, plan_for_results
 from made_up import Nights, by, case, days_ago, result, twice
 
 SETTINGS = f"""
@@ -40,7 +40,7 @@ def fill(store):
         nights.judge(*cases(1, "pass"))
     made = [result(*cases(2, "fail"), started=days_ago(age), version="2.3.0") for age in (2, 1)]
     for each in (*made, result(case(WRONG, **by("mine:f")), started=days_ago(1) + timedelta(hours=1))):
-        pipeline.import_results(store, pipeline.plan_for_results([each], nights.settings), [each])
+        import_results(store, plan_for_results([each], nights.settings), [each])
 
 
 def walk(view):

@@ -3,11 +3,12 @@
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from kernelwatch import pipeline
+from kernelwatch.archive.past import load_past, with_past
+from kernelwatch.archive.run_folder import RunFolder
 from kernelwatch.history import add_to_history, baselines
 from kernelwatch.judging.summary import summarize
-from kernelwatch.pipeline.run_folder import RunFolder
 from kernelwatch.results import Build, CaseResult, CheckResult, Environment, Implementation, Profile, Timing, WholeError
+from kernelwatch.run.result_files import judge_results, plan_for_results
 from kernelwatch.settings import Settings
 from services import kernelwatch
 
@@ -58,9 +59,9 @@ class Nights:
         """Returns the first case's verdict."""
         made = result(*cases, **({"started": self.start + timedelta(days=self.count)} | fields))
         self.count += 1
-        plan = pipeline.with_past(pipeline.plan_for_results([made], self.settings), self.store, keep_ledger=True)
-        self.past = pipeline.load_past(plan, self.store)
-        self.report = pipeline.judge_results(plan, [made], self.past)
+        plan = with_past(plan_for_results([made], self.settings), self.store, keep_ledger=True)
+        self.past = load_past(plan, self.store)
+        self.report = judge_results(plan, [made], self.past)
         self.summary = summarize(self.report, RunFolder(self.store, plan.run).add_report(self.report.to_bytes()))
         add_to_history(self.store, self.summary)
         return self.report.checks[0].cases[0]

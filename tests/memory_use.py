@@ -8,10 +8,10 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from kernelwatch.harness.fingerprint import fingerprint
-from kernelwatch.harness.stage import Stage
-from kernelwatch.harness.trial import Trial
-from kernelwatch.harness.values import Draw
+from kernelwatch.worker.fingerprint import fingerprint
+from kernelwatch.worker.stage import Stage
+from kernelwatch.worker.trial import Trial
+from kernelwatch.worker.values import Draw
 
 META, aten = torch.device("meta"), torch.ops.aten
 

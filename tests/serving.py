@@ -7,8 +7,8 @@ from pathlib import Path
 
 import psutil
 
-from kernelwatch import pipeline
-from kernelwatch.pipeline.run_folder import RunFolder
+from kernelwatch.archive.reports import read_report
+from kernelwatch.archive.run_folder import RunFolder
 from kernelwatch.store import open_store
 from services import BIN, AirflowApi, free_port, http_server, wait_for
 
@@ -52,7 +52,7 @@ def started_here():
 def reports():
     store = open_store(str(Path(".kernelwatch/store").absolute()))
     revisions = (RunFolder(store, run).latest_report() for run in store.names("runs") if run[0].isdigit())
-    return [pipeline.read_report(store, revision) for revision in revisions if revision]
+    return [read_report(store, revision) for revision in revisions if revision]
 
 
 class Served:

@@ -54,7 +54,7 @@ def commands(command=None):
 
 
 def settings():
-    from kernelwatch.catalog.registry import all_kernels
+    from kernelwatch.ops.registry import all_kernels
     from kernelwatch.settings import Settings
 
     def facts(schema):
@@ -71,7 +71,7 @@ def settings():
 
 
 def kernels():
-    from kernelwatch.catalog.registry import all_kernels
+    from kernelwatch.ops.registry import all_kernels
     from kernelwatch.plan import all_cases
     from kernelwatch.settings import Settings
 

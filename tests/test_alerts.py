@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from kernelwatch.pipeline import channels
-from kernelwatch.pipeline.alerts import tell_of_run
-from kernelwatch.pipeline.channels import Message, capped
+from kernelwatch.alerts import channels
+from kernelwatch.alerts.channels import Message, capped
+from kernelwatch.alerts.news import tell_of_run
 from kernelwatch.settings import load_settings
 from made_up import Nights, case, days_ago
 from services import free_port, http_server, kernelwatch

@@ -11,14 +11,15 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from kernelwatch import pipeline
+from kernelwatch.archive.past import load_past, past_of_now, with_past
+from kernelwatch.archive.reports import read_report
 from kernelwatch.history import baselines
 from kernelwatch.judging.summary import summarize
-from kernelwatch.pipeline import steps
-from kernelwatch.pipeline.accepting import start_afresh
-from kernelwatch.pipeline.past import past_of_now
-from kernelwatch.pipeline.status import standing_of
 from kernelwatch.results import Override, WholeError, Yardstick
+from kernelwatch.review.accepting import start_afresh
+from kernelwatch.review.status import standing_of
+from kernelwatch.run import steps
+from kernelwatch.run.result_files import import_results, judge_results, plan_for_results
 from kernelwatch.store.folder import FolderStore
 from kernelwatch.support.errors import StoreError
 from made_up import Nights, by, case, result, timing
@@ -93,20 +94,20 @@ class TwoStores(RuleBasedStateMachine):
         return result(*cases, started=datetime.now(UTC) + clock, **(usual | machine | fields))
 
     def store(self, store, made, checkout="team"):
-        plan = pipeline.plan_for_results([made], self.settings(store))
+        plan = plan_for_results([made], self.settings(store))
         plan.settings_file = str(self.folder / checkout / "kernelwatch.toml")
         if store is self.busy and self.outage is not None:
             store.writes_left, self.outage = self.outage, None
             with suppress(StoreError):
-                pipeline.import_results(store, plan, [made])
+                import_results(store, plan, [made])
             store.writes_left = -1
-        revision = pipeline.import_results(store, plan, [made])
-        return pipeline.read_report(store, revision), revision
+        revision = import_results(store, plan, [made])
+        return read_report(store, revision), revision
 
     def tried(self, made):
         """The verdict that a night would get, with nothing stored."""
-        plan = pipeline.with_past(pipeline.plan_for_results([made], self.settings(self.plain)), self.plain)
-        return pipeline.judge_results(plan, [made], pipeline.load_past(plan, self.plain)).verdict
+        plan = with_past(plan_for_results([made], self.settings(self.plain)), self.plain)
+        return judge_results(plan, [made], load_past(plan, self.plain)).verdict
 
     def status(self, store):
         return standing_of(store, past_of_now(store, self.settings(store)), self.settings(store)).verdict

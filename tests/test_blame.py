@@ -8,15 +8,15 @@ import psutil
 import pytest
 import torch
 
-from kernelwatch.harness import implementations
-from kernelwatch.harness.trial import Trial
-from kernelwatch.pipeline.run_folder import RunFolder
+from kernelwatch.archive.run_folder import RunFolder
+from kernelwatch.measuring import worker as workers
 from kernelwatch.plan import all_cases, make_plan
 from kernelwatch.plan.messages import CaseRequest, Job
 from kernelwatch.results import Profile
-from kernelwatch.running import worker as workers
 from kernelwatch.settings import Settings
 from kernelwatch.support.gpu import GpuState
+from kernelwatch.worker import implementations
+from kernelwatch.worker.trial import Trial
 from made_up import case
 from services import kernelwatch, wait_for
 

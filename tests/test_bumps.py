@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernelwatch.running.bisection import narrow
+from kernelwatch.measuring.bisection import narrow
 from services import kernelwatch
 
 SMALL_ROWS = "nvfp4.quantize/values/x-small-rows"

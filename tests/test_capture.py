@@ -16,13 +16,13 @@ from torch.nn.functional import scaled_dot_product_attention as attend
 
 import calls
 import kernelwatch
-from kernelwatch.harness.capture.session import recording
+from kernelwatch.calls.capture.growing import start_folder
+from kernelwatch.calls.capture.request import capture_request
+from kernelwatch.calls.capture.session import recording
+from kernelwatch.calls.capture.spread import Candidate, make_room
+from kernelwatch.calls.workloads.folder import read_folder
 from kernelwatch.kernels.sage2.portable import sageattn
-from kernelwatch.plan.capturing import capture_request
 from kernelwatch.settings import Settings
-from kernelwatch.workloads.folder import read_folder
-from kernelwatch.workloads.growing import start_folder
-from kernelwatch.workloads.spread import Candidate, make_room
 from services import BIN, end_group, process, wait_for
 from services import kernelwatch as command
 

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernelwatch import pipeline
 from kernelwatch.history.ledger import Ledger
 from kernelwatch.judging.past import Past
 from kernelwatch.judging.summary import summarize
 from kernelwatch.results import Yardstick
+from kernelwatch.run.result_files import judge_results, plan_for_results
 from kernelwatch.settings import Settings
 from made_up import case, result, timing, twice
 
@@ -130,7 +130,7 @@ def test_no_run_of_timings_loses_a_night_or_a_ledger(history):
         cases = [twice(shared * (own if id == CASES[0] else 1), id) for id in CASES[:3]]
         yardstick = copy_ms and Yardstick(copy_ms=copy_ms, matmul_ms=1)
         made = [result(*cases, night=day, facts={"card": card}, yardstick=yardstick, version=version)]
-        report = pipeline.judge_results(pipeline.plan_for_results(made, Settings()), made, past)
+        report = judge_results(plan_for_results(made, Settings()), made, past)
         assert all(each.status != "error" or each.speed.doubt for _, each in report.cases())
         past = Past([summarize(report, "reports/1")], ledger=past.ledger)
     assert Ledger.from_bytes(past.ledger.to_bytes(), "").series == past.ledger.series

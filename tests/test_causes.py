@@ -8,10 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernelwatch import pipeline
+from kernelwatch.alerts.news import news_for
 from kernelwatch.judging.past import Past
 from kernelwatch.judging.verdict import judge_check, judge_run
-from kernelwatch.pipeline.alerts import news_for
 from kernelwatch.report import render_all
 from kernelwatch.report.causes import causes
 from kernelwatch.report.conditions import explain
@@ -19,6 +18,7 @@ from kernelwatch.report.launches import why_slower
 from kernelwatch.report.terminal import summary_text
 from kernelwatch.results import Attempt, Ending, Fault, Gate, GpuLaunch, Override, Problem
 from kernelwatch.results.launches import short_name
+from kernelwatch.run.result_files import judge_results, plan_for_results
 from kernelwatch.settings import Settings
 from made_up import by, case, erring, result, twice
 from services import kernelwatch
@@ -35,7 +35,7 @@ GRID = [
 
 
 def judged(*results):
-    return pipeline.judge_results(pipeline.plan_for_results(results, Settings()), results, Past())
+    return judge_results(plan_for_results(results, Settings()), results, Past())
 
 
 def forms(report, past=None):
@@ -246,7 +246,7 @@ def test_a_stack_is_in_every_form():
 
 def test_a_check_that_died_names_the_case_that_it_had_reached():
     made = result(case("s.f/a"), case("s.f/b"), case("s.f/c"))
-    plan = pipeline.plan_for_results([made], Settings())
+    plan = plan_for_results([made], Settings())
     ending = Ending(problem=Problem(cause="out_of_memory"))
     attempt = Attempt(1, ending=ending, cases=made.cases[:1], environment=made.environment)
     report = judge_run(plan, [judge_check(plan, plan.checks[0], [attempt], Past())])

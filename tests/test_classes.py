@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 import kernelwatch
 from impls import by_class
-from kernelwatch.catalog import Mode
-from kernelwatch.catalog.registry import all_kernels
 from kernelwatch.judging.past import Past
 from kernelwatch.kernels.flashkda.oracle import recur, recur_in_chunks
+from kernelwatch.ops import Mode
+from kernelwatch.ops.registry import all_kernels
 from kernelwatch.plan import all_cases, make_plan
 from kernelwatch.report.html import render_html
 from kernelwatch.results import Profile

@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from kernelwatch.pipeline.run_folder import RunFolder
+from kernelwatch.archive.run_folder import RunFolder
 from kernelwatch.plan import make_plan
 from kernelwatch.results import Profile
 from kernelwatch.settings import Settings

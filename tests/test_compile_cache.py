@@ -13,13 +13,13 @@ from unittest.mock import patch
 
 import pytest
 
-from kernelwatch.pipeline.compiled import remember
-from kernelwatch.pipeline.compiled.cache import CompileCache, uses_compile_cache
-from kernelwatch.pipeline.run_folder import RunFolder
+from kernelwatch.archive.run_folder import RunFolder
 from kernelwatch.plan import Bump, Hunt, make_plan
 from kernelwatch.plan.launch import check_arguments
 from kernelwatch.plan.messages import Job
 from kernelwatch.results import Build, Environment, Override, Profile
+from kernelwatch.run.compiled import remember
+from kernelwatch.run.compiled.cache import CompileCache, uses_compile_cache
 from kernelwatch.settings import Settings
 from kernelwatch.sources import Installed, code_sha256
 from kernelwatch.store import open_store

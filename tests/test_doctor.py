@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from kernelwatch.catalog.registry import all_kernels
-from kernelwatch.pipeline.doctor import examination
-from kernelwatch.pipeline.doctor.diagnosis import diagnose
-from kernelwatch.pipeline.doctor.machine import why_torch_sees_no_gpu
-from kernelwatch.pipeline.notices import set_notice
+from kernelwatch.archive.notices import set_notice
+from kernelwatch.doctor import examination
+from kernelwatch.doctor.diagnosis import diagnose
+from kernelwatch.doctor.machine import why_torch_sees_no_gpu
+from kernelwatch.ops.registry import all_kernels
 from kernelwatch.results import Environment
 from kernelwatch.settings import Settings
 from kernelwatch.settings.model import Alert
@@ -73,7 +73,7 @@ def test_a_build_that_does_not_run_is_not_fit(card, code, words):
 
 def test_cases_that_came_from_tritons_cache_do_not_show_that_it_can_compile(card):
     """With no GPU it cannot."""
-    done = doctor(f"{RIGHT}from kernelwatch.harness import fitness\nfitness.triton_compilations = lambda: 1")
+    done = doctor(f"{RIGHT}from kernelwatch.worker import fitness\nfitness.triton_compilations = lambda: 1")
     assert (done.returncode, "NOT FIT: Triton cannot build a new kernel" in done.stdout) == (3, True), done.output
 
 
@@ -132,7 +132,7 @@ def test_code_for_one_architecture_or_family_runs_on_no_other_even_as_ptx(tmp_pa
 def test_a_flashkda_for_sm_120a_on_sm_121_is_named_with_the_variable_that_its_build_reads(card):
     Path("build/flash_kda").mkdir(parents=True)
     fat_binary(Path("build/flash_kda/kernels.so"), [(2, 120, FLAGS["sm_120a"][0])])
-    on_gb10 = "import torch\nfrom kernelwatch.harness.provenance import _facts\n"
+    on_gb10 = "import torch\nfrom kernelwatch.worker.provenance import _facts\n"
     on_gb10 += "_facts(torch.device('cpu'))['architecture'] = 'sm_121'\n"
     done = doctor(f"{on_gb10}def fwd(*arguments, **keywords): pass")
     said = " ".join(done.stdout.split())

@@ -2,10 +2,10 @@
 
 import pytest
 
-from kernelwatch import pipeline
 from kernelwatch.judging.past import Past
+from kernelwatch.measuring.race import speed_ratio
 from kernelwatch.results import BaseSide, Override, Race
-from kernelwatch.running.race import speed_ratio
+from kernelwatch.run.result_files import judge_results, plan_for_results
 from kernelwatch.settings import Settings
 from made_up import by, case, erring, result, status, stored, twice
 from services import kernelwatch
@@ -95,7 +95,7 @@ def compared(bases, heads, **fields):
     made = result(*heads, comparison=BaseSide(base="a", head="b", cases=bases, **fields))
     made.comparison.environment = made.environment
     made.environment.builds["sageattention"].source = "b"
-    return pipeline.judge_results(pipeline.plan_for_results([made], Settings()), [made], Past())
+    return judge_results(plan_for_results([made], Settings()), [made], Past())
 
 
 def test_two_builds_that_are_wrong_on_every_chosen_case_show_nothing():

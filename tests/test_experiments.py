@@ -4,10 +4,10 @@ import shlex
 
 import pytest
 
-from kernelwatch import pipeline
+from kernelwatch.alerts.news import news_for
 from kernelwatch.history import baselines
-from kernelwatch.pipeline.alerts import news_for
 from kernelwatch.results import Override
+from kernelwatch.run.result_files import plan_for_results
 from made_up import by, case, result, status, twice
 from services import kernelwatch
 
@@ -66,7 +66,7 @@ def test_an_experiment_says_so_first_and_a_flag_that_repeats_the_settings_makes_
 
 def test_an_experiment_on_two_targets_names_its_flag_once(nights):
     made = [result(case(**by("mine:f")), target=target) for target in ("h100", "b200")]
-    overrides = pipeline.plan_for_results(made, nights.settings).settings.overrides
+    overrides = plan_for_results(made, nights.settings).settings.overrides
     assert [str(each) for each in overrides] == ["--impl sage2.attention=mine:f"]
 
 

@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from kernelwatch.catalog import registry
-from kernelwatch.catalog.registry import all_kernels
+from kernelwatch.ops import registry
+from kernelwatch.ops.registry import all_kernels
 from services import REPOSITORY, kernelwatch
 
 EXCUSE_ALL = (

@@ -4,13 +4,13 @@ import shutil
 import pytest
 import torch
 
-from kernelwatch.catalog import Case
-from kernelwatch.harness.trial import Trial
 from kernelwatch.kernels.sage2 import portable
 from kernelwatch.kernels.sage2.fixture_files import INPUT_NAMES, read_fixtures
 from kernelwatch.kernels.sage2.fixtures import Capture
 from kernelwatch.kernels.sage2.specs import FixtureSpec
+from kernelwatch.ops import Case
 from kernelwatch.sources import file_sha256
+from kernelwatch.worker.trial import Trial
 from services import REPOSITORY, kernelwatch
 
 H100 = REPOSITORY / "tests/data/sage2-fixtures-h100"

@@ -14,22 +14,22 @@ from datetime import timedelta
 
 import pytest
 
+from kernelwatch.alerts.news import Told
+from kernelwatch.archive.notices import Notice
+from kernelwatch.calls.model import Workload
+from kernelwatch.calls.workloads.stored import read_stored
 from kernelwatch.history import RunSummary
 from kernelwatch.history.baselines import Baseline
 from kernelwatch.history.deeds import Deed
 from kernelwatch.history.ledger import Ledger
 from kernelwatch.history.timeline import BlockHead, Shard
 from kernelwatch.judging.model import Report
-from kernelwatch.pipeline.alerts import Told
-from kernelwatch.pipeline.compiled.archive import Archive
-from kernelwatch.pipeline.notices import Notice
-from kernelwatch.pipeline.watch.records import HeadFolder, Heard, Outcome, Request
 from kernelwatch.plan import Plan
 from kernelwatch.report.history.other_runs import OtherRun
 from kernelwatch.results import CheckResult, Ending, Progress
+from kernelwatch.run.compiled.archive import Archive
 from kernelwatch.store import open_store
-from kernelwatch.workloads import Workload
-from kernelwatch.workloads.stored import read_stored
+from kernelwatch.watch.records import HeadFolder, Heard, Outcome, Request
 from made_up import timing
 from services import REPOSITORY, kernelwatch
 from surface import missing

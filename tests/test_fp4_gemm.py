@@ -8,12 +8,12 @@ import comfy_kitchen
 import pytest
 import torch
 
-from kernelwatch.harness.stage import Stage
-from kernelwatch.harness.trial import KernelFaultError, Trial
-from kernelwatch.harness.values import Draw
 from kernelwatch.kernels.nvfp4 import gemm_slot, portable, ring
 from kernelwatch.plan import all_cases
 from kernelwatch.settings import Settings
+from kernelwatch.worker.stage import Stage
+from kernelwatch.worker.trial import KernelFaultError, Trial
+from kernelwatch.worker.values import Draw
 
 CPU = torch.device("cpu")
 CASES = {case.id: case for case in all_cases(Settings(), "nvfp4")}

@@ -3,11 +3,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernelwatch.catalog import Case
-from kernelwatch.harness.fingerprint import fingerprint
-from kernelwatch.harness.gates import Tolerance, gate_close
-from kernelwatch.harness.trial import Trial
 from kernelwatch.kernels.nvfp4 import layout
+from kernelwatch.ops import Case
+from kernelwatch.worker.fingerprint import fingerprint
+from kernelwatch.worker.gates import Tolerance, gate_close
+from kernelwatch.worker.trial import Trial
 
 TOLERANCE = Tolerance(whole=0.02, local=0.02, row=0.04, channel=0.04, element=0.1, gain=0.002)
 EXPECTED = torch.randn(2, 300, 3, 32, generator=torch.Generator().manual_seed(0))

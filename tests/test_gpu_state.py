@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from kernelwatch.running.preflight import gpu_problems
+from kernelwatch.measuring.preflight import gpu_problems
 from kernelwatch.settings.targets import Target
 from kernelwatch.support import gpu
 from kernelwatch.support.cuda_device import NoGpuError

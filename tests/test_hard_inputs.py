@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kernelwatch.calls.model import distinct_name
 from kernelwatch.sources import code_sha256
 from kernelwatch.support.toml import parse_toml
-from kernelwatch.workloads.model import distinct_name
 from services import BIN, REPOSITORY, kernelwatch
 
 DEEP = {

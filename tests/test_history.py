@@ -14,16 +14,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from impls.trouble import MARKUP
-from kernelwatch import pipeline
+from kernelwatch.archive.index import read_timeline, update_index
+from kernelwatch.archive.run_folder import RunFolder
 from kernelwatch.cli import execute
+from kernelwatch.doctor.damage import inspect_store
 from kernelwatch.history.timeline import SHARDS
-from kernelwatch.pipeline.history_site import HistorySite
-from kernelwatch.pipeline.inspection import inspect_store
-from kernelwatch.pipeline.run_folder import RunFolder
-from kernelwatch.pipeline.timeline import read_timeline, update_index
 from kernelwatch.report.history.pages import page_of
 from kernelwatch.report.history.trend import lay_out
 from kernelwatch.results import BaseSide, Override
+from kernelwatch.review.history_site import HistorySite
+from kernelwatch.run.result_files import import_results, judge_results, plan_for_results
+from kernelwatch.run.steps import publish
 from kernelwatch.settings import Settings
 from kernelwatch.store import open_store
 from made_up import Nights, by, case, days_ago, erring, result, twice
@@ -138,17 +139,17 @@ def test_a_torn_index_loses_nothing(long, torn):
 
 
 def test_a_cleared_run_appears_once_with_its_last_verdict(nights):
-    def publish(made):
-        plan = pipeline.plan_for_results([made], nights.settings)
+    def publish_result(made):
+        plan = plan_for_results([made], nights.settings)
         folder = RunFolder(nights.store, plan.run)
         folder.write_plan(plan)
-        pipeline.publish(folder, folder.add_report(pipeline.judge_results(plan, [made], nights.past).to_bytes()))
+        publish(folder, folder.add_report(judge_results(plan, [made], nights.past).to_bytes()))
 
     for _ in range(3):
         nights.judge(case())
-    publish(result(case(status="error"), night=20))
+    publish_result(result(case(status="error"), night=20))
     assert nights.store.names("index")
-    publish(result(case(), night=20))
+    publish_result(result(case(), night=20))
     assert [row["status"] for row in rows("store")] == ["pass"] * 4
     runs, shards = everything(nights.store)
     assert [run.summary.verdict for run in runs] == ["green"] * 4
@@ -193,7 +194,7 @@ def test_no_page_is_greener_than_status(nights, ending):
     runs, verdict = ENDINGS[ending]
     for index, (of_case, of_run) in enumerate(runs):
         made = result(case(**of_case), **({"started": days_ago(1) + timedelta(minutes=index)} | of_run))
-        pipeline.import_results(nights.store, pipeline.plan_for_results([made], nights.settings), [made])
+        import_results(nights.store, plan_for_results([made], nights.settings), [made])
     site = HistorySite(nights.store, nights.settings)
     with pytest.raises(SystemExit) as ended:
         execute(["status", "--store", "store"])
@@ -224,7 +225,7 @@ def test_a_site_of_some_cases_says_so_and_keeps_the_open_regressions(nights):
 
 def test_bumps_are_listed_with_a_record_or_with_only_a_report(nights):
     made = result(case(status="fail"), comparison=BaseSide(base="a==1", head=MARKUP, cases=[case()]))
-    pipeline.import_results(nights.store, pipeline.plan_for_results([made], nights.settings), [made])
+    import_results(nights.store, plan_for_results([made], nights.settings), [made])
     whole = HistorySite(nights.store, nights.settings).page("bumps.html")
     assert ("a==1" in whole, "✕ red" in whole, "<script>alert" in whole) == (True, True, False)
     for gone in ("runs", "other-runs"):

@@ -9,13 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from impls.scripts import status_of
-from kernelwatch.catalog.findings import case_named, case_of
-from kernelwatch.catalog.registry import all_kernels
 from kernelwatch.judging.model import Report
-from kernelwatch.running.hunting import search
-from kernelwatch.running.hunting.failures import Failure
-from kernelwatch.running.hunting.shrinking import fewer_traits
-from kernelwatch.running.hunting.strategy import calls
+from kernelwatch.measuring.hunting import search
+from kernelwatch.measuring.hunting.failures import Failure
+from kernelwatch.measuring.hunting.shrinking import fewer_traits
+from kernelwatch.measuring.hunting.strategy import calls
+from kernelwatch.ops.findings import case_named, case_of
+from kernelwatch.ops.registry import all_kernels
 from kernelwatch.settings import Settings
 from services import kernelwatch
 

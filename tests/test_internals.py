@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import kernelwatch
-from kernelwatch.harness.replay import internals
+from kernelwatch.calls.making import internals
 from kernelwatch.kernels.launching import Launcher
 from services import REPOSITORY, process
 from services import kernelwatch as command
@@ -24,7 +24,7 @@ torch._dynamo.utils.counters = collections.defaultdict(collections.Counter)
 BUILDS_WITH_TRITON = """
 import triton
 from triton.backends.compiler import GPUTarget
-from kernelwatch.harness.triton_flag import set_flag
+from kernelwatch.worker.triton_flag import set_flag
 built = triton.compile(triton.compiler.ASTSource(set_flag, {"flag": "*i32"}), target=GPUTarget("cuda", 90, 32))
 """
 RENAMES_THE_FINDER = """
@@ -137,7 +137,7 @@ def test_no_other_module_uses_a_private_name():
     private = re.compile(r"\b(torch|triton)(\.\w+)*\._(?!_)|\btriton\.(runtime|compiler|backends)\b")
     package, found = REPOSITORY / "tasks/kernelwatch", []
     texts = {path: path.read_text() for path in package.rglob("*") if path.suffix in (".py", ".jinja")}
-    del texts[Path(package, "harness/replay/internals.py")]
+    del texts[Path(package, "calls/making/internals.py")]
     ours = {"_replace", "_asdict", "_fields", "_make", "_exit", "_current_frames", "_getframe"}  # Python's own.
     ours |= {name for text in texts.values() for name in re.findall(r"(?:self\.|def )(_\w+)", text)}
     for path, text in texts.items():

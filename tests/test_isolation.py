@@ -2,11 +2,11 @@
 
 import pytest
 
+from kernelwatch.measuring.suite import run_cases
+from kernelwatch.measuring.worker import Worker
 from kernelwatch.plan import all_cases
 from kernelwatch.plan.messages import Job
 from kernelwatch.results import Profile
-from kernelwatch.running.suite import run_cases
-from kernelwatch.running.worker import Worker
 from kernelwatch.settings import Settings
 from services import Minio
 

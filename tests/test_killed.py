@@ -11,13 +11,13 @@ from xml.etree import ElementTree
 
 import pytest
 
-from kernelwatch import pipeline
+from kernelwatch.archive.run_folder import RunFolder
 from kernelwatch.judging.past import Past
 from kernelwatch.judging.verdict import judge_run
-from kernelwatch.pipeline.run_folder import RunFolder
 from kernelwatch.plan import make_plan
 from kernelwatch.report import render_all
 from kernelwatch.results import Cause, CheckResult, Ending, Problem
+from kernelwatch.run.steps import judge_stored
 from kernelwatch.settings import Settings
 from services import end_group, kernelwatch, wait_for
 
@@ -114,7 +114,7 @@ def test_a_stored_attempt_that_passes_its_deadline_tells_where(start, tmp_path):
     wait_for(lambda: any(each.running and "waits" in each.running.stack for each in attempt.read_progress()), "it")
     end_group(process)
     attempt.write_ending(Ending(problem=Problem(cause=Cause.DEADLINE)))
-    report = judge_run(plan, [pipeline.judge_stored(folder, plan, planned, Past())])
+    report = judge_run(plan, [judge_stored(folder, plan, planned, Past())])
     assert report.verdict == "could not tell"
     for text in render_all(report, Past()).values():
         assert_tells_where(text)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from kernelwatch.catalog.registry import all_kernels
-from kernelwatch.pipeline.alerts import news_for
+from kernelwatch.alerts.news import news_for
+from kernelwatch.ops.registry import all_kernels
 from kernelwatch.plan import all_cases
 from kernelwatch.results import Build, Environment, Implementation
 from kernelwatch.settings import Settings

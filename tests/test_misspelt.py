@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from kernelwatch.catalog import registry
+from kernelwatch.ops import registry
 from services import REPOSITORY, kernelwatch
 
 SPEC = 'independent={"rows": {}},'

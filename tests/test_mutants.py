@@ -5,11 +5,11 @@ from difflib import SequenceMatcher
 import pytest
 
 from impls import attention, kda, nvfp4, prepare_v, sol
+from kernelwatch.measuring.suite import run_cases
+from kernelwatch.measuring.worker import Worker
 from kernelwatch.plan import all_cases
 from kernelwatch.plan.messages import Job
 from kernelwatch.results import Profile, Status
-from kernelwatch.running.suite import run_cases
-from kernelwatch.running.worker import Worker
 from kernelwatch.settings import Settings
 
 BROKEN = [

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from kernelwatch.pipeline import steps
+from kernelwatch.run import steps
 from kernelwatch.support import order
 from made_up import case, status, stored, twice
 from services import kernelwatch

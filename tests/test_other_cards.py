@@ -8,17 +8,17 @@ from pathlib import Path
 import pytest
 import torch
 
-from kernelwatch.catalog import Case, Mode
-from kernelwatch.harness.trial import NotRunError, Trial
 from kernelwatch.kernels.sage2.fixture_files import INPUT_NAMES, read_fixtures
 from kernelwatch.kernels.sage2.fixtures import Replay
 from kernelwatch.kernels.sage2.specs import FixtureSpec
+from kernelwatch.measuring.suite import run_cases
+from kernelwatch.measuring.worker import Worker
+from kernelwatch.ops import Case, Mode
 from kernelwatch.plan import all_cases
 from kernelwatch.plan.messages import Job
 from kernelwatch.results import Profile, Status
-from kernelwatch.running.suite import run_cases
-from kernelwatch.running.worker import Worker
 from kernelwatch.settings import Settings
+from kernelwatch.worker.trial import NotRunError, Trial
 from services import REPOSITORY
 
 H100 = REPOSITORY / "tests/data/sage2-fixtures-h100"
@@ -88,7 +88,7 @@ def test_a_bug_in_sols_kernels_for_sm120_is_found_on_hopper(choice, on_path):
     Path("sol_kernel").mkdir()
     Path("sol_kernel/fwd.py").write_text(SOL.replace("_use_pointer_arch", choice))
     Path("sol_kernel/__init__.py").write_text(
-        "from kernelwatch.harness import implementations\n"
+        "from kernelwatch.worker import implementations\n"
         "implementations.too_old_for = lambda *arguments: None\n"
         "from .fwd import sol_attn\n"
     )

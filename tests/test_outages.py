@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from kernelwatch.pipeline.run_folder import RunFolder
+from kernelwatch.archive.run_folder import RunFolder
 from kernelwatch.plan import make_plan
 from kernelwatch.plan.launch import TERMINATION_LOG_VARIABLE, check_arguments, parse_termination_message
 from kernelwatch.settings import Settings
@@ -130,7 +130,7 @@ def planned_attempt(store):
 
 
 def test_cases_go_on_during_an_outage_and_all_reach_the_store(minio, clock, monkeypatch):
-    from kernelwatch.pipeline import attempt as module
+    from kernelwatch.run import attempt as module
 
     (attempt, arguments), measured, marks = planned_attempt(minio.new_store()), threading.Event(), []
     run_check = module.run_check

@@ -12,10 +12,10 @@ from triton.compiler import ASTSource
 
 from kernelwatch.kernels.nvfp4 import dequantize, quantize, ring
 from kernelwatch.kernels.sage2 import prepare_v
+from kernelwatch.measuring.worker import Worker
 from kernelwatch.plan import all_cases
 from kernelwatch.plan.messages import CaseRequest, Job
 from kernelwatch.results import Profile
-from kernelwatch.running.worker import Worker
 from kernelwatch.settings import Settings
 
 POINTERS = {

@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 
 import kernelwatch
 from impls import attention
-from kernelwatch.workloads.folder import read_folder
+from kernelwatch.calls.workloads.folder import read_folder
 from services import BIN, REPOSITORY, process
 from test_real_data import run
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from kernelwatch.alerts.news import tell_of_foreign_night
+from kernelwatch.archive.notices import set_notice
+from kernelwatch.archive.reports import read_report, revision_of
 from kernelwatch.history import baselines
-from kernelwatch.pipeline.alerts import tell_of_foreign_night
-from kernelwatch.pipeline.notices import set_notice
-from kernelwatch.pipeline.steps import read_report, revision_of
 from kernelwatch.settings import load_settings
 from kernelwatch.settings.model import Alert
 from kernelwatch.store import open_store

@@ -100,7 +100,7 @@ def test_a_named_connection_to_kubernetes_must_exist(monkeypatch, name, is_missi
 def test_a_named_connection_for_alerts_must_exist(alert):
     from airflow.sdk.exceptions import AirflowException
 
-    from kernelwatch.pipeline.channels import Message
+    from kernelwatch.alerts.channels import Message
     from kernelwatch.settings.model import Alert
     from kernelwatch_airflow.alerts import notify
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from kernelwatch.harness import provenance
+from kernelwatch.worker import provenance
 
 checkout_commit = provenance.checkout_commit.__wrapped__
 

@@ -5,11 +5,11 @@ import torch
 from comfy_kitchen.tensor import QuantizedTensor
 from safetensors.torch import save_file
 
+from kernelwatch.measuring.preflight import require_inputs
+from kernelwatch.measuring.worker import Worker
 from kernelwatch.plan import all_cases
 from kernelwatch.plan.messages import CaseRequest, Job
 from kernelwatch.results import Profile
-from kernelwatch.running.preflight import require_inputs
-from kernelwatch.running.worker import Worker
 from kernelwatch.settings import Settings
 from kernelwatch.support.errors import UsageError
 

@@ -12,19 +12,19 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from impls.trouble import MARKUP
-from kernelwatch import pipeline
-from kernelwatch.catalog import Chart, Kernel, KernelOptions, Point
-from kernelwatch.catalog.registry import all_kernels
+from kernelwatch.alerts.news import news_for
 from kernelwatch.history.timeline import Timeline, tag_of
 from kernelwatch.judging.model import SideBySide, Variant
 from kernelwatch.judging.past import Past
-from kernelwatch.pipeline.alerts import news_for
+from kernelwatch.ops import Chart, Kernel, KernelOptions, Point
+from kernelwatch.ops.registry import all_kernels
 from kernelwatch.report import render_all
 from kernelwatch.report.history.case_page import render_case
 from kernelwatch.report.history.overview import render_overview
 from kernelwatch.report.junit import render_junit
 from kernelwatch.report.markdown import render_markdown
 from kernelwatch.results import BaseSide, GpuLaunch, Problem, Race
+from kernelwatch.run.result_files import judge_results, plan_for_results
 from kernelwatch.settings import Settings
 from kernelwatch.settings.model import Alert
 from kernelwatch.stats.ratios import Ratio
@@ -34,7 +34,7 @@ from services import free_port, http_server
 
 
 def judged(*results):
-    return pipeline.judge_results(pipeline.plan_for_results(results, Settings()), results, Past())
+    return judge_results(plan_for_results(results, Settings()), results, Past())
 
 
 def bump_full_of(text):

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from kernelwatch import pipeline
-from kernelwatch.pipeline.run_folder import RunFolder
+from kernelwatch.archive.reports import read_report
+from kernelwatch.archive.run_folder import RunFolder
 from services import airflow_states, http_server, kernelwatch
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("two nights")]
@@ -46,7 +46,7 @@ def nights(minio, tmp_path_factory):
             done = kernelwatch("run", "--case", "sage2.prepare_v/length/3?,flashkda.fwd/length/3?", env=variables)
             revision = RunFolder(store, max(store.names("runs"))).latest_report()
             assert revision, done.output
-            report, page = pipeline.read_report(store, revision), store.get(f"{revision}/report.html").decode()
+            report, page = read_report(store, revision), store.get(f"{revision}/report.html").decode()
             seen = {"states": airflow_states(), "has_log": logs_exist(), "alerts": received[:]}
             made.append(SimpleNamespace(done=done, report=report, page=page, **seen))
             received.clear()

@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
+from kernelwatch.measuring.worker import Worker
 from kernelwatch.plan import all_cases
 from kernelwatch.plan.messages import CaseRequest, Job
 from kernelwatch.results import Environment, Profile
-from kernelwatch.running.worker import Worker
 from kernelwatch.settings import Settings
 from services import REPOSITORY, process
 

@@ -11,13 +11,13 @@ import pytest
 
 from impls import by_class
 from impls.scripts import status_of
-from kernelwatch.harness.replay.expected import Replay
-from kernelwatch.harness.replay.saved_call import MalformedError
+from kernelwatch.calls.making.expected import Replay
+from kernelwatch.calls.making.saved_call import MalformedError
+from kernelwatch.measuring.follow_up import FollowUp
+from kernelwatch.measuring.worker import Worker
 from kernelwatch.plan import all_cases
 from kernelwatch.plan.messages import Job
 from kernelwatch.results import Profile
-from kernelwatch.running.follow_up import FollowUp
-from kernelwatch.running.worker import Worker
 from kernelwatch.settings import Settings
 from services import REPOSITORY, kernelwatch, process
 

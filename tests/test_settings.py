@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernelwatch.catalog.registry import all_kernels
+from kernelwatch.measuring.preflight import gpu_problems
+from kernelwatch.ops.registry import all_kernels
 from kernelwatch.plan import Plan, all_cases, make_plan
 from kernelwatch.plan.params import is_allowed, plan_bump
-from kernelwatch.running.preflight import gpu_problems
 from kernelwatch.settings import Settings, load_settings
 from kernelwatch.settings.targets import Pod, Target
 from kernelwatch.support.errors import UsageError

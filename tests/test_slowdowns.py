@@ -3,11 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernelwatch import pipeline
 from kernelwatch.history import baselines
 from kernelwatch.judging.contexts import suspects
+from kernelwatch.measuring.race import first_call, is_open
 from kernelwatch.results import CheckResult
-from kernelwatch.running.race import first_call, is_open
+from kernelwatch.run.result_files import plan_for_results
 from kernelwatch.settings import Settings
 from kernelwatch.stats import find_changes
 from kernelwatch.stats.ratios import paired_ratio
@@ -106,7 +106,7 @@ def timed(*milliseconds):
 def test_a_case_is_timed_until_a_gross_slowdown_is_shown_or_ruled_out(nights, noise, timings, status):
     for sign in [0, 1, 0, -1] * 5:
         nights.judge(twice(1 + sign * noise))
-    plan = pipeline.plan_for_results([result(timed(1))], nights.settings)
+    plan = plan_for_results([result(timed(1))], nights.settings)
     asked = [bool(suspects(plan, result(timed(*timings[: n + 1])), nights.past)) for n in range(len(timings))]
     assert asked == [True] * (len(timings) - 1) + [False]
     assert nights.judge(timed(*timings)).status == status

@@ -6,13 +6,13 @@ import comfy_kitchen
 import pytest
 import torch
 
-from kernelwatch.catalog.registry import all_kernels
-from kernelwatch.harness.replay import closeness
-from kernelwatch.harness.subject import Subject
-from kernelwatch.harness.trial import NotRunError, Trial
+from kernelwatch.calls.making import closeness
 from kernelwatch.kernels.nvfp4 import layout
+from kernelwatch.ops.registry import all_kernels
 from kernelwatch.plan import all_cases
 from kernelwatch.settings import Settings
+from kernelwatch.worker.subject import Subject
+from kernelwatch.worker.trial import NotRunError, Trial
 from memory_use import peak_gib
 
 CARD_GIB = 15.5

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from kernelwatch import history
-from kernelwatch.pipeline.run_folder import RunFolder
+from kernelwatch.archive.run_folder import RunFolder
 from kernelwatch.results import Ending, Problem, Progress, Running
 from kernelwatch.store import open_store
 from kernelwatch.support.errors import CorruptError, StoreError, UsageError

@@ -5,13 +5,13 @@ from functools import partial
 import pytest
 import torch
 
-from kernelwatch.harness.timing import Stopwatch, measure
+from kernelwatch.measuring.worker import Worker
 from kernelwatch.plan import all_cases
 from kernelwatch.plan.messages import CaseRequest, Job
 from kernelwatch.results import Profile, Status
-from kernelwatch.running.worker import Worker
 from kernelwatch.settings import Settings
 from kernelwatch.settings.model import TimingSettings
+from kernelwatch.worker.timing import Stopwatch, measure
 
 CPU = torch.device("cpu")
 
@@ -91,7 +91,7 @@ def test_a_second_measurement_gives_the_same_figures_without_the_oracle(slot, fu
 
 
 SHARING = """
-from kernelwatch.harness import session
+from kernelwatch.worker import session
 from kernelwatch.kernels.sage2.portable import prepare_v
 from kernelwatch.kernels.sage2.prepare_v_subject import PrepareVSubject
 

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from kernelwatch.measuring import check
 from kernelwatch.plan import make_plan
 from kernelwatch.results import Profile
-from kernelwatch.running import check
 from kernelwatch.settings import Settings
 from kernelwatch.support import turns
 from kernelwatch.support.gpu import GpuState

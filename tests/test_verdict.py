@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernelwatch import pipeline
 from kernelwatch.history import baselines
 from kernelwatch.judging import nightly
 from kernelwatch.judging.past import Past
 from kernelwatch.judging.verdict import judge_check
 from kernelwatch.results import Attempt, BaseSide, Ending, Gate, Implementation, Problem
+from kernelwatch.run.result_files import judge_results, plan_for_results
 from kernelwatch.settings import Settings
 from kernelwatch.settings.known import KnownFailure
 from kernelwatch.store import open_store
@@ -18,7 +18,7 @@ from made_up import Nights, case, erring, result, timing
 
 
 def judged(*results, **settings):
-    return pipeline.judge_results(pipeline.plan_for_results(results, Settings(**settings)), results, Past())
+    return judge_results(plan_for_results(results, Settings(**settings)), results, Past())
 
 
 @given(st.lists(st.sampled_from(["pass", "fail", "error", "excused", "unexcused", "missing"]), min_size=1, max_size=6))
@@ -53,7 +53,7 @@ def test_a_stand_in_never_passes_the_nightly_and_is_named_on_quick():
     ],
 )
 def test_the_last_attempt_counts_but_no_attempt_erases_a_wrong_answer(attempts, status):
-    plan = pipeline.plan_for_results([result(case())], Settings())
+    plan = plan_for_results([result(case())], Settings())
     made = [
         Attempt.of(result(case(status=outcome)), cause and Ending(problem=Problem(cause=cause)), number)
         for number, (outcome, cause) in enumerate(attempts, 1)

@@ -6,15 +6,15 @@ from pathlib import Path
 
 import pytest
 
+from kernelwatch.archive.notices import open_notices
 from kernelwatch.history import Verdict
 from kernelwatch.judging.model import CheckVerdict, Report
-from kernelwatch.pipeline.notices import open_notices
-from kernelwatch.pipeline.watch.current import CurrentBuild
-from kernelwatch.pipeline.watch.looking import CouldNotLookError, look
-from kernelwatch.pipeline.watch.telling import Audience, conclude
 from kernelwatch.plan import Bump
 from kernelwatch.results import Build, Environment
 from kernelwatch.settings.loading import validated
+from kernelwatch.watch.current import CurrentBuild
+from kernelwatch.watch.looking import CouldNotLookError, look
+from kernelwatch.watch.telling import Audience, conclude
 from made_up import Nights, case
 from services import http_server, kernelwatch
 from upstreams import Index, Remote

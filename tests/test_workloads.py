@@ -11,8 +11,8 @@ from torch.nn.functional import scaled_dot_product_attention as attend
 
 import calls
 import kernelwatch
-from kernelwatch.workloads import read_workload
-from kernelwatch.workloads.folder import read_folder
+from kernelwatch.calls.workloads.folder import read_folder
+from kernelwatch.calls.workloads.reading import read_workload
 from services import REPOSITORY
 from services import kernelwatch as command
 

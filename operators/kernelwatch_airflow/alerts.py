@@ -10,9 +10,9 @@ from typing import Any
 
 from airflow.sdk import BaseNotifier, Context
 
+from kernelwatch.alerts.channels import TIMEOUT_SECONDS, Message
+from kernelwatch.alerts.news import tell_of_run
 from kernelwatch.judging.model import Report
-from kernelwatch.pipeline.alerts import tell_of_run
-from kernelwatch.pipeline.channels import TIMEOUT_SECONDS, Message
 from kernelwatch.settings.model import Alert
 from kernelwatch.store import Store
 from kernelwatch_airflow.links import base_url, report_url

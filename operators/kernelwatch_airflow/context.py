@@ -3,8 +3,8 @@
 import os
 from typing import TYPE_CHECKING, Any
 
-from kernelwatch.pipeline.ownership import admit
-from kernelwatch.pipeline.run_folder import RunFolder
+from kernelwatch.archive.ownership import admit
+from kernelwatch.archive.run_folder import RunFolder
 from kernelwatch.plan import Plan, run_name
 from kernelwatch.settings import Settings, load_settings, settings_file
 from kernelwatch.settings.loading import RESOLVED_VARIABLE, resolved_settings

@@ -11,17 +11,17 @@ from typing import Literal, ParamSpec
 
 from pydantic import ValidationError, validate_call
 
+from kernelwatch.calls.capture.growing import BUDGET, CALLS, finish_folder, start_folder
+from kernelwatch.calls.capture.request import capture_request
+from kernelwatch.calls.workloads.description import describe_workload
 from kernelwatch.history import Verdict
 from kernelwatch.judging import model
-from kernelwatch.pipeline.on_demand import ChecksHere, Choices
 from kernelwatch.plan import Plan
-from kernelwatch.plan.capturing import capture_request
 from kernelwatch.report.terminal import summary_text
-from kernelwatch.report.workload_text import describe_workload
 from kernelwatch.results import Profile
+from kernelwatch.run.on_demand import ChecksHere, Choices
 from kernelwatch.settings import load_settings
 from kernelwatch.support.errors import Exit, KernelwatchError, UsageError
-from kernelwatch.workloads.growing import BUDGET, CALLS, finish_folder, start_folder
 
 Arguments = ParamSpec("Arguments")
 ProfileName = Profile | Literal["quick", "nightly"]
@@ -131,7 +131,7 @@ def capture(
     )
     request = capture_request(loaded, Path(folder), budget, calls, shapes_only, patterns)
     is_new = start_folder(request.folder)
-    with resolve_name("kernelwatch.harness.capture.session:recording")(request):  # By name, since it needs torch.
+    with resolve_name("kernelwatch.calls.capture.session:recording")(request):  # By name, since it needs torch.
         yield
     workload = finish_folder(request.folder, is_new)
     summary = "\n".join(describe_workload(workload))

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from kernelwatch import pipeline
-from kernelwatch.pipeline.run_folder import RunFolder
+from kernelwatch.archive.reports import read_report
+from kernelwatch.archive.run_folder import RunFolder
 from s3_servers import proxy, self_signed
 from services import BIN, REPOSITORY, AirflowApi, Minio, end_group, free_port, http_server, wait_for
 
@@ -168,7 +168,7 @@ class Deployment:
         self.airflow("dags", "reserialize")
 
     def report(self, run):
-        return pipeline.read_report(self.store, RunFolder(self.store, self.api.name_of(run)).latest_report())
+        return read_report(self.store, RunFolder(self.store, self.api.name_of(run)).latest_report())
 
     def task_log(self, run, task):
         _, dag, _, run_id = run.split("/")

@@ -87,7 +87,7 @@ def test_a_retry_prefers_another_node(deployment, run):
 
 
 def test_finished_cases_and_the_log_outlive_their_pod(deployment, run):
-    from kernelwatch.pipeline.run_folder import RunFolder
+    from kernelwatch.archive.run_folder import RunFolder
 
     attempt = RunFolder(deployment.store, deployment.api.name_of(run)).attempt("sage2", "evicted-deferred", 1).read()
     assert attempt.result is None

@@ -1,8 +1,8 @@
 import json
 import subprocess
 
-from kernelwatch.workloads.folder import read_folder
-from kernelwatch.workloads.stored import push
+from kernelwatch.calls.workloads.folder import read_folder
+from kernelwatch.calls.workloads.stored import push
 from services import REPOSITORY, wait_for
 
 

@@ -8,7 +8,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 import calls
 import kernelwatch
-from kernelwatch.workloads.folder import read_folder
+from kernelwatch.calls.workloads.folder import read_folder
 
 pytestmark = pytest.mark.gpu
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from kernelwatch import pipeline
-from kernelwatch.pipeline.run_folder import RunFolder
+from kernelwatch.archive.reports import read_report
+from kernelwatch.archive.run_folder import RunFolder
 from s3_servers import Outage, proxy
 from services import BIN, airflow_states, process
 
@@ -23,7 +23,7 @@ def night(minio, function, outage):
     assert outage.awaited == []
     (run,) = store.names("runs")
     assert store.names(f"runs/{run}/reports") == ["001"]
-    (check,) = pipeline.read_report(store, RunFolder(store, run).latest_report()).checks
+    (check,) = read_report(store, RunFolder(store, run).latest_report()).checks
     assert [attempt.problem.cause for attempt in check.attempts] == ["completed"]
     return done
 

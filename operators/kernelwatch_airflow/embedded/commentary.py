@@ -4,10 +4,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from kernelwatch import pipeline
-from kernelwatch.pipeline.channels import UndeliveredError, url_of
-from kernelwatch.pipeline.notices import open_notices
-from kernelwatch.pipeline.run_folder import RunFolder
+from kernelwatch.alerts.channels import UndeliveredError, url_of
+from kernelwatch.archive.notices import open_notices
+from kernelwatch.archive.reports import read_report
+from kernelwatch.archive.run_folder import RunFolder
 from kernelwatch.report.view import plain
 from kernelwatch.results import Profile
 from kernelwatch.settings import Settings
@@ -76,7 +76,7 @@ class Commentary:
             if not self._settings.store_conn_id:
                 folder = RunFolder(self._settings.open_store(), name_of_run(run))
                 if revision := folder.latest_report():
-                    report = pipeline.read_report(folder.store, revision)
+                    report = read_report(folder.store, revision)
                     if (run.state == "success") == (not report.verdict.exit_status):
                         link = f"{self._instance.request.address}{URL_PREFIX}/runs/{folder.run}/report.html"
                         return " ".join(filter(None, ["ended", report.headline, report.problem, link]))

@@ -21,9 +21,9 @@ from airflow.utils.state import DagRunState, State, TaskInstanceState
 from airflow.utils.types import DagRunTriggeredByType, DagRunType
 from sqlalchemy.orm import Session
 
-from kernelwatch.pipeline.run_folder import RunFolder
-from kernelwatch.pipeline.steps import write_forms
+from kernelwatch.archive.run_folder import RunFolder
 from kernelwatch.results import Cause, Ending, Problem
+from kernelwatch.run.steps import write_forms
 from kernelwatch_airflow import dags_folder
 from kernelwatch_airflow.context import current_settings, name_of_run, settings_of_run
 from kernelwatch_airflow.embedded.instance import NIGHTLY_DAG, Instance, logs_of

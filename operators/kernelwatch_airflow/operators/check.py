@@ -6,13 +6,14 @@ from typing import Any
 from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowSkipException
 
-from kernelwatch import pipeline
+from kernelwatch.archive.past import load_past
+from kernelwatch.archive.run_folder import AttemptFolder, RunFolder
 from kernelwatch.judging.verdict import problem_of
-from kernelwatch.pipeline.run_folder import AttemptFolder, RunFolder
 from kernelwatch.plan import Plan, PlannedCheck
 from kernelwatch.plan.launch import check_arguments
 from kernelwatch.report.view import LABELS, plain
 from kernelwatch.results import Ending, Status
+from kernelwatch.run.steps import judge_stored
 from kernelwatch.settings import Settings
 from kernelwatch_airflow.context import name_of_run, settings_of_run
 from kernelwatch_airflow.store_access import StoreAccess
@@ -55,8 +56,8 @@ class CheckTask:
         log.info("Attempt %d ended: %s", attempt.number, plain(str(ending.problem)))
         attempt.write_ending(ending)
 
-        past = pipeline.load_past(self.plan, self.folder.store)
-        check = pipeline.judge_stored(self.folder, self.plan, self.planned, past)
+        past = load_past(self.plan, self.folder.store)
+        check = judge_stored(self.folder, self.plan, self.planned, past)
         red = [case for case in check.cases if case.status.is_red and case.result]
         for case in red[:_MOST_LOGGED]:
             log.error("%s", plain(f"{LABELS[case.status]}: {case.id}: {case.message}\n  {case.reproduce}"))

@@ -13,7 +13,7 @@ from airflow.sdk import BaseHook, Context
 from airflow.sdk.exceptions import AirflowNotFoundException, AirflowTaskTimeout, TaskDeferralTimeout
 from kubernetes.client import ApiClient, ApiException, V1Pod
 
-from kernelwatch.pipeline.run_folder import AttemptFolder, RunFolder
+from kernelwatch.archive.run_folder import AttemptFolder, RunFolder
 from kernelwatch.results import Cause, Ending, Problem
 from kernelwatch.settings import Settings
 from kernelwatch.settings.targets import Pod

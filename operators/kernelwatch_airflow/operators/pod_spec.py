@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from kernelwatch.pipeline.run_folder import AttemptFolder
+from kernelwatch.archive.run_folder import AttemptFolder
 from kernelwatch.plan.launch import ENDPOINT_VARIABLE, NODE_VARIABLE, TERMINATION_LOG_VARIABLE
 from kernelwatch.settings.targets import Pod, Volume
 from kernelwatch.store.variables import CA_BUNDLE_VARIABLE, VERIFY_VARIABLE

@@ -7,18 +7,19 @@ from typing import Any
 from airflow.sdk import Asset, BaseOperator, Context, TriggerRule
 from airflow.sdk.exceptions import AirflowFailException
 
-from kernelwatch import pipeline
+from kernelwatch.alerts.news import tell_of_foreign_night
+from kernelwatch.archive.reports import read_report
+from kernelwatch.archive.run_folder import RunFolder
 from kernelwatch.history import Verdict
-from kernelwatch.pipeline.alerts import tell_of_foreign_night
-from kernelwatch.pipeline.run_folder import RunFolder
-from kernelwatch.pipeline.watch.telling import Audience, conclude
 from kernelwatch.plan import Kind
 from kernelwatch.plan.params import Planner
 from kernelwatch.report.causes import causes
 from kernelwatch.report.view import plain
 from kernelwatch.results.overrides import is_foreign
+from kernelwatch.run.steps import aggregate, publish
 from kernelwatch.settings import Settings
 from kernelwatch.support.errors import UsageError
+from kernelwatch.watch.telling import Audience, conclude
 from kernelwatch_airflow.alerts import link_to, notify, send_alerts
 from kernelwatch_airflow.context import admitted, name_of_run, require_sound_settings, run_folder
 from kernelwatch_airflow.links import ReportLink
@@ -85,7 +86,7 @@ class AggregateOperator(_Step):
             plan = admitted(self.planner.failed(self.settings, folder.run, lost, context["params"]), folder)
         for task in self.upstream_list:
             free_abandoned_gpu(task, folder, partial(self.log.warning, "%s"))
-        return pipeline.aggregate(folder, plan)
+        return aggregate(folder, plan)
 
 
 class PublishOperator(_Step):
@@ -96,7 +97,7 @@ class PublishOperator(_Step):
 
     def execute(self, context: Context) -> str:
         folder, revision = run_folder(self.settings, context), self._revision(context)
-        report = pipeline.publish(folder, revision)
+        report = publish(folder, revision)
         location = folder.store.locate(f"{revision}/report.json")
         context["outlet_events"][self.outlets[0]].extra = {
             "run": report.run,
@@ -127,7 +128,7 @@ class GateOperator(_Step):
 
     def execute(self, context: Context) -> None:
         self.run = name_of_run(context["dag_run"])
-        report = pipeline.read_report(run_folder(self.settings, context).store, self._revision(context))
+        report = read_report(run_folder(self.settings, context).store, self._revision(context))
         for cause in causes(report)[:20]:
             self.log.error("%s", plain(cause.line))
         if report.verdict is not Verdict.GREEN:

@@ -6,10 +6,10 @@ from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOpe
 from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowFailException
 
-from kernelwatch.pipeline.watch.looking import CouldNotLookError, look
 from kernelwatch.report.view import plain
 from kernelwatch.settings import Settings
 from kernelwatch.support.errors import UsageError
+from kernelwatch.watch.looking import CouldNotLookError, look
 from kernelwatch_airflow.context import open_store, require_sound_settings
 from kernelwatch_airflow.operators.steps import audience
 

@@ -6,9 +6,9 @@ from urllib.parse import urlencode, urlsplit
 from airflow.api_fastapi.core_api.security import requires_authenticated
 from fastapi import Depends, FastAPI, HTTPException, Path, Request, Response
 
-from kernelwatch.pipeline.history_site import HistorySite
 from kernelwatch.report.history.pages import render_no_report
 from kernelwatch.report.templating import render
+from kernelwatch.review.history_site import HistorySite
 from kernelwatch.support.errors import KernelwatchError
 from kernelwatch_airflow.context import current_settings
 from kernelwatch_airflow.links import URL_PREFIX, base_url

@@ -11,13 +11,13 @@ from typing import Annotated
 
 import typer
 
-from kernelwatch import pipeline
+from kernelwatch.archive.notices import open_notices
+from kernelwatch.archive.reports import read_report
+from kernelwatch.archive.run_folder import RunFolder
 from kernelwatch.cli import common
 from kernelwatch.cli.keeper import keeper
-from kernelwatch.pipeline.notices import open_notices
-from kernelwatch.pipeline.run_folder import RunFolder
+from kernelwatch.measuring.preflight import require_inputs
 from kernelwatch.plan import Plan, make_plan
-from kernelwatch.running.preflight import require_inputs
 from kernelwatch.settings import Settings
 from kernelwatch.support.errors import Exit, KernelwatchError, StoreError, StoreRefusedError
 from kernelwatch.support.turns import say_if_gpu_is_taken
@@ -70,7 +70,7 @@ def run(
             raise
     if (revision := folder.latest_report()) is None:
         raise KernelwatchError(f"the run ended with no report; Airflow's logs are in {logs}")
-    report = pipeline.read_report(opened, revision)
+    report = read_report(opened, revision)
     if process.returncode and not report.verdict.exit_status:
         raise KernelwatchError(f"the checks passed, but the DAG run failed; Airflow's logs are in {logs}")
     common.finish(report, *open_notices(opened, settings), f"Report: {opened.locate(f'{revision}/report.html')}")

@@ -10,9 +10,9 @@ from importlib.util import find_spec
 
 import typer
 
+from kernelwatch.alerts.channels import Message, UndeliveredError, send
+from kernelwatch.archive.ownership import other_owner
 from kernelwatch.cli import common
-from kernelwatch.pipeline.channels import Message, UndeliveredError, send
-from kernelwatch.pipeline.ownership import other_owner
 from kernelwatch.settings import Settings
 from kernelwatch.settings import settings_file as file_in_use
 from kernelwatch.settings.installation import Installation

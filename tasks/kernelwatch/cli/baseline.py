@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
+from kernelwatch.archive.summaries import read_if_sound
 from kernelwatch.cli import common
 from kernelwatch.history import baselines
 from kernelwatch.history.summaries import EVIDENCE
-from kernelwatch.pipeline.accepting import accept_run, promote_run, start_afresh
-from kernelwatch.pipeline.summaries import read_if_sound
 from kernelwatch.report.view import and_more
+from kernelwatch.review.accepting import accept_run, promote_run, start_afresh
 from kernelwatch.store import Store
 from kernelwatch.support.errors import UsageError
 

@@ -6,11 +6,11 @@ from typing import Annotated
 import typer
 
 from kernelwatch.cli import common, report_files
-from kernelwatch.pipeline.on_demand import Choices
+from kernelwatch.measuring import candidates
+from kernelwatch.measuring.bisection import find_change
+from kernelwatch.measuring.follow_up import FollowUp
 from kernelwatch.plan import with_hunt
-from kernelwatch.running import candidates
-from kernelwatch.running.bisection import find_change
-from kernelwatch.running.follow_up import FollowUp
+from kernelwatch.run.on_demand import Choices
 from kernelwatch.sources import absolute_source
 from kernelwatch.support.errors import Exit, UsageError
 from kernelwatch.support.turns import turn_at_gpu

@@ -7,14 +7,14 @@ from typing import Annotated
 
 import typer
 
+from kernelwatch.calls.cases import read_workloads
 from kernelwatch.cli import common, report_files
-from kernelwatch.pipeline.attempt import run_attempt
-from kernelwatch.pipeline.on_demand import Choices
+from kernelwatch.measuring.follow_up import FollowUp
 from kernelwatch.plan import all_cases
 from kernelwatch.plan.params import ALL_KERNELS
-from kernelwatch.plan.workloads import read_workloads
 from kernelwatch.report.view import plain
-from kernelwatch.running.follow_up import FollowUp
+from kernelwatch.run.attempt import run_attempt
+from kernelwatch.run.on_demand import Choices
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.redaction import redact
 

@@ -15,14 +15,14 @@ from rich.markup import escape
 from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from kernelwatch import results
-from kernelwatch.catalog.findings import HUNTING
 from kernelwatch.judging.model import Report
-from kernelwatch.pipeline.on_demand import ChecksHere, Outcome
+from kernelwatch.measuring.follow_up import NO_FOLLOW_UP, FollowUp
+from kernelwatch.ops.findings import HUNTING
 from kernelwatch.plan import Hunt, Plan
 from kernelwatch.report.terminal import PLAIN_WIDTH, print_summary
 from kernelwatch.report.view import plain
 from kernelwatch.results import Profile
-from kernelwatch.running.follow_up import NO_FOLLOW_UP, FollowUp
+from kernelwatch.run.on_demand import ChecksHere, Outcome
 from kernelwatch.settings import Settings
 from kernelwatch.settings.overrides import load_with
 from kernelwatch.store import outlasting_outages

@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
-from kernelwatch.catalog import Case
 from kernelwatch.cli import common
 from kernelwatch.kernels.sage2.cases import capture_case, fixture_cases
+from kernelwatch.measuring.preflight import require_inputs
+from kernelwatch.measuring.suite import install_sources
+from kernelwatch.measuring.worker import Worker
+from kernelwatch.ops import Case
 from kernelwatch.plan.messages import CaseRequest, Job
 from kernelwatch.results import Profile, Status
-from kernelwatch.running.preflight import require_inputs
-from kernelwatch.running.suite import install_sources
-from kernelwatch.running.worker import Worker
 from kernelwatch.sources import absolute_source
 from kernelwatch.support.errors import Exit, UsageError
 from kernelwatch.support.scratch import scratch_folder

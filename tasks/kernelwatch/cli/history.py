@@ -9,12 +9,12 @@ from typing import Annotated
 
 import typer
 
+from kernelwatch.archive.summaries import SummaryReader
 from kernelwatch.cli import common
 from kernelwatch.history.summaries import summary_keys
-from kernelwatch.pipeline.history_site import HistorySite
-from kernelwatch.pipeline.summaries import SummaryReader
 from kernelwatch.report.history.rows import Format, Row, rows_of, write_csv, write_json, write_table
 from kernelwatch.report.view import plain
+from kernelwatch.review.history_site import HistorySite
 from kernelwatch.store import Store
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.files import write_whole

@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from kernelwatch.cli import common
-from kernelwatch.pipeline.on_demand import Choices
+from kernelwatch.measuring.follow_up import FollowUp
 from kernelwatch.plan import plan_hunt
-from kernelwatch.running.follow_up import FollowUp
+from kernelwatch.run.on_demand import Choices
 
 
 def hunt(

@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
+from kernelwatch.archive.ownership import hand_over, installation_of
+from kernelwatch.archive.past import existing_store
 from kernelwatch.cli import common
 from kernelwatch.cli.baseline import By, Why, signed
-from kernelwatch.pipeline.ownership import hand_over, installation_of
-from kernelwatch.pipeline.past import existing_store
 from kernelwatch.settings import settings_file as file_in_use
 from kernelwatch.settings.installation import Installation
 

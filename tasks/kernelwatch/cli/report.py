@@ -9,16 +9,16 @@ from typing import Annotated
 import durationpy
 import typer
 
-from kernelwatch import pipeline
+from kernelwatch.archive.notices import open_notices
+from kernelwatch.archive.past import past_of_now
+from kernelwatch.archive.reports import read_report, revision_of
 from kernelwatch.cli import common
 from kernelwatch.judging.past import Past
-from kernelwatch.pipeline.notices import open_notices
-from kernelwatch.pipeline.past import past_of_now
-from kernelwatch.pipeline.status import standing_of
-from kernelwatch.pipeline.steps import revision_of
 from kernelwatch.report import render_all
 from kernelwatch.report.view import plain
 from kernelwatch.results import Profile
+from kernelwatch.review.status import standing_of
+from kernelwatch.run.result_files import import_results, judge_results, plan_for_results, read_results
 from kernelwatch.settings import settings_file as file_in_use
 from kernelwatch.settings.known import expiring_soon
 from kernelwatch.support.errors import UsageError
@@ -40,21 +40,21 @@ def report(
     if results and run:
         raise UsageError("give result files or --run, not both")
     if results:
-        loaded = pipeline.read_results(results)
-        plan = pipeline.plan_for_results(loaded, settings)
+        loaded = read_results(results)
+        plan = plan_for_results(loaded, settings)
         plan.settings_file = str(named) if (named := file_in_use(settings_file)) else None
         if store is None:
-            verdict = pipeline.judge_results(plan, loaded, Past())
+            verdict = judge_results(plan, loaded, Past())
             files = {name: text.encode() for name, text in render_all(verdict, Past()).items()}
             folder = output or Path(".kernelwatch", "reports", plan.run)
             common.finish(verdict, _write(folder, files | {"report.json": verdict.to_bytes()}))
     with common.waiting_for_store() if results else nullcontext():
         opened = settings.open_store()
-    revision = pipeline.import_results(opened, plan, loaded) if results else revision_of(opened, run)
+    revision = import_results(opened, plan, loaded) if results else revision_of(opened, run)
     where = f"Report: {opened.locate(f'{revision}/report.html')}"
     if output:
         where = _write(output, {name: opened.get(f"{revision}/{name}") or b"" for name in opened.names(revision)})
-    common.finish(pipeline.read_report(opened, revision), where)
+    common.finish(read_report(opened, revision), where)
 
 
 def _write(folder: Path, files: dict[str, bytes]) -> str:

@@ -13,11 +13,11 @@ from kernelwatch.cli import common
 from kernelwatch.history import Verdict
 from kernelwatch.judging.model import Report
 from kernelwatch.judging.past import Past
-from kernelwatch.pipeline.on_demand import Outcome
 from kernelwatch.plan.params import ALL_KERNELS
 from kernelwatch.report.junit import render_junit
 from kernelwatch.report.markdown import render_markdown
 from kernelwatch.results import Cause, CheckResult, Problem, Profile
+from kernelwatch.run.on_demand import Outcome
 from kernelwatch.support.errors import CorruptError, KernelwatchError, UsageError
 from kernelwatch.support.files import is_stream, write_whole
 

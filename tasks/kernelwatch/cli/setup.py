@@ -9,7 +9,7 @@ import typer
 
 from kernelwatch import sources
 from kernelwatch.cli import common
-from kernelwatch.pipeline.doctor.examination import examine
+from kernelwatch.doctor.examination import examine
 from kernelwatch.settings.targets import Target
 from kernelwatch.support.errors import Exit, UsageError, unknown
 from kernelwatch.support.redaction import redact

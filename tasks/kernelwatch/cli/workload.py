@@ -6,17 +6,19 @@ from typing import Annotated
 
 import typer
 
+from kernelwatch.calls.capture.command import run_captured
+from kernelwatch.calls.capture.growing import BUDGET, CALLS, finish_folder, start_folder
+from kernelwatch.calls.capture.request import capture_request
+from kernelwatch.calls.cases import read_workloads
+from kernelwatch.calls.model import Workload
+from kernelwatch.calls.workloads import stored
+from kernelwatch.calls.workloads.description import describe_workload
 from kernelwatch.cli import common
 from kernelwatch.plan import all_cases
-from kernelwatch.plan.capturing import capture_request
-from kernelwatch.plan.workloads import read_workloads
 from kernelwatch.report.view import plain
-from kernelwatch.report.workload_text import describe_workload
-from kernelwatch.running.capturing.command import run_captured
 from kernelwatch.settings import Settings
+from kernelwatch.settings.workloads import STORE_PREFIX, absolute_workload
 from kernelwatch.support.errors import Exit, KernelwatchError, UsageError
-from kernelwatch.workloads import Workload, absolute_workload, stored
-from kernelwatch.workloads.growing import BUDGET, CALLS, finish_folder, start_folder
 
 app = typer.Typer(help="Calls from your own model.", no_args_is_help=True, rich_markup_mode=None)
 WorkloadName = Annotated[str, typer.Argument(metavar="WORKLOAD", help="A folder of saved calls, or a list of shapes.")]
@@ -54,7 +56,7 @@ def capture(
 def show(workload: WorkloadName, store: common.StoreUri = None, settings_file: common.SettingsFile = None) -> None:
     """Say what a workload holds, and what its capture left out."""
     found = _usable(workload, common.settings_from(settings_file, store))
-    for call in found.calls if not workload.startswith(stored.STORE_PREFIX) else ():
+    for call in found.calls if not workload.startswith(STORE_PREFIX) else ():
         if call.file and call.sha256:
             stored.require_unchanged(call.file, call.sha256)
     common.say("\n".join(describe_workload(found)))
@@ -63,7 +65,7 @@ def show(workload: WorkloadName, store: common.StoreUri = None, settings_file: c
 @app.command()
 def push(workload: WorkloadName, store: common.StoreUri = None, settings_file: common.SettingsFile = None) -> None:
     """Copy a workload into the store, and print its name there."""
-    if workload.startswith(stored.STORE_PREFIX):
+    if workload.startswith(STORE_PREFIX):
         raise UsageError(f"{workload} is in the store already")
     settings = common.settings_from(settings_file, store)
     with common.waiting_for_store():

@@ -7,12 +7,12 @@ from typing import Literal, Self
 
 from pydantic import Field
 
-from kernelwatch.catalog.kernel import package_of
 from kernelwatch.history.accepted import Accepted, lineage
 from kernelwatch.history.cards import Machine, card_effects, digest
 from kernelwatch.history.learning import keep_profile, learn, note_clearing
 from kernelwatch.history.series import OFFICIAL, STAND_IN, Moment, Series, SeriesKey
 from kernelwatch.history.summaries import TIME, CaseSummary, CheckSummary, RunSummary, Verdict
+from kernelwatch.ops.kernel import package_of
 from kernelwatch.results import Profile, Status
 from kernelwatch.support.order import by_its_date
 from kernelwatch.support.records import Document, Record

@@ -162,6 +162,11 @@ class Trail:
         return self.answered or (self.seen if self.answer else None)
 
 
+def weight(device: str, stand_in: bool) -> int:
+    """A red is cleared only by evidence as good as its own: a GPU's, then a CPU's, then a stand-in's."""
+    return 0 if stand_in else 1 if device == "cpu" else 2
+
+
 class SeriesKey(NamedTuple):
     lineage: str
     """Official, a stand-in's, or one function's experiments."""

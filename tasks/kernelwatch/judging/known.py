@@ -6,20 +6,20 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
-from kernelwatch.catalog.cases import WARM
-from kernelwatch.catalog.registry import all_slots
+from kernelwatch.calls.workloads.folder import WORKLOAD
 from kernelwatch.history.cards import digest
 from kernelwatch.history.ledger import Ledger
 from kernelwatch.history.series import Trail
 from kernelwatch.history.summaries import KNOWN_ERROR
 from kernelwatch.judging.bump import fails_alike
 from kernelwatch.judging.findings import Context, Finding
+from kernelwatch.ops.cases import WARM
+from kernelwatch.ops.registry import all_slots
 from kernelwatch.plan import matches
 from kernelwatch.results import CaseResult, Environment, Status
 from kernelwatch.settings.known import KnownFailure
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.functions import FunctionName
-from kernelwatch.workloads.folder import WORKLOAD
 
 _ANOTHER_BUG = 10
 """An entry with no bound of its own stops covering an error that has grown this many times."""

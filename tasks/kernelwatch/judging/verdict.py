@@ -5,7 +5,6 @@ import statistics
 from collections import Counter
 from collections.abc import Sequence
 
-from kernelwatch.catalog.findings import is_finding, is_hunt
 from kernelwatch.history import Verdict
 from kernelwatch.judging.bump import what_was_not_compared, what_was_not_two_builds
 from kernelwatch.judging.cases import judge_case
@@ -14,6 +13,7 @@ from kernelwatch.judging.model import AttemptNote, CaseVerdict, CheckVerdict, Re
 from kernelwatch.judging.past import Past
 from kernelwatch.judging.renaming import former_name
 from kernelwatch.judging.workloads import never_saved, side_by_side, untested
+from kernelwatch.ops.findings import is_finding, is_hunt
 from kernelwatch.plan import Kind, Plan, PlannedCheck, only
 from kernelwatch.results import Attempt, Cause, Problem, Status
 from kernelwatch.results.overrides import is_foreign

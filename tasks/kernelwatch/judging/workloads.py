@@ -4,11 +4,11 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from kernelwatch.catalog.cases import WARM
+from kernelwatch.calls.workloads.folder import WORKLOAD
 from kernelwatch.judging.model import CaseVerdict, CheckVerdict, SideBySide, Variant, worst
+from kernelwatch.ops.cases import WARM
 from kernelwatch.results import CallShare, Cause, Problem, Status, WorkloadShares
 from kernelwatch.settings import Settings
-from kernelwatch.workloads.folder import WORKLOAD
 
 Figures = Mapping[str, float | None]
 """By the name of a call's case."""

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch.nn.functional import pad, scaled_dot_product_attention
 
-from kernelwatch.harness.trial import Tensors
-from kernelwatch.harness.values import Draw
+from kernelwatch.worker.trial import Tensors
+from kernelwatch.worker.values import Draw
 
 PYTORCH = "pytorch"
 _SCORES_AT_ONCE, _SMALL_HEADS_AT_ONCE = 2**28, 2**20

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from kernelwatch.harness.replay.internals import direct_launcher
+from kernelwatch.calls.making.internals import direct_launcher
 
 
 @cache

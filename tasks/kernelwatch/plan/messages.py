@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kernelwatch.catalog import Case
+from kernelwatch.ops import Case
 from kernelwatch.results import CaseResult, Environment, Implementation, Profile
 from kernelwatch.settings import Settings
 from kernelwatch.sources import Installed

@@ -8,12 +8,12 @@ from typing import Any, Literal
 
 from pydantic import Field, field_serializer
 
+from kernelwatch.calls.model import Workload
 from kernelwatch.results import Profile
 from kernelwatch.settings import Settings
 from kernelwatch.settings.installation import Installation
 from kernelwatch.support.order import by_its_date
 from kernelwatch.support.records import Document, Record
-from kernelwatch.workloads import Workload
 
 
 class PlannedCheck(Record):

@@ -7,17 +7,17 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 
-from kernelwatch.catalog import Case
-from kernelwatch.catalog.cases import WARM
-from kernelwatch.catalog.findings import case_named, hunt_id, is_finding, is_hunt
-from kernelwatch.catalog.registry import all_slots, get_kernel
+from kernelwatch.calls.cases import calls_of, read_workloads, saved_case
+from kernelwatch.calls.model import Workload
+from kernelwatch.ops import Case
+from kernelwatch.ops.cases import WARM
+from kernelwatch.ops.findings import case_named, hunt_id, is_finding, is_hunt
+from kernelwatch.ops.registry import all_slots, get_kernel
 from kernelwatch.plan.model import Bump, Hunt, Plan, PlannedCheck, run_name
-from kernelwatch.plan.workloads import calls_of, read_workloads, saved_case
 from kernelwatch.results import Profile
 from kernelwatch.settings import Settings
 from kernelwatch.store import Store
 from kernelwatch.support.errors import UsageError, unknown
-from kernelwatch.workloads import Workload
 
 
 def patterns_of(case_filter: str | None) -> list[str]:

@@ -7,9 +7,9 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from kernelwatch.catalog.findings import is_finding
-from kernelwatch.catalog.registry import all_slots
 from kernelwatch.judging.model import CaseVerdict, CheckVerdict, Report
+from kernelwatch.ops.findings import is_finding
+from kernelwatch.ops.registry import all_slots
 from kernelwatch.report.conditions import Group, Traits, explain
 from kernelwatch.report.launches import why_slower
 from kernelwatch.report.view import LABELS, and_more, title_of, what_stopped

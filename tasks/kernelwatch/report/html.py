@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from kernelwatch.catalog.registry import all_kernels
 from kernelwatch.history import CheckSummary
 from kernelwatch.history.ledger import key_of
 from kernelwatch.judging.model import CaseVerdict, CheckVerdict, Report
 from kernelwatch.judging.past import Past
 from kernelwatch.judging.summary import summarize
+from kernelwatch.ops.registry import all_kernels
 from kernelwatch.report import plots, view
 from kernelwatch.report.causes import causes
 from kernelwatch.report.known_entry import known_entries

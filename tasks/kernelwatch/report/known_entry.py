@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from datetime import timedelta
 
-from kernelwatch.catalog.findings import is_finding
 from kernelwatch.judging.known import build_labels
 from kernelwatch.judging.model import CaseVerdict, Report
+from kernelwatch.ops.findings import is_finding
 from kernelwatch.report.causes import Member
 from kernelwatch.report.view import plain
 from kernelwatch.results import Fault, Status

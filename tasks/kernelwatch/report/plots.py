@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 import numpy as np
 from markupsafe import Markup
 
-from kernelwatch.catalog import Chart
 from kernelwatch.history import CheckSummary
 from kernelwatch.judging.model import SideBySide, differences
+from kernelwatch.ops import Chart
 from kernelwatch.report.side_by_side import label_of
 from kernelwatch.report.view import VARIES_NIGHTLY, plain
 from kernelwatch.results import Race, Status

@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from kernelwatch.catalog.findings import is_hunt
 from kernelwatch.history.cards import NOT_SOFTWARE
 from kernelwatch.judging.model import CaseVerdict, CheckVerdict, Report
 from kernelwatch.judging.speed import TOO_LITTLE_HISTORY, TOO_NOISY
+from kernelwatch.ops.findings import is_hunt
 from kernelwatch.plan import Kind, only
 from kernelwatch.plan.model import started_at
 from kernelwatch.results import Running, Skip, Status

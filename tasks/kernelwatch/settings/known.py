@@ -9,7 +9,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from kernelwatch.catalog.registry import all_kernels
+from kernelwatch.ops.registry import all_kernels
 from kernelwatch.results import Fault
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.records import Section

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from kernelwatch.catalog import Kernel, KernelOptions
-from kernelwatch.catalog.registry import all_kernels
+from kernelwatch.ops import Kernel, KernelOptions
+from kernelwatch.ops.registry import all_kernels
 from kernelwatch.settings.model import Settings
 from kernelwatch.support.errors import UsageError, unknown
 from kernelwatch.support.records import Section

@@ -9,17 +9,17 @@ from croniter import croniter
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from kernelwatch.catalog import DispatchPath, KernelOptions
-from kernelwatch.catalog.registry import add_folder, all_kernels, all_slots, get_kernel, is_from_folder
+from kernelwatch.ops import DispatchPath, KernelOptions
+from kernelwatch.ops.registry import add_folder, all_kernels, all_slots, get_kernel, is_from_folder
 from kernelwatch.results import Override, Profile
 from kernelwatch.settings.known import KnownFailure, OwnKnownFailure, shipped_known_failures
 from kernelwatch.settings.targets import Target
+from kernelwatch.settings.workloads import WorkloadText
 from kernelwatch.store import Store, open_store
 from kernelwatch.support.errors import UsageError, unknown
 from kernelwatch.support.functions import absolute_function
 from kernelwatch.support.records import Name, Section, SettingsPath, is_stored, settings_folder
 from kernelwatch.support.redaction import treat_as_secret
-from kernelwatch.workloads import WorkloadText
 
 _MEMORY_SLACK_BYTES = 64 * 1024
 

@@ -7,9 +7,9 @@ from kernelwatch.results import Override
 from kernelwatch.settings.assignments import with_assignments
 from kernelwatch.settings.loading import load_settings
 from kernelwatch.settings.model import Settings
+from kernelwatch.settings.workloads import absolute_workload
 from kernelwatch.sources import absolute_source
 from kernelwatch.support.errors import UsageError, unknown
-from kernelwatch.workloads import absolute_workload
 
 
 def load_with(

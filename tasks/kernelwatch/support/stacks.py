@@ -13,7 +13,7 @@ ASKING_SIGNAL = signal.SIGRTMAX - 3
 """One that a kernel's own code is unlikely to handle."""
 
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
-_HARNESS = str(Path(__file__).parents[1] / "harness")
+_OURS = tuple(f"{Path(__file__).parents[1] / name}/" for name in ("worker", "calls"))
 _MOST_THREADS, _MOST_FRAMES = 3, 20
 _FIRST_SECONDS, _MOST_SECONDS = 0.5, 30
 
@@ -59,12 +59,12 @@ def _dump() -> str:
 
 
 def readable(dump: str) -> str:
-    """As a traceback has it, from the harness's last frame on. Threads that only idle are left out."""
+    """As a traceback has it, from our own last frame on. Threads that only idle are left out."""
     threads = [_FRAME.findall(part)[::-1] for part in dump.split("\n\n")]
-    in_case = [frames for frames in threads if any(file.startswith(_HARNESS) for file, *_ in frames)]
+    in_case = [frames for frames in threads if any(file.startswith(_OURS) for file, *_ in frames)]
     texts = []
     for frames in (in_case or threads)[:_MOST_THREADS]:
-        start = max((index for index, (file, *_) in enumerate(frames) if file.startswith(_HARNESS)), default=0)
+        start = max((index for index, (file, *_) in enumerate(frames) if file.startswith(_OURS)), default=0)
         if frames and frames[start][2] != "_exit_with_parent":
             shown = [(file, int(line), function, None) for file, line, function in frames[start:][-_MOST_FRAMES:]]
             texts.append("".join(traceback.format_list(shown)))

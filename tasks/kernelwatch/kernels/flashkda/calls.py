@@ -5,9 +5,9 @@ from typing import Annotated
 
 from pydantic import Field, FiniteFloat
 
-from kernelwatch.catalog import Calls, Case
+from kernelwatch.calls.model import Tensor, UnfitError
 from kernelwatch.kernels.flashkda.specs import HERE, KdaSpec
-from kernelwatch.workloads import Tensor, UnfitError
+from kernelwatch.ops import Calls, Case
 
 _MOST_TOKEN_HEADS_ON_CPU = 2**16
 

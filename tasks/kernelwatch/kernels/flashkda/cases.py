@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from kernelwatch.catalog import Case, Kernel, Slot, Values, execution_cases, value_cases
-from kernelwatch.catalog.advice import Advice, Need
 from kernelwatch.kernels.flashkda import calls
 from kernelwatch.kernels.flashkda.contracts import contracts
 from kernelwatch.kernels.flashkda.specs import HERE, FlashKdaOptions, KdaSpec, Shape
+from kernelwatch.ops import Case, Kernel, Slot, Values, execution_cases, value_cases
+from kernelwatch.ops.advice import Advice, Need
 
 _QUICK_UP_TO_TOKEN_HEADS = 2048
 

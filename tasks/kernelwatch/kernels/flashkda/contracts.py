@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from kernelwatch.catalog import Argument, Case, Contract, Count, Option
-from kernelwatch.catalog.contract import BATCHES, HARD_VALUES, HEADS, PAST_GRID, Fields
 from kernelwatch.kernels.flashkda.specs import HERE, FlashKdaOptions, KdaSpec
+from kernelwatch.ops import Argument, Case, Contract, Count, Option
+from kernelwatch.ops.contract import BATCHES, HARD_VALUES, HEADS, PAST_GRID, Fields
 
 
 def _spec(fields: Fields) -> KdaSpec:

@@ -10,16 +10,16 @@ from typing import Any
 
 import torch
 
-from kernelwatch.harness.gates import Tolerance, difference, gate_close, gate_same_bits, relative_error
-from kernelwatch.harness.provenance import checkout_commit
-from kernelwatch.harness.subject import Subject
-from kernelwatch.harness.trial import NotRunError, Tensors
-from kernelwatch.harness.values import Draw, dtype_named
 from kernelwatch.kernels.flashkda import portable
 from kernelwatch.kernels.flashkda.oracle import Recurred, recur, recur_in_chunks
 from kernelwatch.kernels.flashkda.specs import KdaSpec
 from kernelwatch.results import Skip, Timing
 from kernelwatch.sources import file_sha256
+from kernelwatch.worker.gates import Tolerance, difference, gate_close, gate_same_bits, relative_error
+from kernelwatch.worker.provenance import checkout_commit
+from kernelwatch.worker.subject import Subject
+from kernelwatch.worker.trial import NotRunError, Tensors
+from kernelwatch.worker.values import Draw, dtype_named
 
 HEAD_DIM = 128
 # Every product has bf16 operands (0.17% rms each), and the state is rounded to bf16 after each chunk.

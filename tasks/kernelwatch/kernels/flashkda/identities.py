@@ -4,10 +4,10 @@ from itertools import accumulate, pairwise
 
 import torch
 
-from kernelwatch.harness.gates import gate_close
-from kernelwatch.harness.stage import Stage
-from kernelwatch.harness.trial import Tensors
 from kernelwatch.kernels.flashkda.forward import TOLERANCE, Forward, gate_state
+from kernelwatch.worker.gates import gate_close
+from kernelwatch.worker.stage import Stage
+from kernelwatch.worker.trial import Tensors
 
 _PER_TOKEN = ("q", "k", "v", "g", "beta")
 _CUTS = (1, 48, 101)  # After one token, on a chunk's edge, and inside a chunk.

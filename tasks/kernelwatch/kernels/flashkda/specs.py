@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import Field, PositiveInt
 
-from kernelwatch.catalog import KernelOptions
+from kernelwatch.ops import KernelOptions
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.records import Name, Section, SettingsPath
 

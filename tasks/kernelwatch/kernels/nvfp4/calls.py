@@ -1,9 +1,9 @@
 """The cases that a workload's calls of the NVFP4 quantizers become."""
 
-from kernelwatch.catalog import Calls, Case
-from kernelwatch.catalog.calls import LINEAR
+from kernelwatch.calls.model import Tensor, UnfitError
 from kernelwatch.kernels.nvfp4.specs import HERE, QuantizeSpec
-from kernelwatch.workloads import Tensor, UnfitError
+from kernelwatch.ops import Calls, Case
+from kernelwatch.ops.calls import LINEAR
 
 _MOST_ELEMENTS_ON_CPU = 2**26
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from kernelwatch.catalog import Case, Kernel, Mode, Slot, Values, execution_cases, value_cases, view_cases
-from kernelwatch.catalog.advice import Advice, Need
-from kernelwatch.catalog.cases import WARM, Fill, Form
 from kernelwatch.kernels.nvfp4 import calls
 from kernelwatch.kernels.nvfp4.contracts import contracts
 from kernelwatch.kernels.nvfp4.specs import FEATURES, HERE, Nvfp4Options, QuantizeSpec, RingSpec
+from kernelwatch.ops import Case, Kernel, Mode, Slot, Values, execution_cases, value_cases, view_cases
+from kernelwatch.ops.advice import Advice, Need
+from kernelwatch.ops.cases import WARM, Fill, Form
 from kernelwatch.results import CaseResult
 
 

@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
+from kernelwatch.calls.tensor_files import TensorFile
 from kernelwatch.support.errors import UsageError
-from kernelwatch.workloads.tensor_files import TensorFile
 
 
 class Layer(NamedTuple):

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from kernelwatch.catalog import Argument, Case, Contract, Count, Option, Strides
-from kernelwatch.catalog.contract import HARD_VALUES, LENGTHS, PAST_GRID, Fields
 from kernelwatch.kernels.nvfp4.specs import HERE, Nvfp4Options, QuantizeSpec
+from kernelwatch.ops import Argument, Case, Contract, Count, Option, Strides
+from kernelwatch.ops.contract import HARD_VALUES, LENGTHS, PAST_GRID, Fields
 
 
 def _whole_spec(fields: Fields) -> QuantizeSpec:

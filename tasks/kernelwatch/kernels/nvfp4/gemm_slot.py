@@ -9,16 +9,16 @@ from typing import Any
 
 import torch
 
-from kernelwatch.harness.replay.functions import resolve
-from kernelwatch.harness.subject import Subject
-from kernelwatch.harness.trial import NotRunError, Tensors, Trial
-from kernelwatch.harness.values import Draw
+from kernelwatch.calls.making.functions import resolve
 from kernelwatch.kernels.nvfp4.cases import KERNEL
 from kernelwatch.kernels.nvfp4.projections import Projection
 from kernelwatch.kernels.nvfp4.ring import Gemm, Weight
 from kernelwatch.kernels.nvfp4.specs import FEATURES, RingSpec
 from kernelwatch.results import Skip
 from kernelwatch.support.functions import FunctionName
+from kernelwatch.worker.subject import Subject
+from kernelwatch.worker.trial import NotRunError, Tensors, Trial
+from kernelwatch.worker.values import Draw
 
 _BLOCK_SCALED_MMA = re.compile(r"^\s*mma\.sync\S*(?=\S*\.block_scale)\S*\.kind::mxf4nvf4", re.MULTILINE)
 

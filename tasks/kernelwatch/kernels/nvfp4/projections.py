@@ -12,24 +12,24 @@ import torch
 from comfy_kitchen.tensor import QuantizedTensor, TensorCoreNVFP4Layout
 from pydantic import JsonValue
 
-from kernelwatch.harness.gates import (
-    Tolerance,
-    difference,
-    gate_close,
-    gate_same_bits,
-    relative_error,
-)
-from kernelwatch.harness.replay.closeness import as_integers
-from kernelwatch.harness.subject import Launch, Subject
-from kernelwatch.harness.trial import Tensors
-from kernelwatch.harness.values import Draw
+from kernelwatch.calls.making.closeness import as_integers
+from kernelwatch.calls.tensor_files import TensorFile
 from kernelwatch.kernels.nvfp4 import layout, oracle, portable
 from kernelwatch.kernels.nvfp4.checkpoint import find_layer
 from kernelwatch.kernels.nvfp4.oracle import as_one_head, decoded, judged_rows
 from kernelwatch.kernels.nvfp4.ring import DequantizingGemm, Gemm, RowRing, Weight, comfy_gemm
 from kernelwatch.kernels.nvfp4.specs import RingSpec
 from kernelwatch.results import Fault, Timing
-from kernelwatch.workloads.tensor_files import TensorFile
+from kernelwatch.worker.gates import (
+    Tolerance,
+    difference,
+    gate_close,
+    gate_same_bits,
+    relative_error,
+)
+from kernelwatch.worker.subject import Launch, Subject
+from kernelwatch.worker.trial import Tensors
+from kernelwatch.worker.values import Draw
 
 # Before it had a registry of layouts, comfy-kitchen took the class itself.
 _LAYOUT = "TensorCoreNVFP4Layout" if hasattr(comfy_kitchen.tensor, "get_layout_class") else TensorCoreNVFP4Layout

@@ -8,15 +8,15 @@ import comfy_kitchen
 import torch
 from torch.nn.functional import pad
 
-from kernelwatch.catalog import Values
-from kernelwatch.harness.gates import gate_none, gate_same_bits, require_form, sampled_rows
-from kernelwatch.harness.subject import Launch, Subject, unpack
-from kernelwatch.harness.trial import Tensors
-from kernelwatch.harness.values import Draw, dtype_named
 from kernelwatch.kernels.nvfp4 import layout, portable
 from kernelwatch.kernels.nvfp4.layout import E2M1_MAX, E4M3_MAX, GROUP
 from kernelwatch.kernels.nvfp4.specs import QuantizeSpec
+from kernelwatch.ops import Values
 from kernelwatch.results import Fault
+from kernelwatch.worker.gates import gate_none, gate_same_bits, require_form, sampled_rows
+from kernelwatch.worker.subject import Launch, Subject, unpack
+from kernelwatch.worker.trial import Tensors
+from kernelwatch.worker.values import Draw, dtype_named
 
 # Back ends divide, or multiply by an approximate reciprocal: a few units in a float32's last place.
 _DIVISION_SLACK = 2.0**-20

@@ -5,11 +5,11 @@ from typing import Literal
 
 from pydantic import Field
 
-from kernelwatch.catalog import KernelOptions
+from kernelwatch.calls.tensor_files import FLOAT_TYPES, TensorFile
 from kernelwatch.kernels.nvfp4.checkpoint import find_layer
+from kernelwatch.ops import KernelOptions
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.records import SettingsPath
-from kernelwatch.workloads.tensor_files import FLOAT_TYPES, TensorFile
 
 HERE = "kernelwatch.kernels.nvfp4"
 Linear = Literal["attn_qkv_proj", "attn_out_proj", "mlp_fc1"]

@@ -6,8 +6,12 @@ from typing import Any
 
 import torch
 
-from kernelwatch.catalog import Values
-from kernelwatch.harness.gates import (
+from kernelwatch.calls.making.closeness import largest
+from kernelwatch.kernels.attention import PYTORCH, Attended, captured_qkv, exact_attention, pytorch_attention
+from kernelwatch.kernels.sage2.emulation import emulated
+from kernelwatch.kernels.sage2.specs import FLOAT16_PATHS, AttentionSpec
+from kernelwatch.ops import Values
+from kernelwatch.worker.gates import (
     Tolerance,
     difference,
     gate_close,
@@ -16,13 +20,9 @@ from kernelwatch.harness.gates import (
     require_form,
     sampled_rows,
 )
-from kernelwatch.harness.replay.closeness import largest
-from kernelwatch.harness.subject import Subject, unpack
-from kernelwatch.harness.trial import Tensors, Trial
-from kernelwatch.harness.values import Draw, dtype_named
-from kernelwatch.kernels.attention import PYTORCH, Attended, captured_qkv, exact_attention, pytorch_attention
-from kernelwatch.kernels.sage2.emulation import emulated
-from kernelwatch.kernels.sage2.specs import FLOAT16_PATHS, AttentionSpec
+from kernelwatch.worker.subject import Subject, unpack
+from kernelwatch.worker.trial import Tensors, Trial
+from kernelwatch.worker.values import Draw, dtype_named
 
 # P and V are each rounded to 3 mantissa bits (2.6% rms), and int8 Q and K add about 1%.
 TOLERANCE = Tolerance(whole=0.046, local=0.055, row=0.10, channel=0.15, element=0.35, gain=0.004)

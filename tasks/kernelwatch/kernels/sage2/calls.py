@@ -6,9 +6,9 @@ from typing import Literal
 
 from pydantic import FiniteFloat
 
-from kernelwatch.catalog import Calls, Case
+from kernelwatch.calls.model import Tensor, UnfitError
 from kernelwatch.kernels.sage2.specs import HERE, AttentionSpec, PrepareSpec
-from kernelwatch.workloads import Tensor, UnfitError
+from kernelwatch.ops import Calls, Case
 
 MOST_SCORES_ON_CPU = 2**28
 _MOST_ELEMENTS_ON_CPU = 2**26

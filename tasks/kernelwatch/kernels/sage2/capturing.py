@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from kernelwatch.workloads import UnfitError
+from kernelwatch.calls.model import UnfitError
 
 _HIDES_FROM = -1e4  # Added to a score, this leaves it no weight even in float32.
 

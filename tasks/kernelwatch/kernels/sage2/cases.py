@@ -3,7 +3,10 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from kernelwatch.catalog import (
+from kernelwatch.kernels.sage2 import calls
+from kernelwatch.kernels.sage2.contracts import contracts
+from kernelwatch.kernels.sage2.specs import HERE, AttentionSpec, FixtureSpec, PrepareSpec, Sage2Options
+from kernelwatch.ops import (
     Case,
     DispatchPath,
     Kernel,
@@ -15,10 +18,7 @@ from kernelwatch.catalog import (
     value_cases,
     view_cases,
 )
-from kernelwatch.catalog.advice import Advice
-from kernelwatch.kernels.sage2 import calls
-from kernelwatch.kernels.sage2.contracts import contracts
-from kernelwatch.kernels.sage2.specs import HERE, AttentionSpec, FixtureSpec, PrepareSpec, Sage2Options
+from kernelwatch.ops.advice import Advice
 
 _TIMED_FROM_TOKENS = 1024
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from kernelwatch.catalog import Argument, Case, Contract, Count, Option, Strides
-from kernelwatch.catalog.contract import BATCHES, HARD_VALUES, HEADS, LENGTHS, PAST_GRID, Fields
 from kernelwatch.kernels.sage2.specs import HERE, AttentionSpec, PrepareSpec, Sage2Options
+from kernelwatch.ops import Argument, Case, Contract, Count, Option, Strides
+from kernelwatch.ops.contract import BATCHES, HARD_VALUES, HEADS, LENGTHS, PAST_GRID, Fields
 
 
 def _attention_spec(fields: Fields) -> AttentionSpec:

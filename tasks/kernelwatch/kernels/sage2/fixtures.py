@@ -5,11 +5,6 @@ from pathlib import Path
 
 import torch
 
-from kernelwatch.harness.gates import gate_same_bits, gate_same_values
-from kernelwatch.harness.provenance import describe
-from kernelwatch.harness.subject import Subject
-from kernelwatch.harness.trial import KernelFaultError, NotRunError, Tensors, Trial
-from kernelwatch.harness.values import Draw
 from kernelwatch.kernels.attention import exact_attention
 from kernelwatch.kernels.sage2 import upstream
 from kernelwatch.kernels.sage2.attention import gate_attention
@@ -23,6 +18,11 @@ from kernelwatch.kernels.sage2.fixture_files import (
 )
 from kernelwatch.kernels.sage2.specs import FixtureSpec
 from kernelwatch.results import Fault, Skip
+from kernelwatch.worker.gates import gate_same_bits, gate_same_values
+from kernelwatch.worker.provenance import describe
+from kernelwatch.worker.subject import Subject
+from kernelwatch.worker.trial import KernelFaultError, NotRunError, Tensors, Trial
+from kernelwatch.worker.values import Draw
 
 _NHD, _NOT_CAUSAL, _PER_WARP, _NO_LSE = 0, 0, 2, 0
 # Hopper runs the main loop's fp8 products on its float16 units, and SM120 has units for them. Torch sums by the card.

@@ -5,17 +5,17 @@ from typing import Any
 
 import torch
 
-from kernelwatch.catalog import Layout
-from kernelwatch.catalog.contract import PAST_GRID
-from kernelwatch.harness.gates import difference, gate_none, gate_same_bits, require_form
-from kernelwatch.harness.subject import Launch, Subject, unpack
-from kernelwatch.harness.trial import Tensors
-from kernelwatch.harness.values import Draw, dtype_named
 from kernelwatch.kernels.attention import captured_qkv
 from kernelwatch.kernels.sage2 import portable, upstream
 from kernelwatch.kernels.sage2.portable import SCALE_MAX
 from kernelwatch.kernels.sage2.specs import PrepareSpec
+from kernelwatch.ops import Layout
+from kernelwatch.ops.contract import PAST_GRID
 from kernelwatch.results import Fault, Profile
+from kernelwatch.worker.gates import difference, gate_none, gate_same_bits, require_form
+from kernelwatch.worker.subject import Launch, Subject, unpack
+from kernelwatch.worker.trial import Tensors
+from kernelwatch.worker.values import Draw, dtype_named
 
 # Upstream divides with fast math, which is off by up to 2 units in the last place of a float32.
 _DIVISION_SLACK = 2.0**-21

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from pydantic import Field, PositiveInt
 
-from kernelwatch.catalog import KernelOptions
+from kernelwatch.calls.tensor_files import require_qkv_file
+from kernelwatch.ops import KernelOptions
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.records import SettingsPath
-from kernelwatch.workloads.tensor_files import require_qkv_file
 
 HERE = "kernelwatch.kernels.sage2"
 FLOAT16_PATHS = ("sm86", "sm80")

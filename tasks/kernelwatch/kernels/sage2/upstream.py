@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from kernelwatch.harness.trial import NotRunError
 from kernelwatch.kernels.sage2.portable import SCALE_MAX
 from kernelwatch.results import Skip
+from kernelwatch.worker.trial import NotRunError
 
 
 def is_installed() -> bool:

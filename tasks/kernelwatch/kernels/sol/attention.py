@@ -12,19 +12,19 @@ from unittest.mock import patch
 import torch
 from pydantic import JsonValue
 
-from kernelwatch.catalog import Case, Layout
-from kernelwatch.harness.gates import Tolerance, difference, gate_close, relative_error, require_form
-from kernelwatch.harness.replay.closeness import largest
-from kernelwatch.harness.subject import Launch, Subject
-from kernelwatch.harness.trial import NotRunError, Tensors
-from kernelwatch.harness.values import Draw
+from kernelwatch.calls.making.closeness import largest
 from kernelwatch.kernels.attention import PYTORCH, Attended, captured_qkv, exact_attention
 from kernelwatch.kernels.sol.emulation import Emulated
 from kernelwatch.kernels.sol.oracle import routed_attention
 from kernelwatch.kernels.sol.scene import Dense, Scene, dense_attention, shared_scene
 from kernelwatch.kernels.sol.specs import ALL_EXACT, BLOCK, POINTER_PATH, SolSpec
 from kernelwatch.kernels.sol.video import video_qkv
+from kernelwatch.ops import Case, Layout
 from kernelwatch.results import Skip, Timing
+from kernelwatch.worker.gates import Tolerance, difference, gate_close, relative_error, require_form
+from kernelwatch.worker.subject import Launch, Subject
+from kernelwatch.worker.trial import NotRunError, Tensors
+from kernelwatch.worker.values import Draw
 
 TOLERANCES = {
     # The probabilities, the pooled keys and values, and the output are each rounded to bf16.

@@ -4,10 +4,10 @@ from typing import Literal
 
 from pydantic import FiniteFloat, NonNegativeInt
 
-from kernelwatch.catalog import Calls, Case
+from kernelwatch.calls.model import Tensor, UnfitError
 from kernelwatch.kernels.sage2.calls import MOST_SCORES_ON_CPU
 from kernelwatch.kernels.sol.specs import SUBJECT, SolSpec
-from kernelwatch.workloads import Tensor, UnfitError
+from kernelwatch.ops import Calls, Case
 
 Blocks = tuple[NonNegativeInt, NonNegativeInt] | None
 

@@ -4,7 +4,11 @@ from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 
-from kernelwatch.catalog import (
+from kernelwatch.kernels.sol import calls
+from kernelwatch.kernels.sol.charts import speed_against_error
+from kernelwatch.kernels.sol.contracts import contracts
+from kernelwatch.kernels.sol.specs import ALL_EXACT, POINTER_PATH, SUBJECT, SolOptions, SolSpec
+from kernelwatch.ops import (
     Case,
     DispatchPath,
     Kernel,
@@ -15,11 +19,7 @@ from kernelwatch.catalog import (
     value_cases,
     view_cases,
 )
-from kernelwatch.catalog.advice import Advice
-from kernelwatch.kernels.sol import calls
-from kernelwatch.kernels.sol.charts import speed_against_error
-from kernelwatch.kernels.sol.contracts import contracts
-from kernelwatch.kernels.sol.specs import ALL_EXACT, POINTER_PATH, SUBJECT, SolOptions, SolSpec
+from kernelwatch.ops.advice import Advice
 
 
 def _small_cases(base: Case, options: SolOptions) -> Iterator[Case]:

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from kernelwatch.catalog import Chart, Point
-from kernelwatch.catalog.cases import WARM
+from kernelwatch.ops import Chart, Point
+from kernelwatch.ops.cases import WARM
 from kernelwatch.results import CaseResult
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from kernelwatch.catalog import Argument, Case, Contract, Count, Option, Strides
-from kernelwatch.catalog.contract import BATCHES, HARD_VALUES, HEADS, PAST_GRID, Fields
 from kernelwatch.kernels.sol.specs import BLOCK, SUBJECT, SolOptions, SolSpec
+from kernelwatch.ops import Argument, Case, Contract, Count, Option, Strides
+from kernelwatch.ops.contract import BATCHES, HARD_VALUES, HEADS, PAST_GRID, Fields
 
 
 def _spec(fields: Fields) -> SolSpec:

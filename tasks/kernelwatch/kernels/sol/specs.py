@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from kernelwatch.catalog import KernelOptions
+from kernelwatch.calls.tensor_files import require_qkv_file
+from kernelwatch.ops import KernelOptions
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.records import SettingsPath
-from kernelwatch.workloads.tensor_files import require_qkv_file
 
 SUBJECT = "kernelwatch.kernels.sol.attention:SolAttention"
 SAGE2 = "sage2"

@@ -7,9 +7,9 @@ import math
 
 import torch
 
-from kernelwatch.harness.trial import Tensors
-from kernelwatch.harness.values import Draw
 from kernelwatch.kernels.sol.specs import SolSpec
+from kernelwatch.worker.trial import Tensors
+from kernelwatch.worker.values import Draw
 
 _CHANNELS = 128
 _PEAK_SCORE = 10.0

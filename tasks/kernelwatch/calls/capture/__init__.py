@@ -1,0 +1,1 @@
+"""Saves the calls that a model makes."""

@@ -1,0 +1,130 @@
+"""Counts each call of a slot, and saves those that the spread has room for."""
+
+import threading
+import time
+import traceback
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import numpy as np
+import torch
+
+from kernelwatch.calls.capture.growing import CaptureRequest, GrowingFolder
+from kernelwatch.calls.capture.spread import Candidate
+from kernelwatch.calls.capture.writing import Arguments, copied, described, type_name, write_call
+from kernelwatch.calls.files import (
+    Counted,
+    Tally,
+)
+from kernelwatch.calls.model import LeftOut, UnfitError, digest_of
+from kernelwatch.ops import Calls, Slot
+
+_TALLY_SECONDS = 1
+_OVERHEAD_BYTES = 4096  # The JSON, and the tensors' header.
+_NOT_THE_MODEL = (f"{Path(__file__).parent}/", f"{Path(torch.__file__).parent}/", "<")
+
+
+class Recorder:
+    def __init__(self, request: CaptureRequest) -> None:
+        self._request = request
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        """A forked process counts for itself."""
+        self._folder, self._lock = GrowingFolder(self._request), threading.Lock()
+        self._steps: Counter[tuple[str, str]] = Counter()
+        self._counted: Counter[tuple[str, str, str]] = Counter()
+        self._left_out: Counter[tuple[str, str]] = Counter()
+        self._tallied_at = 0.0
+
+    def record(self, slot: Slot, function: str, layer: str | None, arguments: Callable[[], Arguments]) -> None:
+        """Never raises: whatever goes wrong here, the model must run as it would have."""
+        with self._lock, torch.no_grad():
+            try:
+                if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+                    raise UnfitError("it was recorded into a CUDA graph, whose replays are not seen")
+                self._record(slot, function, layer or _call_site(), arguments())
+            except UnfitError as reason:
+                self._left_out[slot.name, str(reason)] += 1
+            except Exception as error:  # Its message might hold values.
+                cause = error.strerror if isinstance(error, OSError) else type(error).__name__
+                self._left_out[slot.name, f"it could not be saved ({cause})"] += 1
+            if time.monotonic() - self._tallied_at > _TALLY_SECONDS:
+                self.write_tally()
+
+    def leave_out(self, slot: Slot, reason: str) -> None:
+        with self._lock:
+            self._left_out[slot.name, reason] += 1
+
+    def write_tally(self, finished: bool = False, *remarks: str) -> None:
+        tally = Tally(
+            counted=[
+                Counted(slot=slot, kind=kind, layer=layer, count=n) for (slot, kind, layer), n in self._counted.items()
+            ],
+            left_out=[LeftOut(slot=slot, reason=reason, count=n) for (slot, reason), n in self._left_out.items()],
+            remarks=list(remarks),
+            finished=finished,
+        )
+        with suppress(OSError):
+            self._folder.write_tally(tally)
+        self._tallied_at = time.monotonic()
+
+    def _record(self, slot: Slot, function: str, layer: str, arguments: Arguments) -> None:
+        calls = slot.calls
+        assert calls
+        step = self._steps[slot.name, layer]
+        self._steps[slot.name, layer] += 1
+        if calls.mend:
+            arguments = resolve_name(calls.mend)(**arguments)
+        tensors = {name: x for name, x in arguments.items() if isinstance(x, torch.Tensor)}
+        if any(type(x) not in (torch.Tensor, torch.nn.Parameter) or x.is_meta for x in tensors.values()):
+            raise UnfitError("its tensors are of a subclass of torch's, or have no values")
+        dtypes = {name: _kept_type(calls, name, x) for name, x in tensors.items()}
+        valued = [] if self._request.shapes_only else [name for name in tensors if name not in calls.written]
+        size = _OVERHEAD_BYTES + sum(tensors[name].numel() * dtypes[name].itemsize for name in valued)
+        if size > self._request.budget:
+            raise UnfitError("it alone is larger than the budget")
+        plain = {name: _plain(name, value) for name, value in arguments.items() if name not in tensors}
+        scales = {name: [str(x.dtype), *(size.bit_length() for size in x.shape)] for name, x in tensors.items()}
+        candidate = Candidate.of(digest_of([slot.name, plain, scales])[:12], layer, step, size)
+        if self._folder.wants(candidate):
+            call = described(slot, tensors, dtypes, valued, plain)
+            origin = {"function": function, "site": _call_site(), "torch": str(torch.__version__)}
+            if cast := {type_name(tensors[name].dtype) for name in tensors if tensors[name].dtype != dtypes[name]}:
+                origin["cast_from"] = min(cast)
+            values = {name: copied(tensors[name], dtypes[name]) for name in valued}
+            device = next(iter(tensors.values())).device.type
+            self._folder.keep(candidate, partial(write_call, call, candidate, values, origin, device))
+            self._tallied_at = 0
+        self._counted[slot.name, candidate.kind, layer] += 1
+
+
+def _kept_type(calls: Calls, name: str, tensor: torch.Tensor) -> torch.dtype:
+    return torch.bfloat16 if name in calls.narrowed and tensor.dtype in (torch.float32, torch.float64) else tensor.dtype
+
+
+def _plain(name: str, value: object) -> Any:
+    if isinstance(value, tuple | list):
+        return [_plain(name, each) for each in value]
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, np.generic):
+        return value.item()
+    raise UnfitError(f"its argument {name} is a {type(value).__name__}")
+
+
+def _call_site() -> str:
+    frames = traceback.walk_stack(None)
+    return next(
+        (
+            f"{Path(frame.f_code.co_filename).name}:{line}"
+            for frame, line in frames
+            if not frame.f_code.co_filename.startswith(_NOT_THE_MODEL)
+        ),
+        "main",
+    )

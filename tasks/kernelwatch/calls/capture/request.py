@@ -1,0 +1,55 @@
+"""What a capture looks for."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import ValidationError
+
+from kernelwatch.calls.capture.growing import CaptureRequest
+from kernelwatch.calls.files import first_problem
+from kernelwatch.ops import Slot
+from kernelwatch.ops.calls import LINEAR
+from kernelwatch.ops.registry import get_kernel
+from kernelwatch.settings import Settings
+from kernelwatch.support.errors import UsageError
+from kernelwatch.support.functions import FunctionName
+
+
+class Sought(NamedTuple):
+    function: str
+    slot: Slot
+    adapter: str | None = None
+
+    @property
+    def module_ending(self) -> str:
+        """A model may import it from inside a package of its own."""
+        name = FunctionName.parse(self.function)
+        return Path(name.file).stem if name.file else name.module.rpartition(".")[2]
+
+
+def capture_request(
+    settings: Settings, folder: Path, budget: int | str, calls: int, shapes_only: bool, linear: Sequence[str]
+) -> CaptureRequest:
+    chosen = {"budget": budget, "calls": calls, "shapes_only": shapes_only, "linear": list(linear)}
+    try:
+        request = CaptureRequest.model_validate(
+            {"folder": folder.expanduser().absolute(), "settings": {"kernels": settings.kernels}} | chosen
+        )
+    except ValidationError as error:
+        raise UsageError(first_problem(error)) from error
+    if linear and not any(each.function == LINEAR for each in sought(settings)):
+        raise UsageError("no enabled kernel takes the inputs of linear layers")
+    return request
+
+
+def sought(settings: Settings) -> Iterator[Sought]:
+    """Every function that fills a slot of an enabled kernel, or could."""
+    for kernel in settings.enabled_kernels:
+        for slot in (slot for slot in get_kernel(kernel).slots if slot.calls):
+            paths = slot.all_paths(settings.options(kernel)).values()
+            names = (slot.default, slot.portable, settings.function(slot.name), *(path.function for path in paths))
+            yield from (Sought(name, slot) for name in dict.fromkeys(names) if name)
+            yield from (
+                Sought(name, slot, adapter) for name, adapter in (slot.calls.adapters.items() if slot.calls else ())
+            )

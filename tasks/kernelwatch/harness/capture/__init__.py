@@ -1,1 +1,0 @@
-"""Runs inside a model's own process, and saves the calls that it makes."""

@@ -1,0 +1,161 @@
+"""Finds the build at which a case's outcome or speed changed."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from kernelwatch.measuring.candidates import Candidate
+from kernelwatch.measuring.comparison import heats_for, job_for
+from kernelwatch.measuring.preflight import require_inputs
+from kernelwatch.measuring.race import run_races
+from kernelwatch.measuring.suite import ready_cases, run_cases
+from kernelwatch.measuring.worker import Worker, no_gpu_problem
+from kernelwatch.plan import Plan
+from kernelwatch.plan.messages import Job
+from kernelwatch.results import CaseResult, Fault, Race, Status
+from kernelwatch.stats.ratios import Change
+from kernelwatch.support.errors import InstallError, KernelwatchError, UsageError
+from kernelwatch.support.scratch import scratch_folder
+
+
+@dataclass(frozen=True)
+class Finding:
+    what: str
+    last_before: str
+    suspects: list[str]
+    """One build, or several when some between could not be tested. None when nothing changed."""
+
+    def __str__(self) -> str:
+        if not self.suspects:
+            return self.what
+        if len(self.suspects) == 1:
+            return f"The change is {self.suspects[0]} (after {self.last_before}): {self.what}."
+        return f"The change is one of {', '.join(self.suspects)} (after {self.last_before}): {self.what}."
+
+
+class _Probe(NamedTuple):
+    job: Job
+    results: list[CaseResult]
+
+
+def narrow(count: int, has_changed: Callable[[int], bool | None]) -> tuple[int, int]:
+    """The last index before a change and the first after it. None from `has_changed` steps round one."""
+    before, after, untestable = 0, count - 1, set[int]()
+    while left := [index for index in range(before + 1, after) if index not in untestable]:
+        index = min(left, key=lambda each: abs(2 * each - before - after))
+        changed = has_changed(index)
+        if changed is None:
+            untestable.add(index)
+        elif changed:
+            after = index
+        else:
+            before = index
+    return before, after
+
+
+def find_change(plan: Plan, builds: Sequence[Candidate], by_speed: bool, say: Callable[[str], None]) -> Finding:
+    if len(builds) < 2:
+        raise UsageError("a bisection needs at least two builds, oldest first")
+    require_inputs(plan.settings, [])
+    with scratch_folder() as scratch:
+        search = _Search(plan, builds, Path(scratch), say)
+        question = (None if by_speed else search.by_outcome()) or search.by_speed()
+        if question is None:
+            return Finding(f"No change was found between {builds[0].label} and {builds[-1].label}.", "", [])
+        what, has_changed = question
+        say(f"Looking for where {what}")
+
+        def answer(index: int) -> bool | None:
+            try:
+                changed = has_changed(search.probe(index))
+            except InstallError as error:
+                say(f"{builds[index].label}: skipped, it does not install ({str(error).splitlines()[-1]})")
+                return None
+            verdicts = {True: "after the change", False: "before the change", None: "skipped, it acts like neither end"}
+            say(f"{builds[index].label}: {verdicts[changed]}")
+            return changed
+
+        before, after = narrow(len(builds), answer)
+    return Finding(what, builds[before].label, [build.label for build in builds[before + 1 : after + 1]])
+
+
+Question = tuple[str, Callable[[_Probe], bool | None]]
+
+
+class _Search:
+    def __init__(self, plan: Plan, builds: Sequence[Candidate], scratch: Path, say: Callable[[str], None]) -> None:
+        self.plan, self.builds, self.scratch, self.say = plan, builds, scratch, say
+        self.kernel = plan.checks[0].kernel
+        self.cases = ready_cases(plan, plan.checks[0], scratch)
+        self.first, self.last = self._end(0), self._end(len(builds) - 1)
+
+    def probe(self, index: int) -> _Probe:
+        folder = self.scratch / str(index)
+        job = job_for(self.plan, self.kernel, self.builds[index].source(folder), folder)
+        with Worker(job) as worker:
+            if problem := no_gpu_problem(worker):
+                raise KernelwatchError(problem.detail)
+            return _Probe(job, [result for _, result in run_cases(worker, self.cases, timed=False)])
+
+    def by_outcome(self) -> Question | None:
+        pairs = [(_outcome(a), _outcome(b)) for a, b in zip(self.first.results, self.last.results, strict=True)]
+        changed = [i for i, (old, new) in enumerate(pairs) if old and new and old != new]
+        if not changed:
+            return None
+        # A case that appears with its option is less of a change than one that flips, as is one that always fails.
+        changed.sort(key=lambda i: (_Outcome(Status.NOT_RUN) in pairs[i], _Outcome(Status.PASS) not in pairs[i]))
+        (old, new), case = pairs[changed[0]], self.cases[changed[0]]
+        if len(changed) > 1:
+            self.say(f"{len(changed)} cases differ between the ends; name another with --case to follow it")
+        self.cases = [case]
+
+        def has_changed(probe: _Probe) -> bool | None:
+            return {old: False, new: True}.get(_outcome(probe.results[0]))
+
+        return f"{case.id} goes from {old} to {new}", has_changed
+
+    def by_speed(self) -> Question | None:
+        moved = [race for race in self._races(self.last) if race.speed.change in (Change.SLOWER, Change.FASTER)]
+        if not moved:
+            return None
+        largest = max(moved, key=lambda race: abs(math.log(race.speed.value)))
+        place = [case.id for case in self.cases].index(largest.id)
+        self.cases, self.first = [self.cases[place]], _Probe(self.first.job, [self.first.results[place]])
+
+        def has_changed(probe: _Probe) -> bool | None:
+            races = self._races(probe)
+            return math.log(races[0].speed.value) / math.log(largest.speed.value) > 0.5 if races else None
+
+        return f"{largest.id} comes to take {largest.speed.value:.2f} times as long", has_changed
+
+    def _races(self, probe: _Probe) -> list[Race]:
+        heats = heats_for(self.cases, self.first.results, probe.results)
+        with Worker(self.first.job) as base, Worker(probe.job) as head:
+            return run_races((base, head), heats, self.plan.settings, lambda text: None)
+
+    def _end(self, index: int) -> _Probe:
+        probe = self.probe(index)
+        if not any(_outcome(result) not in (None, _Outcome(Status.NOT_RUN)) for result in probe.results):
+            raise KernelwatchError(
+                f"{self.builds[index].label} cannot be an end of the search: {probe.results[0].message}"
+            )
+        return probe
+
+
+class _Outcome(NamedTuple):
+    status: Status
+    way: str = ""
+    """A build that fails in another way does not show the change that is sought."""
+
+    def __str__(self) -> str:
+        return f"{self.status} ({self.way})" if self.way else self.status
+
+
+def _outcome(result: CaseResult) -> _Outcome | None:
+    """None when the build says nothing about the case."""
+    if result.status is Status.ERROR or Fault.IMPORT in result.faults:
+        return None
+    exception = result.message.partition(":")[0]
+    return _Outcome(result.status, ", ".join(exception if f is Fault.EXCEPTION else f for f in sorted(result.faults)))

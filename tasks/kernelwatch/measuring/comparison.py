@@ -1,0 +1,79 @@
+"""Two builds side by side: the suite on each, then their timed cases in turns."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from kernelwatch.measuring.follow_up import FollowUp
+from kernelwatch.measuring.profiling import add_launches
+from kernelwatch.measuring.race import Heat, run_races
+from kernelwatch.measuring.recorder import Recorder
+from kernelwatch.measuring.suite import install_sources, run_cases
+from kernelwatch.measuring.worker import Worker, no_gpu_problem
+from kernelwatch.ops import Case
+from kernelwatch.plan import Plan
+from kernelwatch.plan.messages import Job
+from kernelwatch.results import BaseSide, CaseResult, CheckResult, Status
+
+INSTALLED = "the installed build"
+
+
+def job_for(plan: Plan, kernel: str, source: str | None, scratch: Path) -> Job:
+    return Job(
+        kernel, plan.profile, plan.settings, install_sources(plan.settings, kernel, source, scratch), comparing=True
+    )
+
+
+def heats_for(cases: Sequence[Case], base: Sequence[CaseResult], head: Sequence[CaseResult]) -> list[Heat]:
+    """Wrong output never earns a timing, and a stand-in is not what is being compared."""
+    return [
+        Heat(case, (pair[0].output_hash, pair[1].output_hash))
+        for case, *pair in zip(cases, base, head, strict=True)
+        if case.timed
+        and all(r.status is Status.PASS and r.implementation and not r.implementation.portable for r in pair)
+    ]
+
+
+def run_comparison(
+    plan: Plan, cases: Sequence[Case], scratch: Path, recorder: Recorder, follow_up: FollowUp, result: CheckResult
+) -> None:
+    sources = {"base": plan.proposed.base, "head": plan.proposed.head}
+    base_job, head_job = (job_for(plan, result.kernel, source, scratch / side) for side, source in sources.items())
+    result.comparison = comparison = BaseSide(base=sources["base"] or INSTALLED, head=sources["head"] or INSTALLED)
+    with (
+        Worker(base_job, recorder.output, recorder.running) as base,
+        Worker(head_job, recorder.output, recorder.running) as head,
+    ):
+        if problem := no_gpu_problem(base):
+            result.problem = problem
+            return
+        recorder.output(f"base: {comparison.base}\n")
+        comparison.cases = [outcome for _, outcome in run_cases(base, cases, timed=False)]
+        comparison.environment = base.environment
+        base.stop()
+
+        recorder.output(f"head: {comparison.head}\n")
+        result.environment = head.describe()
+        for _, outcome in run_cases(head, cases, timed=False):
+            result.cases.append(outcome)
+            result.environment = head.environment
+            # Stored as progress, a failure that the base shares would count as the head's for good.
+            recorder.output(f"{outcome.status:7} {outcome.id}\n")
+
+        heats = heats_for(cases, comparison.cases, result.cases)
+        comparison.races = run_races((base, head), heats, plan.settings, recorder.output)
+        raced = {race.id for race in comparison.races}
+        for worker, outcomes in ((base, comparison.cases), (head, result.cases)):
+            timed = [(case, outcome) for case, outcome in zip(cases, outcomes, strict=True) if case.id in raced]
+            add_launches(worker, timed, recorder.output)
+        if plan.hunt:
+            from kernelwatch.measuring.hunting.hunt import run_hunt  # The Airflow side lacks Hypothesis.
+
+            for found in run_hunt(plan, result.planned, head, follow_up, recorder.output, base):
+                result.cases.append(found.result)
+                comparison.cases += [found.base] if found.base else []
+    for heat in heats:
+        if heat.broken:
+            side, outcome = heat.broken
+            if side == 0 or outcome.status is not Status.FAIL:
+                outcome.status, outcome.message = Status.ERROR, f"while being timed: {outcome.message}"
+            (comparison.cases, result.cases)[side][cases.index(heat.case)] = outcome

@@ -1,0 +1,80 @@
+"""Starts and ends the processes of workers."""
+
+import multiprocessing.forkserver
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from types import ModuleType
+from typing import cast
+
+from kernelwatch.measuring.sanitizer import become_sanitized
+from kernelwatch.plan.messages import Job
+from kernelwatch.results import Profile
+from kernelwatch.support.errors import UsageError
+
+Started = tuple[BaseProcess, Connection]
+
+# Named, never imported here: they need torch.
+_HARNESS, _PRELOAD = "kernelwatch.worker.serve", "kernelwatch.worker.preload"
+_HIDING_MAIN = threading.Lock()
+
+
+def start_fork_server(profile: Profile) -> None:
+    """Forked from a server that has imported torch but never touched CUDA, a worker starts in a moment.
+
+    This returns at once, so the import can go on beside whatever else a check must do first.
+    """
+    multiprocessing.set_forkserver_preload([_HARNESS, _PRELOAD] if profile is Profile.NIGHTLY else [_HARNESS])
+    with _main_hidden(), suppress(ChildProcessError):  # `start_process` explains that.
+        multiprocessing.forkserver.ensure_running()
+
+
+def start_process(job: Job, log: Path, sanitizer_log: Path | None) -> Started:
+    start_fork_server(job.profile)
+    context = multiprocessing.get_context("forkserver")
+    ours, theirs = context.Pipe()
+    process = context.Process(target=_serve, args=(job, theirs, log, dict(os.environ), sanitizer_log))
+    try:
+        with _main_hidden():
+            process.start()
+    except (AssertionError, ChildProcessError) as error:  # A daemon, or a fork of a process that has checked.
+        raise UsageError(
+            "a worker cannot be started from this child process; use threads, or a ProcessPoolExecutor with spawn"
+        ) from error
+    theirs.close()
+    return process, ours
+
+
+def end_process(process: BaseProcess, connection: Connection) -> None:
+    process.kill()
+    with suppress(ProcessLookupError):
+        os.killpg(cast(int, process.pid), signal.SIGKILL)
+    process.join(30)
+    connection.close()
+
+
+def _serve(job: Job, connection: Connection, log: Path, variables: dict[str, str], sanitizer_log: Path | None) -> None:
+    # The fork server has the environment of the first check that this process made.
+    os.environ.clear()
+    os.environ.update(variables)
+    if sanitizer_log:
+        become_sanitized(_HARNESS, connection, log, sanitizer_log)
+    import_module(_HARNESS).serve(job, connection, log)
+
+
+@contextmanager
+def _main_hidden() -> Iterator[None]:
+    """multiprocessing would run the caller's script again in each worker, which needs nothing from it."""
+    with _HIDING_MAIN:
+        main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+        try:
+            yield
+        finally:
+            sys.modules["__main__"] = main

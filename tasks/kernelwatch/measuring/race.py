@@ -1,0 +1,117 @@
+"""Times two builds against each other, in turns, on one device."""
+
+import random
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from kernelwatch.measuring.worker import Worker, WorkerLostError
+from kernelwatch.ops import Case
+from kernelwatch.plan.messages import CaseRequest
+from kernelwatch.results import CaseResult, Fault, Race, Status
+from kernelwatch.settings import Settings
+from kernelwatch.stats.ratios import Change, Ratio, paired_ratio, rules_out_gross
+
+BURSTS, BURST_SECONDS = 6, 0.008
+_PATIENCE, _LONG_BURST_SECONDS = 3, 0.1
+
+
+@dataclass
+class Heat:
+    """One case's rounds. Index 0 is the base and 1 the head."""
+
+    case: Case
+    hashes: tuple[str | None, str | None]
+    graph: bool = True
+    method: str = ""
+    medians: tuple[list[float], list[float]] = field(default_factory=lambda: ([], []))
+    peaks: list[int | None] = field(default_factory=list)
+    broken: tuple[int, CaseResult] | None = None
+    """The side that stopped passing, and how."""
+
+
+def run_races(
+    workers: Sequence[Worker], heats: Sequence[Heat], settings: Settings, say: Callable[[str], None]
+) -> list[Race]:
+    """Each round uses fresh processes, since one process's timings agree better than two processes' do."""
+    open_heats, bump = list(heats), settings.bump
+    for number in range(1, _PATIENCE * bump.max_rounds + 1):
+        if not open_heats:
+            break
+        say(f"timing round {number}: {len(open_heats)} cases\n")
+        for worker in workers:
+            worker.stop()
+        for worker in random.sample(workers, len(workers)):
+            worker.start()
+        for worker in workers:
+            worker.describe()
+        for heat in open_heats:
+            is_wild = number > bump.min_rounds and not rules_out_gross(*heat.medians, bump.min_slowdown)
+            _run_round(workers, heat, _LONG_BURST_SECONDS if is_wild else BURST_SECONDS)
+        open_heats = [heat for heat in open_heats if not heat.broken and is_open(*heat.medians, len(heats), settings)]
+    return [_race(heat, len(heats), settings) for heat in heats if not heat.broken]
+
+
+def is_open(base_ms: Sequence[float], head_ms: Sequence[float], cases: int, settings: Settings) -> bool:
+    """Past `max_rounds`, only a case that may yet be grossly slower goes on."""
+    if first_call(base_ms, head_ms, cases, settings) is not Change.TOO_NOISY:
+        return False
+    bump = settings.bump
+    return len(base_ms) < bump.max_rounds or not rules_out_gross(base_ms, head_ms, bump.min_slowdown)
+
+
+def speed_ratio(base_ms: Sequence[float], head_ms: Sequence[float], cases: int, settings: Settings) -> Ratio:
+    looks = settings.bump.max_rounds - settings.bump.min_rounds + 1  # Each is a chance to cry wolf at a noisy case.
+    tail = settings.slowdown.false_alarm_rate / max(cases, looks)
+    return paired_ratio(base_ms, head_ms, tail, settings.bump.min_slowdown)
+
+
+def first_call(base_ms: Sequence[float], head_ms: Sequence[float], cases: int, settings: Settings) -> Change:
+    """What the first round that settles a case calls it. No more rounds are run after that one."""
+    rounds = range(settings.bump.min_rounds, len(base_ms) + 1)
+    calls = (speed_ratio(base_ms[:count], head_ms[:count], cases, settings).change for count in rounds)
+    return next((call for call in calls if call is not Change.TOO_NOISY), Change.TOO_NOISY)
+
+
+def _run_round(workers: Sequence[Worker], heat: Heat, burst_seconds: float) -> None:
+    timings = {}
+    for side in random.sample((0, 1), 2):
+        held = workers[side].run(CaseRequest(heat.case, True, heat.graph, hold=True, trusted_hash=heat.hashes[side]))
+        if held.timing is None:
+            heat.broken = side, held
+            return
+        timings[side] = held.timing
+    if timings[0].method != timings[1].method:
+        heat.graph = False  # One side does not survive capture, so neither is timed by it.
+        _run_round(workers, heat, burst_seconds)
+        return
+    samples: tuple[list[float], list[float]] = ([], [])
+    for side in [side for _ in range(BURSTS) for side in random.sample((0, 1), 2)]:
+        try:
+            samples[side].extend(workers[side].sample(burst_seconds))
+        except WorkerLostError as lost:
+            status, faults = (Status.FAIL, [lost.fault]) if lost.fault else (Status.ERROR, list[Fault]())
+            heat.broken = side, CaseResult(id=heat.case.id, status=status, faults=faults, message=str(lost))
+            return
+    heat.method, heat.peaks = timings[0].method, [timings[side].peak_bytes for side in (0, 1)]
+    for medians, side_samples in zip(heat.medians, samples, strict=True):
+        medians.append(statistics.median(side_samples))
+
+
+def _race(heat: Heat, cases: int, settings: Settings) -> Race:
+    base_ms, head_ms = heat.medians
+    race = Race(
+        id=heat.case.id,
+        method=heat.method,
+        base_ms=base_ms,
+        head_ms=head_ms,
+        speed=speed_ratio(base_ms, head_ms, cases, settings),
+    )
+    base, head = heat.peaks
+    if base is not None and head is not None:
+        # Peak memory is counted, not sampled, so its interval is a point.
+        value = max(head, 1) / max(base, 1)
+        grew, shrank = head > settings.slowdown.peak_limit(base), base > settings.slowdown.peak_limit(head)
+        change = Change.SLOWER if grew else Change.FASTER if shrank else Change.UNCHANGED
+        race.memory = Ratio(value=value, low=value, high=value, change=change)
+    return race

@@ -1,0 +1,108 @@
+"""The classes of cases that follow from a contract."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+from kernelwatch.ops.cases import Case, Form, Mode
+from kernelwatch.ops.contract import CALL, EVERY, Contract, Trait, Traits, power
+
+_SHORT, _WHOLE_TILES, _NEW_LENGTHS = 9, 128, 12
+_PAST_GRID_GIB = 8
+
+
+def _isolation(contract: Contract) -> Iterator[Case]:
+    for name, way in contract.ways.items():
+        if "axis" in way:
+            yield contract.case(f"isolation/{name}", {CALL: name})
+
+
+def _in_a_row(contract: Contract) -> Iterator[Case]:
+    short = {contract.length: _SHORT}
+    for name in (Mode.AFTER_NAN, Mode.REWRITTEN, Mode.KEPT, *contract.aliases):
+        yield contract.case(f"in-a-row/{name}", {CALL: name})
+    # The poisoned call is large enough to pass through every multiprocessor's shared memory.
+    largest = (contract.spec_of(contract.most),)
+    yield contract.case("in-a-row/after-nan-short", {CALL: Mode.AFTER_NAN, **short}, others=largest)
+    for mode in (Mode.MANY_CALLS, Mode.TORCH_STATE):
+        yield contract.case(f"in-a-row/{mode}", short, mode=mode)
+    # Close together, so that a kernel which compiles for each count of tiles is not taken to do so for each length.
+    first = contract.counts[contract.length].usual + 1
+    lengths = range(first, first + 2 * _NEW_LENGTHS, 2)
+    others = tuple(contract.spec_of({contract.length: length}) for length in lengths)
+    yield contract.case("in-a-row/many-lengths", {}, mode=Mode.MANY_LENGTHS, others=others)
+
+
+def _memory(contract: Contract) -> Iterator[Case]:
+    for placing in ("order", "sliced"):
+        for value in contract.choices.get(f"{EVERY}.{placing}", ()):
+            yield contract.case(f"memory/{placing}-{value}", {f"{EVERY}.{placing}": value})
+    for offset in (1, 3):
+        yield contract.case(f"memory/offset-{offset}", {f"{EVERY}.offset": offset})
+    # Where no padding is needed, a function is likelier to use the caller's memory as it is.
+    yield contract.case("memory/offset-1-whole-tiles", {f"{EVERY}.offset": 1, contract.length: _WHOLE_TILES})
+    # One argument alone shows code that takes another's strides for its own.
+    for name, argument in contract.arguments.items() if len(contract.arguments) > 1 else ():
+        if argument.dimensions > 1:
+            yield contract.case(f"memory/only-{name}-sliced", {f"{name}.sliced": argument.dimensions - 1})
+
+
+def _counts(contract: Contract) -> Iterator[Case]:
+    for name, count in contract.counts.items():
+        for value in count.listed:
+            yield contract.case(f"counts/{name}-{value}", {name: value})
+    for name, traits in contract.past_grid.items():
+        yield contract.case(
+            f"counts/{name}-past-grid", traits, promised=False, needs_gpu=True, memory_gib=_PAST_GRID_GIB
+        )
+
+
+def _extremes(contract: Contract) -> Iterator[tuple[str, Traits]]:
+    ranges = {name: argument.exponents for name, argument in contract.arguments.items() if argument.exponents}
+    for name, exponents in ranges.items():
+        yield f"{name}-zero", {name: Form.ZERO}
+        yield f"{name}-smallest", {f"{name}.peak": power(exponents[0])}
+        for word, sign in (("positive", 1), ("negative", -1)):
+            yield f"{name}-largest-{word}", {name: Form.ONE_SIGN, f"{name}.peak": power(exponents[-1], sign)}
+    if len(ranges) > 1:
+        yield "all-zero", dict.fromkeys(ranges, Form.ZERO)
+        # Products of two inputs are then as large as they can be, and yet the answer is well conditioned.
+        for word, sign in (("alike", 1), ("opposed", -1)):
+            traits: dict[str, Trait] = {}
+            for name, factor in zip(ranges, (1, sign), strict=False):
+                traits |= {name: Form.CONSTANT, f"{name}.peak": power(ranges[name][-1], factor)}
+            yield f"largest-{word}", traits
+
+
+def _range(contract: Contract) -> Iterator[Case]:
+    for name, traits in _extremes(contract):
+        yield contract.case(f"range/{name}", traits)
+        for option in (key for key, each in contract.options.items() if each.masks_or_scales):
+            yield contract.case(f"range/{name}+{option}", {**traits, option: True})
+
+
+def _options(contract: Contract) -> Iterator[Case]:
+    for name, option in contract.options.items():
+        effect = {"mode": Mode.TAKES_EFFECT, "others": (contract.spec_of({}),)} if option.masks_or_scales else {}
+        yield contract.case(f"options/{name}", {name: True}, **effect)
+    for (first, one), (second, other) in combinations(contract.options.items(), 2):
+        if not one.fields.keys() & other.fields.keys():
+            yield contract.case(f"options/{first}+{second}", {first: True, second: True})
+
+
+def _callers(contract: Contract) -> Iterator[Case]:
+    for mode in (Mode.THREAD, Mode.INFERENCE, Mode.COMPILE, Mode.COMPILE_FULLGRAPH):
+        yield contract.case(f"callers/{mode}", {contract.length: _SHORT}, mode=mode)
+    # With no tensor to rearrange first, the thread's first CUDA call is the kernel's own.
+    yield contract.case("callers/thread-smallest", contract.least, mode=Mode.THREAD)
+
+
+def _sanitizer(contract: Contract) -> Iterator[Case]:
+    calls: dict[str, Traits] = {name: {name: True} for name, option in contract.options.items() if option.promised}
+    for name, traits in {"usual": {}, **calls}.items():
+        for suffix, length in (("", {}), ("+short", {contract.length: _SHORT})):
+            yield contract.case(f"sanitizer/{name}{suffix}", {**traits, **length}, mode=Mode.SANITIZER, full_size=True)
+
+
+def contract_cases(contract: Contract) -> Iterator[Case]:
+    for kind in (_counts, _options, _range, _memory, _isolation, _in_a_row, _callers, _sanitizer):
+        yield from kind(contract)

@@ -1,0 +1,65 @@
+"""What a person may promote, accept or give up."""
+
+from collections.abc import Sequence
+
+from kernelwatch.archive.past import deed_of, existing_store, past_of_now
+from kernelwatch.archive.reports import read_report, revision_of
+from kernelwatch.archive.summaries import SummaryReader
+from kernelwatch.history import RunSummary, baselines, logs
+from kernelwatch.history.deeds import DEEDS, Deed
+from kernelwatch.history.ledger import Brief, Ledger
+from kernelwatch.judging.model import Report
+from kernelwatch.judging.summary import summarize
+from kernelwatch.plan import Kind
+from kernelwatch.review.status import open_regressions
+from kernelwatch.settings import Settings
+from kernelwatch.support.errors import UsageError
+
+
+def promote_run(settings: Settings, run: str | None, by: str, why: str) -> list[baselines.Baseline]:
+    report, summary, ledger = _chosen(settings, run)
+    if summary.experiment and ledger.has_official:
+        raise UsageError(
+            f"run {summary.run} is an experiment; name its build in the settings, and promote a run of that"
+        )
+    if any(check.stand_ins for check in report.checks) and not summary.verdict.exit_status:
+        for case, red in open_regressions(ledger, Brief.of(summary), settings, settings.default_profile):
+            raise UsageError(
+                f"run {summary.run} is green on stand-ins, while the real build is red in {case} on {red.key.target}"
+            )
+    return baselines.promote(settings.open_store(), summary, by, why)
+
+
+def accept_run(
+    settings: Settings, run: str | None, cases: Sequence[str], by: str, why: str
+) -> list[baselines.Baseline]:
+    """What is accepted of an experiment holds only for experiments with its function."""
+    return baselines.accept(settings.open_store(), _chosen(settings, run)[1], cases, by, why)
+
+
+def start_afresh(settings: Settings, by: str, why: str) -> None:
+    """Gives up the runs and baselines that are lost. All that remains goes on counting."""
+    store = existing_store(settings)
+    past = past_of_now(store, settings)
+    if not (past.loss or past.accepted.torn):
+        raise UsageError(f"{settings.store} has lost nothing")
+    if past.loss:
+        logs.append(store, DEEDS, Deed(owner=deed_of(store).owner, afresh=past.ledger.last_lost, by=by, why=why))
+    for folder in past.accepted.torn:
+        baselines.revert(store, folder.rpartition("/")[2], by, why)
+
+
+def _chosen(settings: Settings, run: str | None) -> tuple[Report, RunSummary, Ledger]:
+    store = settings.open_store()
+    ledger = past_of_now(store, settings).ledger
+    latest = ledger.counting.latest
+    revision = latest.report if latest and run is None else revision_of(store, run)
+    report = read_report(store, revision)
+    if report.kind is not Kind.REGULAR:
+        raise UsageError(f"run {report.run} is a bump; merge it, and use the night that follows")
+    summary = summarize(report, revision)
+    if summary.foreign:
+        raise UsageError(f"run {report.run} is another installation's; use a run of the store's owner")
+    if report.format_version == 1:
+        SummaryReader(store, settings).tell_experiments(summary)
+    return report, summary, ledger

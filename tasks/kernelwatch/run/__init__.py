@@ -1,0 +1,1 @@
+"""The steps of a run: check, aggregate and publish."""

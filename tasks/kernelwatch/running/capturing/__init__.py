@@ -1,1 +1,0 @@
-"""Runs a command so that each Python process in it is captured."""

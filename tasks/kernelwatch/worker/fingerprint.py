@@ -1,0 +1,31 @@
+"""A hash of outputs that is cheap enough to take of gigabytes on every case."""
+
+import hashlib
+import struct
+from functools import cache
+
+import torch
+
+from kernelwatch.worker.memory import as_bytes
+from kernelwatch.worker.trial import Tensors
+
+_WORDS = 2**14
+_BYTES_AT_ONCE = 2**28
+
+
+@cache
+def _weights(device: torch.device) -> torch.Tensor:
+    numbers = struct.unpack(f"<{_WORDS}q", hashlib.shake_128(b"kernelwatch").digest(8 * _WORDS))
+    return torch.tensor(numbers, device=device) | 1
+
+
+def fingerprint(outputs: Tensors) -> str:
+    """Each 64 KiB is folded to 64 bits on the device, by odd weights so that no one changed word is lost."""
+    digest = hashlib.sha256()
+    for name, tensor in sorted(outputs.items()):
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        for piece in as_bytes(tensor).split(_BYTES_AT_ONCE):
+            padded = torch.cat([piece, piece.new_zeros(-len(piece) % (4 * _WORDS))])
+            words = padded.view(torch.int32).view(-1, _WORDS)
+            digest.update((words * _weights(tensor.device)).sum(dim=1).cpu().numpy().tobytes())
+    return digest.hexdigest()[:16]

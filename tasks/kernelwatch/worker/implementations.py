@@ -1,0 +1,157 @@
+"""Finds the function that fills a slot, and proves where it came from."""
+
+import pkgutil
+import sys
+from collections.abc import Callable, Mapping
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from kernelwatch.calls.making.functions import find_in, load_module, signature_of
+from kernelwatch.ops import Case, DispatchPath
+from kernelwatch.ops.kernel import package_of
+from kernelwatch.ops.registry import get_kernel
+from kernelwatch.plan.messages import Job
+from kernelwatch.results import Fault, Implementation, Profile, Skip
+from kernelwatch.support.errors import KernelwatchError, UsageError
+from kernelwatch.support.functions import FunctionName
+from kernelwatch.worker.provenance import package_root
+from kernelwatch.worker.trial import KernelFaultError, NotRunError, Trial
+
+
+def path_of(job: Job, case: Case) -> DispatchPath | None:
+    return job.settings.path(case.callee) if case.path else None
+
+
+def choose(job: Job, trial: Trial) -> Implementation:
+    slot, path = get_kernel(job.kernel).slot(trial.case.slot), path_of(job, trial.case)
+    plugged = trial.options.impl.get(slot.name.partition(".")[2])
+    if path and not path.is_named and plugged not in (None, slot.default):
+        raise NotRunError(Skip.NOT_SUPPLIED, f"only {slot.default} has this path, and {plugged} is in its place")
+    name = path.function if path else plugged or slot.default
+    if name is None:
+        raise NotRunError(Skip.NOT_SUPPLIED, f"nothing is plugged into the slot {slot.name}")
+    package = package_of(name)
+    installed = FunctionName.parse(name).file is not None or find_spec(package) is not None
+    if not installed and (_is_the_users(job, path) if path else plugged):
+        raise UsageError(f"{trial.case.callee}: there is no module {package!r} on the import path or in {job.folder}")
+    if job.kernel in job.sources and package in get_kernel(job.kernel).packages and not installed:
+        raise KernelwatchError(f"the source {job.sources[job.kernel].source} provides no {package}")
+    may_stand_in = job.profile is Profile.QUICK and not plugged and not (job.comparing and _supplied(job, package))
+    if (
+        slot.portable
+        and may_stand_in
+        and not path
+        and not (installed and trial.on_gpu and not too_old_for(job, trial, name))
+    ):
+        return Implementation(name=slot.portable, package=package_of(slot.portable), portable=True)
+    if not installed:
+        raise NotRunError(Skip.NOT_INSTALLED, f"{package} is not installed; name a source for {job.kernel}")
+    return Implementation(name=name, package=package)
+
+
+def _is_the_users(job: Job, path: DispatchPath) -> bool:
+    """A named implementation that is part of the kernel's own build needs what that build needs."""
+    return path.is_named and package_of(path.function) not in get_kernel(job.kernel).packages
+
+
+def too_old_for(job: Job, trial: Trial, function: str) -> str | None:
+    """Why this card cannot run a slot's default, or one of its paths. What a plugged-in function needs is not known."""
+    slot, path = get_kernel(job.kernel).slot(trial.case.slot), path_of(job, trial.case)
+    if not trial.on_gpu:
+        needs_gpu = path and (not path.is_named or (slot.least_architecture and not _is_the_users(job, path)))
+        return f"{trial.case.callee} needs a GPU" if needs_gpu else None
+    major, minor = torch.cuda.get_device_capability(trial.device)
+    if path and 10 * major + minor not in path.runs_on:
+        return f"{trial.case.callee} does not run on sm_{major}{minor}"
+    if function == slot.default and 10 * major + minor < (slot.least_architecture or 0):
+        return f"{function} needs sm_{slot.least_architecture}, and this card is sm_{major}{minor}"
+    return None
+
+
+def with_keywords(function: Callable[..., Any], fixed: Mapping[str, Any], callee: str) -> Callable[..., Any]:
+    """A case that asks for another value than the fixed one would test some other implementation."""
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        for name in fixed:
+            if name in keywords and _plain(keywords[name]) != _plain(fixed[name]):
+                raise NotRunError(Skip.NOT_SUPPLIED, f"the case sets {name}, which {callee} fixes at {fixed[name]!r}")
+        return function(*arguments, **{**fixed, **keywords})
+
+    return call
+
+
+def _plain(value: object) -> object:
+    return list(value) if isinstance(value, tuple) else value
+
+
+def load(trial: Trial, implementation: Implementation) -> Callable[..., Any]:
+    name = FunctionName.parse(implementation.name)
+    with trial.in_kernel(Fault.IMPORT):
+        try:
+            module = load_module(name.module, name.file)
+        except ModuleNotFoundError as error:
+            if error.name is None or not f"{name.module}.".startswith(f"{error.name}."):
+                raise
+            module = None
+    try:
+        function: Callable[..., Any] = find_in(module, name.attribute)
+    except AttributeError:
+        message = f"{trial.case.callee}: {implementation.name} does not exist"
+        if implementation.name in trial.options.own_functions().values():
+            raise UsageError(message) from None
+        if implementation.portable and implementation.package != package_of(trial.case.subject):
+            raise NotRunError(Skip.NOT_INSTALLED, message) from None
+        if trial.case.path:
+            raise NotRunError(Skip.MISSING_OPTION, message) from None
+        raise KernelFaultError(Fault.IMPORT, message) from None
+    if not callable(function) and implementation.name in trial.options.own_functions().values():
+        raise UsageError(f"{trial.case.callee}: {implementation.name} cannot be called")
+    return function
+
+
+def lacking_keywords(case: Case, function: Callable[..., Any]) -> list[str]:
+    signature = signature_of(function) if case.keywords else None
+    if signature is None or any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values()):
+        return []
+    return [keyword for keyword in case.keywords if keyword not in signature.parameters]
+
+
+def prove_origin(job: Job, trial: Trial, implementation: Implementation, called: bool = False) -> set[str]:
+    """Refuse to test some other installed copy in place of the source that was named. Gives the build's packages."""
+    source = job.sources.get(job.kernel)
+    if source is None or implementation.portable:
+        return set()
+    own, users = set(get_kernel(job.kernel).packages), trial.options.own_functions().values()
+    wanted = (own or {implementation.package}) | set(map(package_of, users))
+    build = {package for package in wanted if _supplied(job, package)}
+    if build & own:
+        build |= own
+    elif not build:
+        if own and implementation.name not in users:
+            raise KernelwatchError(f"the source {source.source} provides none of {', '.join(sorted(wanted))}")
+        # The function wraps the build, and only what it loads can show which modules those are.
+        build = _imported_from(source.folder, implementation)
+        if called and not build:
+            raise KernelwatchError(f"the source {source.source} was never loaded by {implementation.name}")
+    for package in build:
+        root = package_root(package)
+        if root and not root.is_relative_to(source.folder):
+            raise KernelwatchError(f"{package} was loaded from {root}, not from the source {source.source}")
+    return build
+
+
+def _imported_from(folder: Path, implementation: Implementation) -> set[str]:
+    """Also those that the folder holds, but that came from elsewhere."""
+    importable = {module.name for module in pkgutil.iter_modules([str(folder)])}
+    names = {implementation.package, *(path.name for path in folder.iterdir())}
+    inside = {name for name in names if (root := package_root(name)) and root.is_relative_to(folder)}
+    return inside | (importable & sys.modules.keys())
+
+
+def _supplied(job: Job, package: str) -> bool:
+    source = job.sources.get(job.kernel)
+    return source is not None and PathFinder.find_spec(package, [str(source.folder)]) is not None

@@ -1,0 +1,307 @@
+"""Runs cases, one after another, in one worker process."""
+
+import sys
+import time
+import traceback
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from multiprocessing.connection import Connection
+from pkgutil import resolve_name
+from typing import Any, cast
+
+import torch
+from pydantic_core import to_jsonable_python
+
+from kernelwatch.calls.making.functions import resolve
+from kernelwatch.calls.making.internals import require_sound_keys
+from kernelwatch.ops import Mode
+from kernelwatch.ops.registry import get_kernel
+from kernelwatch.plan.messages import CaseRequest, Done, InKernel, Job, Loaded
+from kernelwatch.results import CaseResult, Fault, GpuLaunch, Implementation, Skip, Status, Timing, Yardstick
+from kernelwatch.support.errors import UsageError
+from kernelwatch.support.functions import FunctionName
+from kernelwatch.support.records import encodable
+from kernelwatch.worker import implementations, names
+from kernelwatch.worker.debugging import stopping_at_each_call
+from kernelwatch.worker.emulated_limits import widen
+from kernelwatch.worker.fingerprint import fingerprint
+from kernelwatch.worker.launches import add_spills, profile_launches
+from kernelwatch.worker.modes import MODES
+from kernelwatch.worker.provenance import describe
+from kernelwatch.worker.saved_inputs import with_saved_values
+from kernelwatch.worker.saving.call import UnsavableError
+from kernelwatch.worker.saving.folder import FailureFolder
+from kernelwatch.worker.stage import Stage
+from kernelwatch.worker.subject import Launch, Subject
+from kernelwatch.worker.timing import Stopwatch, measure, rest
+from kernelwatch.worker.trial import KernelFaultError, NotRunError, NotTheKernelError, Tensors, Trial
+from kernelwatch.worker.values import Draw
+from kernelwatch.worker.yardstick import measure_yardstick
+
+_BLAME_THE_OUTPUTS = (Mode.EQUALS_CONTIGUOUS, Mode.TAKES_EFFECT)
+
+
+class CaptureError(Exception):
+    pass
+
+
+def _as_peer(name: str, launch: Launch) -> object:
+    try:
+        return launch()
+    except Exception as error:
+        raise NotTheKernelError(f"the peer {name} raised {type(error).__name__}") from error
+
+
+def _judge(stage: Stage, outputs: Tensors) -> bool:
+    """Whether the oracle passes these outputs."""
+    trial, audits = stage.trial, len(stage.trial.gates)
+    torch.set_float32_matmul_precision("highest")  # The kernel may have switched TF32 on.
+    stage.subject.judge(stage.originals, outputs)
+    if len(trial.gates) == audits:
+        raise AssertionError(f"{trial.case.subject} recorded no gate, so the case could not have failed")
+    if trial.case.limits_from_input or trial.case.own_inputs:
+        widen(stage.subject, stage.originals, trial.gates[audits:])
+    if trial.passed:
+        trial.error_map = None
+        if trial.case.fills:  # Here another rounding can move the error severalfold, so history cannot follow it.
+            trial.errors.clear()
+    return all(gate.passed for gate in trial.gates[audits:])
+
+
+def _note_losses(stage: Stage, outputs: Tensors, result: CaseResult) -> None:
+    subject, inputs = stage.subject, stage.originals
+    result.loss = subject.loss(inputs, outputs)
+    for name, reference in subject.references(inputs).items() if stage.trial.case.saved else ():
+        with suppress(NotTheKernelError):
+            if (loss := subject.loss(inputs, cast(Tensors, _as_peer(name, reference)))) is not None:
+                result.peer_losses[name] = loss
+
+
+def _profile(stage: Stage, may_capture: bool, timed_ms: float) -> list[GpuLaunch]:
+    with stage.trial.in_kernel():
+        launches = profile_launches(stage.launch, stage.trial.case.warm, timed_ms)
+    if may_capture:
+        try:
+            stage.record_into(graph := torch.cuda.CUDAGraph(keep_graph=True))
+            add_spills(launches, graph)
+        except Exception as error:
+            raise CaptureError from error
+    return launches
+
+
+class Session:
+    def __init__(self, job: Job, connection: Connection) -> None:
+        self.job = job
+        self.connection, self.send = connection, connection.send
+        self.device = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
+        self.options = job.settings.options(job.kernel)
+        related = map(get_kernel, [job.kernel, *get_kernel(job.kernel).peers])
+        self.packages = {package for kernel in related for package in kernel.packages}
+        self.held: tuple[Stage, Stopwatch] | None = None
+        self._measured_at: set[object] = set()
+        self._disturbed: defaultdict[str, set[str]] = defaultdict(set)
+        self._timed_ms: dict[str, float] = {}
+        self._sound_contracts: set[str] = set()
+
+    def report_environment(self, implementation: Implementation | None = None, called: bool = False) -> None:
+        """Measured again only when something new may have been loaded."""
+        moment = (len(sys.modules), implementation and implementation.name, called)
+        if moment not in self._measured_at:
+            self._measured_at.add(moment)
+            self._environment = describe(self.device, self.packages, self.job.sources.values())
+        self.send(Loaded(self._environment, implementation))
+
+    def run(self, request: CaseRequest) -> Done:
+        self.held = None
+        case = request.case
+        if case.timed:
+            torch.cuda.empty_cache()  # Each CUDA graph leaves a pool behind, which nothing else would use or free.
+        trial = Trial(case, self.device, self.job.profile, self.options, lambda x: self.send(InKernel(x)))
+        trial.function_of = self._function_of
+        trial.disturbed = self._disturbed[case.callee]
+        result = CaseResult(id=case.id, definition=case.definition, status=Status.PASS)
+        started = time.perf_counter()
+        stopped = self._attempt(request, trial, result)
+        result.seconds = round(time.perf_counter() - started, 3)
+        result.gates, result.figures, result.error_map = (
+            trial.gates,
+            to_jsonable_python(encodable(trial.figures), fallback=lambda value: encodable(str(value))),
+            trial.error_map,
+        )
+        result.errors = trial.errors
+        if result.timing:
+            self._timed_ms[case.id] = result.timing.median_ms
+        if failed := [gate for gate in trial.gates if not gate.passed]:
+            result.status, result.skip = Status.FAIL, None
+            result.faults = sorted({*result.faults, *(gate.fault for gate in failed)})
+            result.message = "; ".join(filter(None, [*map(str, failed[:3]), result.message]))
+        broken_capture = stopped and case.mode is Mode.GRAPH
+        # After an error, such as running out of memory, nothing is known of the process.
+        in_doubt = broken_capture or Fault.OUT_OF_BOUNDS in result.faults or (stopped and not result.faults)
+        return Done(result, in_doubt or not trial.device_works())
+
+    def sample(self, seconds: float) -> list[float]:
+        assert self.held, "no case is held"
+        stage, watch = self.held
+        with stage.trial.in_kernel():
+            return watch.burst(seconds)
+
+    def yardstick(self) -> Yardstick | None:
+        return measure_yardstick(self.device) if self.device.type == "cuda" else None
+
+    def _attempt(self, request: CaseRequest, trial: Trial, result: CaseResult) -> bool:
+        """True if an exception cut the case short."""
+        try:
+            self._conduct(request, trial, result)
+        except (UsageError, CaptureError):
+            raise
+        except NotRunError as reason:
+            result.status, result.skip, result.message = Status.NOT_RUN, reason.skip, str(reason)
+        except UnsavableError as reason:
+            result.status, result.not_saved = Status.ERROR, str(reason)
+        except KernelFaultError as fault:
+            traceback.print_exception(fault.__cause__ or fault)
+            result.status, result.faults, result.message = Status.FAIL, [fault.fault], str(fault)
+            return True
+        except Exception as error:
+            traceback.print_exc()
+            first_line = str(error).strip().partition("\n")[0]
+            result.status, result.message = Status.ERROR, f"{type(error).__name__}: {first_line}"
+            return True
+        return False
+
+    def _conduct(self, request: CaseRequest, trial: Trial, result: CaseResult) -> None:
+        case = request.case
+        result.implementation = implementation = implementations.choose(self.job, trial)
+        self._require_hardware(trial, implementation)
+        kind: type[Subject[Any]] = resolve_name(case.subject)
+        kind.require(trial)
+        function = implementations.load(trial, implementation)
+        self.packages |= {implementation.package, *implementations.prove_origin(self.job, trial, implementation)}
+        self.report_environment(implementation)
+        if lacking := implementations.lacking_keywords(case, function):
+            if not (case.saved or case.full_size):
+                names.require_passed(kind(trial, function), lacking)
+            raise NotRunError(Skip.MISSING_OPTION, f"{implementation.name} takes no {' or '.join(lacking)}")
+
+        path = implementations.path_of(self.job, case)
+        if keywords := path.keywords if path else {}:
+            function = implementations.with_keywords(function, keywords, case.callee)
+            trial.case = case = kind.under(case, keywords)
+            if case.mode is Mode.TAKES_EFFECT and case.spec in case.others:
+                raise NotRunError(Skip.NOT_SUPPLIED, f"{case.callee} always has this option")
+        if request.debug:
+            function = stopping_at_each_call(function, self.connection)
+        subject = kind(trial, function)
+        draw = Draw(case, self.device)
+        inputs = names.named_inputs(subject, draw, self._is_of_sound_contract(subject))
+        stage = Stage(subject, with_saved_values(case, draw, inputs), case.layout)
+        del inputs
+        result.data = draw.data
+        if request.profile:
+            result.launches = _profile(stage, request.graph, self._timed_ms.get(case.id, 0))
+            return
+        trial.is_held_to_emulation = case.own_inputs and subject.is_held_to_emulation()
+        trial.tensor_bytes = sum(tensor.nbytes for tensor in (stage.inputs | stage.buffers).values())
+        saving = FailureFolder(request.save, self.job, stage) if request.save else None
+        if saving:
+            saving.begin(implementation, keywords, self._environment)
+        with stage.allowing_refusal():
+            outputs = MODES[case.mode](stage)
+        require_sound_keys()
+        stage.audit()
+        result.output_hash = fingerprint(outputs) if outputs else None
+        is_trusted = request.trusted_hash is not None and result.output_hash == request.trusted_hash
+        is_wrong = case.mode in _BLAME_THE_OUTPUTS and not trial.passed
+        if not (is_trusted or case.mode is Mode.SANITIZER):  # It would slow the oracle down a hundredfold.
+            is_wrong |= not _judge(stage, outputs)
+            if case.own_inputs and trial.passed:
+                _note_losses(stage, outputs, result)
+        if saving:
+            saving.finish(outputs if is_wrong else None)
+        del outputs
+        if request.timed and trial.passed and not implementation.portable:
+            self._time(request, stage, result)
+        # Some modules and binaries are loaded only by the first call.
+        self.packages |= implementations.prove_origin(self.job, trial, implementation, called=True)
+        self.report_environment(implementation, called=True)
+
+    def _is_of_sound_contract(self, subject: Subject[Any]) -> bool:
+        """Raises if the case follows from a contract that does not fit its subject."""
+        case = subject.trial.case
+        if case.saved or not case.limits_from_input:
+            return False
+        if case.slot not in self._sound_contracts:
+            contract = get_kernel(self.job.kernel).all_contracts(self.options).get(case.slot)
+            if not (contract and contract.base.subject == case.subject):
+                return False
+            names.require_arguments(subject, contract)
+            self._sound_contracts.add(case.slot)
+        return True
+
+    def _function_of(self, callee: str) -> Callable[..., Any]:
+        settings = self.job.settings
+        path, name = settings.path(callee), FunctionName.parse(settings.function(callee) or "")
+        return partial(resolve(*name), **(path.keywords if path else {}))
+
+    def _require_hardware(self, trial: Trial, implementation: Implementation) -> None:
+        case = trial.case
+        if case.needs_gpu and not trial.on_gpu:
+            raise NotRunError(Skip.NO_GPU, "needs a GPU")
+        if case.needs_gpu and implementation.portable:
+            raise NotRunError(Skip.NOT_INSTALLED, "needs the real kernel, which is not installed")
+        if reason := implementations.too_old_for(self.job, trial, implementation.name):
+            raise NotRunError(Skip.HARDWARE, reason)
+
+    def _time(self, request: CaseRequest, stage: Stage, result: CaseResult) -> None:
+        trial, subject = stage.trial, stage.subject
+        if request.hold:
+            torch.cuda.empty_cache()  # The other side of a race needs the memory that judging took.
+        shared = None if request.hold else self._shared_peer_timings(stage)
+        peers = {} if request.hold or shared is not None else self._peer_watches(stage)
+        with trial.in_kernel():
+            watch = self._watch(stage.launch, trial, has_run=True)
+        # Beside a peer, both are timed alike, and the peer may not survive capture.
+        if trial.on_gpu and request.graph and not (peers or shared):
+            try:
+                graph, replayed = stage.capture()
+            except Exception as error:
+                raise CaptureError from error
+            if fingerprint(replayed) == result.output_hash:
+                watch.replay_instead(graph)
+        with trial.in_kernel():
+            if request.hold:
+                watch.burst()
+                result.timing, self.held = watch.timing(self.job.settings.timing.precision), (stage, watch)
+                return
+            timings = self._measure({"": watch} | peers)
+        result.timing, result.peers = timings.pop(""), timings | (shared or {})
+        subject.note_speed(result.timing, result.peers)
+
+    def _shared_peer_timings(self, stage: Stage) -> dict[str, Timing] | None:
+        """Taken apart from the case that first needs them, or that one would be timed unlike the others."""
+        shared = stage.subject.shared_peer_timings()
+        if shared == {} and (peers := self._peer_watches(stage)):
+            with stage.trial.in_kernel():
+                shared |= self._measure(peers)
+            rest(self.device)
+        return shared
+
+    def _measure(self, watches: dict[str, Stopwatch]) -> dict[str, Timing]:
+        return measure(watches, self.job.settings.timing, self.options.iterations)
+
+    def _watch(self, launch: Launch, trial: Trial, has_run: bool = False) -> Stopwatch:
+        return Stopwatch(launch, self.device, self.options.warmup, trial.case.warm, has_run)
+
+    def _peer_watches(self, stage: Stage) -> dict[str, Stopwatch]:
+        """A peer that raises is left out. Its own check is the one to report that."""
+        watches = {}
+        for name, launch in stage.subject.peers(stage.inputs).items():
+            try:
+                watches[name] = self._watch(partial(_as_peer, name, launch), stage.trial)
+            except NotTheKernelError as error:
+                stage.trial.synchronize()
+                stage.trial.figures[f"speedup_vs_{name}"] = f"not run: {error}"
+        return watches

@@ -1,0 +1,170 @@
+"""The one way in which every kernel is timed."""
+
+import random
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from functools import cache
+
+import numpy as np
+import torch
+
+from kernelwatch.calls.making.internals import hold_stream
+from kernelwatch.results import Timing
+from kernelwatch.settings.model import TimingSettings
+from kernelwatch.support.gpu import Clocks, read_clocks
+from kernelwatch.support.records import six_digits
+
+# These names are stored, so that a series can tell when its method has changed.
+GRAPH, QUEUED, HOST = "graph-1", "queued-1", "host-1"
+
+_WARM_UP_SECONDS = 0.02
+_BURST_SECONDS = 0.01
+_REST_SECONDS = 1  # As long as NVML averages a card's power over.
+_CYCLES_PER_MS = 2_000_000
+_SHORTEST_HOLD_MS, _LONGEST_HOLD_MS = 0.05, 50
+_FEWEST_SAMPLES, _FEWEST_TO_CONVERGE, _FEWEST_BURSTS = 5, 8, 4
+
+
+@cache
+def _cache_filler() -> torch.Tensor:
+    l2_bytes = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
+    return torch.zeros(3 * l2_bytes // 4, dtype=torch.int32, device="cuda")
+
+
+def evict_cache() -> None:
+    _cache_filler().zero_()
+
+
+def rest(device: torch.device) -> None:
+    """After half a second at its power cap, an H100 runs up to 15% slower for a while, whatever it is then given."""
+    if device.type == "cuda":
+        time.sleep(_REST_SECONDS)
+
+
+class Stopwatch:
+    """Times one launch, with the GPU held back until the host has queued all of it. L2 is cold, unless `warm`."""
+
+    def __init__(
+        self,
+        launch: Callable[[], object],
+        device: torch.device,
+        warmup: int | None = None,
+        warm: bool = False,
+        has_run: bool = False,
+    ) -> None:
+        self._launch, self._warm = launch, warm
+        self._on_gpu = device.type == "cuda"
+        self.method = QUEUED if self._on_gpu else HOST
+        self.samples_ms: list[float] = []
+        self._clocks: list[Clocks] = []
+        self._can_get_ahead = True
+        if not has_run:
+            self._call()  # Compiles and autotunes.
+        self.peak_bytes, first = self._first_warm_up()
+        calls = [first]
+        while len(calls) < (warmup or 0) or (warmup is None and sum(c[1] for c in calls) < _WARM_UP_SECONDS):
+            calls.append(self._call())
+        self.host_ms = 1000 * statistics.median(host for host, _ in calls)
+        self._hold_ms = min(_SHORTEST_HOLD_MS + 1.5 * self.host_ms, _LONGEST_HOLD_MS)
+        self._seconds_each = statistics.median(total for _, total in calls)
+
+    def replay_instead(self, graph: torch.cuda.CUDAGraph) -> None:
+        """The caller has seen this graph give the right output on inputs that it was not captured with."""
+        self._launch, self.method, self._hold_ms = graph.replay, GRAPH, _SHORTEST_HOLD_MS
+
+    def burst(self, seconds: float = _BURST_SECONDS, count: int | None = None) -> list[float]:
+        count = count or max(1, min(round(seconds / (self._seconds_each + 1e-4)), 200))
+        samples = self._on_device(count) if self._on_gpu else [1000 * self._call()[1] for _ in range(count)]
+        self.samples_ms += samples
+        return samples
+
+    def converged(self, precision: float) -> bool:
+        """Whether the median's standard error is within `precision` of it."""
+        samples = np.array(self.samples_ms)
+        if len(samples) < _FEWEST_TO_CONVERGE:
+            return False
+        median = np.median(samples)
+        return bool(1.858 * np.median(abs(samples - median)) / len(samples) ** 0.5 <= precision * median)
+
+    def timing(self, precision: float) -> Timing:
+        samples = self.samples_ms
+        sm_clocks = [clocks.sm_mhz for clocks in self._clocks if clocks.sm_mhz]
+        return Timing(
+            method=self.method + "-warm" * self._warm,
+            samples_ms=[six_digits(sample) for sample in samples],
+            median_ms=statistics.median(samples),
+            mean_ms=statistics.fmean(samples),
+            min_ms=min(samples),
+            p95_ms=float(np.percentile(samples, 95)),
+            max_ms=max(samples),
+            converged=self.converged(precision),
+            host_ms=self.host_ms,
+            peak_bytes=self.peak_bytes,
+            sm_clock_mhz=statistics.median_low(sm_clocks) if sm_clocks else None,
+            memory_clock_mhz=self._clocks[-1].memory_mhz if self._clocks else None,
+            throttle_reasons=sorted({reason for c in self._clocks for reason in c.throttle_reasons}),
+        )
+
+    def _call(self) -> tuple[float, float]:
+        """Seconds until the call returns, and until its work is done."""
+        started = time.perf_counter()
+        self._launch()
+        returned = time.perf_counter()
+        if self._on_gpu:
+            torch.cuda.synchronize()
+        return returned - started, time.perf_counter() - started
+
+    def _first_warm_up(self) -> tuple[int | None, tuple[float, float]]:
+        """With its peak of requested bytes. Allocated ones would depend on what earlier cases left cached."""
+        if not self._on_gpu:
+            return None, self._call()
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_stats()["requested_bytes.all.current"]
+        seconds = self._call()
+        return int(torch.cuda.memory_stats()["requested_bytes.all.peak"] - before), seconds
+
+    def _on_device(self, count: int) -> list[float]:
+        if self._warm:
+            self._launch()  # A peer may have had the cache since.
+        events = [self._queue_sample(self._hold_ms) for _ in range(count)]
+        torch.cuda.synchronize()
+        self._clocks.append(read_clocks())
+        return [start.elapsed_time(end) for start, end in events]
+
+    def _queue_sample(self, hold_ms: float) -> tuple[torch.cuda.Event, torch.cuda.Event]:
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        if not self._warm:
+            evict_cache()
+        hold_stream(int(hold_ms * _CYCLES_PER_MS))
+        start.record()
+        self._launch()
+        end.record()
+        if self._can_get_ahead and start.query():
+            # The GPU was let go before the host had finished, so the host's gaps are in this sample.
+            self._can_get_ahead = hold_ms < _LONGEST_HOLD_MS  # Never, if the function itself waits for the GPU.
+            return self._queue_sample(min(4 * hold_ms, _LONGEST_HOLD_MS))
+        return start, end
+
+
+def measure(
+    watches: Mapping[str, Stopwatch], settings: TimingSettings, iterations: int | None = None
+) -> dict[str, Timing]:
+    """Take bursts from each in random order, until all are precise or the time is up."""
+    order = list(watches.values())
+    deadline = time.perf_counter() + settings.max_seconds * len(order)
+
+    def enough(bursts: int) -> bool:
+        fewest = min(len(watch.samples_ms) for watch in order)
+        if iterations:
+            return fewest >= iterations
+        if bursts >= _FEWEST_BURSTS and all(watch.converged(settings.precision) for watch in order):
+            return True
+        return fewest >= _FEWEST_SAMPLES and time.perf_counter() > deadline
+
+    bursts = 0
+    while not enough(bursts):
+        for watch in random.sample(order, len(order)):
+            watch.burst(count=1 if iterations else None)
+        bursts += 1
+    return {name: watch.timing(settings.precision) for name, watch in watches.items()}
