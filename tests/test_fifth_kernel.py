@@ -31,7 +31,7 @@ def install(tmp_path, monkeypatch, request):
 
     def install(old, new, known=None):
         name = f"kernel_{tmp_path.name}"
-        package = shutil.copytree(REPOSITORY / "tests/data/release-64af0db/example/rmsnorm_checks", tmp_path / name)
+        package = shutil.copytree(REPOSITORY / "tests/example/rmsnorm_checks", tmp_path / name)
         for path in package.glob("*.py"):
             path.write_text(path.read_text().replace("rmsnorm_checks", name).replace(old, new))
         if known:
@@ -77,7 +77,7 @@ def test_what_one_kernel_ships_neither_excuses_nor_breaks_another(install, known
 
 def test_a_folder_is_a_kernel_with_no_packaging_and_an_edit_to_it_is_seen(tmp_path, monkeypatch, own_example_kernel):
     monkeypatch.setattr(registry, "_from_folders", {})
-    example = REPOSITORY / "tests/data/release-64af0db/example/rmsnorm_checks"
+    example = REPOSITORY / "tests/example/rmsnorm_checks"
     subject = shutil.copytree(example, tmp_path / "checks/rmsnorm_checks") / "subject.py"
     (tmp_path / "checks/settings.toml").write_text('kernels.rmsnorm.folder = "rmsnorm_checks"')
     asked = ("check", "rmsnorm", "--case", "*/rows/127")

@@ -13,6 +13,7 @@ import shutil
 from datetime import timedelta
 
 import pytest
+from surface import missing
 
 from kernelwatch.alerts.news import Told
 from kernelwatch.archive.notices import Notice
@@ -32,7 +33,6 @@ from kernelwatch.store import open_store
 from kernelwatch.watch.records import HeadFolder, Heard, Outcome, Request
 from made_up import timing
 from services import REPOSITORY, kernelwatch
-from surface import missing
 
 STORE, STORE_2 = (REPOSITORY / f"tests/data/store-v{version}" for version in (1, 2))
 RECORDS = REPOSITORY / "tests/data/records-v1"
