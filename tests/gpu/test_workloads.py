@@ -6,8 +6,8 @@ import pytest
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-import calls
 import kernelwatch
+import model_calls
 from kernelwatch.calls.workloads.folder import read_folder
 
 pytestmark = pytest.mark.gpu
@@ -16,21 +16,21 @@ pytestmark = pytest.mark.gpu
 @pytest.mark.parametrize(
     ("slot", "made", "function"),
     [
-        ("sage2.attention", calls.attention, "sageattention:sageattn"),
-        ("sage2.prepare_v", calls.prepare_v, "kernelwatch.kernels.sage2.prepare_v:prepare_v"),
-        ("flashkda.fwd", calls.kda, "flash_kda:fwd"),
-        ("sol.attention", calls.sol, "sol_kernel:sol_attn"),
-        ("nvfp4.quantize", calls.quantize, "comfy_kitchen:quantize_nvfp4"),
+        ("sage2.attention", model_calls.attention, "sageattention:sageattn"),
+        ("sage2.prepare_v", model_calls.prepare_v, "kernelwatch.kernels.sage2.prepare_v:prepare_v"),
+        ("flashkda.fwd", model_calls.kda, "flash_kda:fwd"),
+        ("sol.attention", model_calls.sol, "sol_kernel:sol_attn"),
+        ("nvfp4.quantize", model_calls.quantize, "comfy_kitchen:quantize_nvfp4"),
     ],
 )
 def test_a_call_of_the_real_kernel_replays_to_the_same_bits(slot, made, function):
     pytest.importorskip(function.partition(":")[0])
-    captured, replayed = calls.made_and_replayed(slot, made, function, "cuda")
+    captured, replayed = model_calls.made_and_replayed(slot, made, function, "cuda")
     assert captured == replayed
 
 
 def test_pytorchs_attention_keeps_its_bits_and_a_graph_is_left_out():
-    q, k, v = (x.cuda() for x in calls.qkv(500))
+    q, k, v = (x.cuda() for x in model_calls.qkv(500))
     plain, graph = scaled_dot_product_attention(q, k, v), torch.cuda.CUDAGraph()
     with kernelwatch.capture("saved"):
         eager = scaled_dot_product_attention(q, k, v)

@@ -6,8 +6,8 @@ import comfy_kitchen
 import pytest
 from torch.nn.functional import scaled_dot_product_attention as attend
 
-import calls
 import kernelwatch
+import model_calls
 
 OPERATOR = """
 import torch
@@ -32,7 +32,7 @@ namesake = "v2/kernel.py:f"
 @pytest.fixture
 def settings():
     with kernelwatch.capture("saved"):
-        attend(*calls.qkv(333))
+        attend(*model_calls.qkv(333))
     Path("mine.py").write_text(OPERATOR)
     for folder, function in (("v1", "exact"), ("v2", "scale_two_percent_off")):
         Path(folder).mkdir()
@@ -86,7 +86,7 @@ def test_a_wrong_name_is_bad_usage(settings, old, new, cause):
 
 def test_sol_is_measured_against_what_the_user_chose():
     with kernelwatch.capture("saved"):
-        list(calls.sol(comfy_kitchen.sol_attn))
+        list(model_calls.sol(comfy_kitchen.sol_attn))
     Path("kernelwatch.toml").write_text(
         'workloads = ["saved"]\n'
         'kernels.sage2.implementations.attention.mine = "impls.attention:noisy"\n'

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file
 from torch.nn.functional import scaled_dot_product_attention as attend
 
-import calls
 import kernelwatch
+import model_calls
 from kernelwatch.calls.capture.growing import start_folder
 from kernelwatch.calls.capture.request import capture_request
 from kernelwatch.calls.capture.session import recording
@@ -49,20 +49,20 @@ def keyword(call, name):
 @pytest.mark.parametrize(
     ("slot", "made", "function"),
     [
-        ("sage2.attention", calls.attention, "kernelwatch.kernels.sage2.portable:sageattn"),
-        ("sage2.prepare_v", calls.prepare_v, "kernelwatch.kernels.sage2.portable:prepare_v"),
-        ("flashkda.fwd", calls.kda, "kernelwatch.kernels.flashkda.portable:fwd"),
-        ("sol.attention", calls.sol, "comfy_kitchen:sol_attn"),
-        ("nvfp4.quantize", calls.quantize, "comfy_kitchen:quantize_nvfp4"),
+        ("sage2.attention", model_calls.attention, "kernelwatch.kernels.sage2.portable:sageattn"),
+        ("sage2.prepare_v", model_calls.prepare_v, "kernelwatch.kernels.sage2.portable:prepare_v"),
+        ("flashkda.fwd", model_calls.kda, "kernelwatch.kernels.flashkda.portable:fwd"),
+        ("sol.attention", model_calls.sol, "comfy_kitchen:sol_attn"),
+        ("nvfp4.quantize", model_calls.quantize, "comfy_kitchen:quantize_nvfp4"),
     ],
 )
 def test_a_call_replays_to_the_same_bits(slot, made, function):
-    made, replayed = calls.made_and_replayed(slot, made, function)
+    made, replayed = model_calls.made_and_replayed(slot, made, function)
     assert made == replayed
 
 
 def test_a_call_keeps_its_values_strides_keywords_and_origin():
-    fused = calls.normal(2, 40, 3, 4, 64, dtype=torch.float32)
+    fused = model_calls.normal(2, 40, 3, 4, 64, dtype=torch.float32)
     q, k, v = (x.transpose(1, 2) for x in fused.unbind(2))
     (call,) = captured(lambda: attend(q, k, v, is_causal=True, scale=0.2)).calls
     assert torch.equal(load_file(call.file)["main/k"], k.bfloat16())
@@ -72,7 +72,7 @@ def test_a_call_keeps_its_values_strides_keywords_and_origin():
 
 
 def test_a_function_is_seen_through_every_reference_and_is_restored():
-    table, code, qkv = {"attention": sageattn}, sageattn.__code__, calls.qkv()
+    table, code, qkv = {"attention": sageattn}, sageattn.__code__, model_calls.qkv()
     thread = threading.Thread(target=attend, args=qkv)
 
     def model():
@@ -127,7 +127,7 @@ CAUSAL = torch.ones(70, 70, dtype=torch.bool).tril()
     ],
 )
 def test_a_mask_becomes_the_flag_or_its_call_is_left_out(mask, is_causal):
-    workload = seen(lambda: attend(*calls.qkv(), attn_mask=mask))
+    workload = seen(lambda: attend(*model_calls.qkv(), attn_mask=mask))
     assert [keyword(call, "is_causal") for call in workload.calls] == [is_causal] * (is_causal is not None)
     assert ["mask" in each.reason for each in workload.left_out] == [True] * (is_causal is None)
 
@@ -154,8 +154,8 @@ def test_the_budget_holds_a_spread_and_every_call_is_counted():
 
 def test_what_is_left_out_is_said_with_its_reason():
     def model():
-        attend(*calls.qkv(2000))
-        attend(*(x * torch.nan for x in calls.qkv()))
+        attend(*model_calls.qkv(2000))
+        attend(*(x * torch.nan for x in model_calls.qkv()))
 
     reasons = [each.reason for each in seen(model, budget="100KiB").left_out]
     assert reasons == ["an input holds NaN or infinity", "it alone is larger than the budget"]
@@ -181,7 +181,7 @@ def test_chosen_linear_layers_are_saved_and_a_pattern_that_misses_is_named():
 
 
 def test_shapes_only_keeps_no_value_and_is_checked_all_the_same():
-    captured(lambda: attend(*calls.qkv(), is_causal=True), shapes_only=True)
+    captured(lambda: attend(*model_calls.qkv(), is_causal=True), shapes_only=True)
     assert {path.suffix for path in Path("saved").rglob("*") if path.is_file()} == {".json"}
     asked = {"cases": ["*/workload/*"], "workloads": ["saved"]}
     assert kernelwatch.check("sage2", **asked)
@@ -189,7 +189,7 @@ def test_shapes_only_keeps_no_value_and_is_checked_all_the_same():
 
 
 def test_a_folder_that_is_in_use_is_refused():
-    captured(lambda: attend(*calls.qkv()))
+    captured(lambda: attend(*model_calls.qkv()))
     with pytest.raises(kernelwatch.UsageError, match="not empty"):
         captured(lambda: None)
     assert len(read_folder(Path("saved")).calls) == 1
@@ -267,7 +267,7 @@ def test_a_command_that_makes_no_call_fails_and_leaves_no_workload(program, stat
 @pytest.mark.parametrize(("calls_made", "words"), [(0, "^No call was captured"), (1, "1 call, because .* NaN")])
 def test_a_block_that_saves_no_call_raises_and_says_why(calls_made, words):
     with pytest.raises(kernelwatch.KernelwatchError, match=words):
-        captured(lambda: [attend(*(x * torch.nan for x in calls.qkv())) for _ in range(calls_made)])
+        captured(lambda: [attend(*(x * torch.nan for x in model_calls.qkv())) for _ in range(calls_made)])
     assert not Path("saved").exists()
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from torch.nn.functional import scaled_dot_product_attention as attend
 
-import calls
 import kernelwatch
+import model_calls
 from kernelwatch.settings import Settings
 from kernelwatch.settings.targets import Pod
 from kernelwatch.support.errors import UsageError
@@ -33,7 +33,7 @@ def shared():
 
 def capture(folder):
     with kernelwatch.capture(folder):
-        attend(*calls.qkv(), is_causal=True)
+        attend(*model_calls.qkv(), is_causal=True)
     return folder
 
 

@@ -13,7 +13,6 @@ import shutil
 from datetime import timedelta
 
 import pytest
-from surface import missing
 
 from kernelwatch.alerts.news import Told
 from kernelwatch.archive.notices import Notice
@@ -65,6 +64,19 @@ def test_a_stored_object_opens_with_nothing_lost(pattern):
     for path in (*STORE.glob(pattern), *newest):
         reopened = KINDS[pattern].from_bytes(path.read_bytes(), path.name)
         assert missing(json.loads(path.read_bytes()), json.loads(reopened.to_bytes())) == []
+
+
+def missing(recorded, found, place=""):
+    """Each thing in `recorded` that `found` lacks or has changed. A list may grow at its end."""
+    if isinstance(recorded, list) and isinstance(found, list):
+        recorded, found = dict(enumerate(recorded)), dict(enumerate(found))
+    if not (isinstance(recorded, dict) and isinstance(found, dict)):
+        return [] if recorded == found else [f"{place} was {recorded!r}, and is {found!r}"]
+    return [
+        problem
+        for key, value in recorded.items()
+        for problem in (missing(value, found[key], f"{place}/{key}") if key in found else [f"{place}/{key} is gone"])
+    ]
 
 
 def test_each_model_in_the_docs_table_has_a_sample():

@@ -9,8 +9,8 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch.nn.functional import scaled_dot_product_attention as attend
 
-import calls
 import kernelwatch
+import model_calls
 from kernelwatch.calls.workloads.folder import read_folder
 from kernelwatch.calls.workloads.reading import read_workload
 from services import REPOSITORY
@@ -37,9 +37,9 @@ def saved():
     """Two layers, of which the second is called three times as often."""
     torch.manual_seed(0)
     with kernelwatch.capture("saved", calls=2):
-        attend(*calls.qkv(70))
+        attend(*model_calls.qkv(70))
         for _ in range(3):
-            attend(*calls.qkv(200), is_causal=True)
+            attend(*model_calls.qkv(200), is_causal=True)
     return Path("saved")
 
 
@@ -198,9 +198,9 @@ def test_no_bits_of_a_tensor_do_either():
 
 def test_a_green_says_what_the_capture_missed_and_what_a_candidate_did_not_answer():
     with kernelwatch.capture("saved", calls=1):
-        attend(*calls.qkv(70), is_causal=True)
-        attend(*calls.qkv(71), is_causal=True)
-        attend(*calls.qkv(70), dropout_p=0.5)
+        attend(*model_calls.qkv(70), is_causal=True)
+        attend(*model_calls.qkv(71), is_causal=True)
+        attend(*model_calls.qkv(70), dropout_p=0.5)
     Path("mine.py").write_text("def f(q, k, v, tensor_layout): ...")
     Path("kernelwatch.toml").write_text('kernels.sage2.implementations.attention.mine = "mine:f"')
     done = check("--workload", "saved")

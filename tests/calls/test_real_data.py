@@ -5,22 +5,8 @@ import torch
 from comfy_kitchen.tensor import QuantizedTensor
 from safetensors.torch import save_file
 
-from kernelwatch.measuring.preflight import require_inputs
-from kernelwatch.measuring.worker import Worker
-from kernelwatch.plan import all_cases
-from kernelwatch.plan.messages import CaseRequest, Job
-from kernelwatch.results import Profile
-from kernelwatch.settings import Settings
 from kernelwatch.support.errors import UsageError
-
-
-def run(case_id, **options):
-    kernel = case_id.partition(".")[0]
-    settings = Settings(kernels={kernel: options})
-    require_inputs(settings, [kernel])
-    (case,) = (case for case in all_cases(settings, kernel) if case.id == case_id)
-    with Worker(Job(kernel, Profile.QUICK, settings)) as worker:
-        return worker.run(CaseRequest(case.variant(case.name, full_size=False)))
+from one_case import run
 
 
 def save_qkv(shape, dtype=torch.bfloat16, names="qkv"):

@@ -10,8 +10,8 @@ from safetensors.torch import load_file, save_file
 import kernelwatch
 from impls import attention
 from kernelwatch.calls.workloads.folder import read_folder
+from one_case import run
 from services import BIN, REPOSITORY, process
-from test_real_data import run
 
 pytestmark = pytest.mark.xdist_group("own-model")
 # The others need grouped heads, a mask, a batch, a long or odd shape, or values that this model does not have.
