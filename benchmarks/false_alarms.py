@@ -39,7 +39,7 @@ CASES = [case for case in all_cases(Settings(), "flashkda") if case.timed]
 def stage_of(case, function):
     import torch
 
-    from kernelwatch.worker.stage import Stage
+    from kernelwatch.calls.making.stage import Stage
     from kernelwatch.worker.trial import Trial
     from kernelwatch.worker.values import Draw
 
@@ -64,7 +64,7 @@ def calibrate():
     for case in CASES:
         stage, watches = stage_of(case, flash_kda.fwd), []
         for cycles in (0, 1, 100_001):
-            stage.subject.function = partial(spinning, cycles)
+            stage.caller.function = partial(spinning, cycles)
             watches.append(Stopwatch(stage.launch, stage.trial.device))
             watches[-1].replay_instead(stage.capture()[0])
         for watch in watches * 6:

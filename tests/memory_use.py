@@ -8,8 +8,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from kernelwatch.calls.making.stage import Stage
 from kernelwatch.worker.fingerprint import fingerprint
-from kernelwatch.worker.stage import Stage
 from kernelwatch.worker.trial import Trial
 from kernelwatch.worker.values import Draw
 
@@ -60,7 +60,7 @@ def peak_gib(case, function, options):
     with Meter() as meter:
         with patch("torch.Generator", lambda device, generator=torch.Generator: generator()):
             draw = Draw(case, META)
-        stage = Stage(subject, subject.inputs(draw), case.layout)
+        stage = Stage(subject, subject.inputs(draw))
         outputs = stage.launch()
         stage.audit()
         fingerprint(outputs)

@@ -73,7 +73,7 @@ def test_a_module_that_lacks_a_keyword_is_not_run_like_a_function(tmp_path):
         "import torch\nfrom impls.attention import exact\nclass M(torch.nn.Module):\n"
         "    def forward(self, q, k, v, tensor_layout):\n        return exact(q, k, v, tensor_layout)\nf = M()"
     )
-    report = kernelwatch.check("sage2", cases=["*n/option/causal", "*n/length/1"], impl={"sage2.attention": "mine:f"})
+    report = kernelwatch.check("sage2", cases=["*n/options/causal", "*n/length/1"], impl={"sage2.attention": "mine:f"})
     assert [case.status for _, case in report.cases()] == ["pass", "not_run"]
 
 

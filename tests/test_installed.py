@@ -14,6 +14,12 @@ import pytest
 from services import REPOSITORY, airflow_states, process
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("installed")]
+CHARTS = """
+from kernelwatch.ops import Chart, Point
+def charts(results):
+    timed = [Point(each.traits["rows"], each.timing.median_ms) for each in results if each.timing]
+    yield Chart("time by size", "rows", "ms", {"forward": timed})
+KERNEL = """
 
 
 def run(*command, **keywords):
@@ -27,7 +33,7 @@ def example_package(folder):
     blocks = re.findall(r"```\w+\n# (\S+)\n(.*?)```", (REPOSITORY / "docs/adding-a-kernel.md").read_text(), re.DOTALL)
     for name, text in blocks:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
+        (folder / name).write_text(text.replace("KERNEL = ", CHARTS).replace("[FORWARD])", "[FORWARD], charts=charts)"))
     return folder
 
 

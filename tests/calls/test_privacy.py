@@ -60,7 +60,7 @@ def test_a_capture_is_private_in_a_folder_that_is_not(shared):
 
 def test_a_saved_failure_is_private_if_its_values_are_the_users(shared):
     own = ["--workload", capture(shared / "calls"), "--case", "*/workload/*", "--save", shared / "own"]
-    done = command("check", "sage2", *WRONG, *own, "--case", "sage2.attention/option/causal")
+    done = command("check", "sage2", *WRONG, *own, "--case", "sage2.attention/options/causal")
     (seeded,), (private,) = (list((shared / "own").glob(pattern)) for pattern in ("*option*", "*workload*"))
     assert (done.returncode, modes(seeded), modes(private)) == (1, {0o644}, {0o600})
 

@@ -11,8 +11,8 @@ import pytest
 
 from impls import by_class
 from impls.scripts import status_of
-from kernelwatch.calls.making.expected import Replay
-from kernelwatch.calls.making.saved_call import MalformedError
+from kernelwatch.calls.making.expected import Expected
+from kernelwatch.calls.making.saved_call import MalformedError, SavedCall
 from kernelwatch.measuring.follow_up import FollowUp
 from kernelwatch.measuring.worker import Worker
 from kernelwatch.plan import all_cases
@@ -53,15 +53,15 @@ def test_each_way_of_calling_has_a_script_that_fails_until_the_fix(tmp_path, cas
     ("slot", "broken", "right", "case"),
     [
         ("sage2.attention", "attention:output_one_percent_large", "attention:noisy", "length/257"),
-        ("sage2.attention", "attention:lse_in_base_two", "attention:noisy", "option/lse"),
+        ("sage2.attention", "attention:lse_in_base_two", "attention:noisy", "options/lse+larger"),
         ("sage2.attention", "attention:strides_ignored", "attention:exact", "views/fused"),
         ("sage2.attention", "attention:k_smoothed_in_place", "attention:exact", "in-a-row/self-attention"),
         ("sage2.attention", "attention:float32_output", "attention:exact", "length/2"),
         ("sage2.attention", "attention:no_max_subtracted", "attention:noisy", "range/largest-alike"),
         ("flashkda.fwd", "kda:fp32_state_unwritten", "kda:in_bfloat16", "options/float32-state"),
         ("flashkda.fwd", "kda:tail_chunk_written_whole", "kda:stepwise", "in-a-row/state-in-place"),
-        ("sol.attention", "sol:sink_one_block_short", "sol:masked", "option/sink-keys"),
-        ("nvfp4.quantize", "nvfp4:rounds_twice", "nvfp4:quantize", "option/pad-129x100"),
+        ("sol.attention", "sol:sink_one_block_short", "sol:masked", "options/sink-keys+larger"),
+        ("nvfp4.quantize", "nvfp4:rounds_twice", "nvfp4:quantize", "shape/129x100-padded"),
         ("nvfp4.quantize", "nvfp4:all_zero_is_nan", "nvfp4:quantize", "range/x-zero"),
         ("nvfp4.quantize_into", "nvfp4:into_stale_rows", "nvfp4:quantize_into", "options/spare-rows"),
     ],
@@ -113,12 +113,17 @@ def _grow(path, size):
 SAMPLE = REPOSITORY / "tests/data/saved-call-v1"
 
 
+def opened(folder):
+    saved = SavedCall(folder)
+    return saved, Expected(folder, saved.device)
+
+
 def test_a_saved_call_of_version_1_opens():
-    saved = Replay(SAMPLE)
-    tensors = saved.tensors()
-    assert (tensors["v"].shape, tensors["v"].storage_offset() % 8) == ((1, 1, 1, 64), 3)
-    assert saved.faults(tensors, by_class.prepare_v(tensors["v"])) == []
-    assert saved.faults(tensors, by_class.prepare_v(-tensors["v"]))
+    saved, expected = opened(SAMPLE)
+    v = saved.values["main/v"]
+    assert (v.shape, saved.places["main"]["v"].offset) == ((1, 1, 1, 64), 3)
+    assert expected.faults(dict(zip(expected.returned, by_class.prepare_v(v), strict=True))) == []
+    assert expected.faults(dict(zip(expected.returned, by_class.prepare_v(-v), strict=True)))
 
 
 @pytest.mark.parametrize(
@@ -144,7 +149,7 @@ def test_a_saved_call_of_version_1_opens():
 def test_a_damaged_file_is_refused_by_name(tmp_path, damage, words):
     damage(shutil.copytree(SAMPLE, tmp_path / "copy"))
     with pytest.raises(MalformedError, match=words):
-        Replay(tmp_path / "copy")
+        opened(tmp_path / "copy")
 
 
 def test_pdb_stops_in_the_first_failing_call(monkeypatch):

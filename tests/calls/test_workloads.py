@@ -90,7 +90,8 @@ def test_a_damaged_workload_is_refused_with_the_file_and_the_cause_before_any_ca
     [
         ("[1, 6, 1, 80]", "[1, 5, 1, 80]", "do not divide"),
         ("[1, 6, 1, 80]", "[1, 6, 100000000000, 80]", "limit of 16 GiB"),
-        (", v = [1, 2, 300, 80]", "", "v: Missing"),
+        (", k = [1, 2, 300, 80], v = [1, 2, 300, 80]", "", "it lacks k and v"),
+        ("v = [1, 2, 300, 80]", "v = [1, 2, 299, 80]", "v is [1, 2, 299, 80], and should be [1, 2, 300, 80]"),
         ("count = 30", "keywords.causal = true", "no argument causal"),
         ("count = 30", "cuont = 30", "cuont"),
     ],

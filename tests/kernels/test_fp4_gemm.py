@@ -8,11 +8,12 @@ import comfy_kitchen
 import pytest
 import torch
 
+from kernelwatch.calls.making.stage import Stage
+from kernelwatch.calls.making.witness import KernelFaultError
 from kernelwatch.kernels.nvfp4 import gemm_slot, portable, ring
 from kernelwatch.plan import all_cases
 from kernelwatch.settings import Settings
-from kernelwatch.worker.stage import Stage
-from kernelwatch.worker.trial import KernelFaultError, Trial
+from kernelwatch.worker.trial import Trial
 from kernelwatch.worker.values import Draw
 
 CPU = torch.device("cpu")
@@ -59,8 +60,7 @@ def blackwell(monkeypatch):
 def judged(case_id=RING, function=portable.quantize_into, **spec):
     """With the model's 5376 features, of which 16 are a small share."""
     case = CASES[case_id].variant("small", {"rows": 300, "features": (5376, 128), "capacity": 128} | spec)
-    options = Settings().with_impl("nvfp4.quantize_into", f"{portable.__name__}:quantize_into").options("nvfp4")
-    subject = resolve_name(case.subject)(Trial(case, CPU, options=options), function)
+    subject = resolve_name(case.subject)(Trial(case, CPU, function_of=lambda op: portable.quantize_into), function)
     stage = Stage(subject, subject.inputs(Draw(case, CPU)))
     subject.judge(stage.originals, stage.run())
     return subject.trial

@@ -20,7 +20,7 @@ from kernelwatch.settings import Settings
 from services import kernelwatch
 
 CONTRACTS = {
-    name: each for k in all_kernels().values() for name, each in k.all_contracts(Settings().options(k.name)).items()
+    name: each for k in all_kernels().values() for name, each in k.contracts(Settings().options(k.name)).items()
 }
 PREPARE = "import os, time\nfrom kernelwatch.kernels.sage2.portable import prepare_v as right\ndef f(v):\n"
 

@@ -75,7 +75,7 @@ def test_a_named_implementation_meets_the_slots_other_cases_too(settings):
         ("v1/kernel.py:f", "v1/kernel.py", "module:function"),
         ('impls.attention:noisy"\nfile', 'nowhere:f"\nfile', "no module 'nowhere'"),
         ("implementations.attention", "implementations.atention", "attention"),
-        ("namesake", "sm89", "own paths"),
+        ("namesake", "sm89", "ships with the op"),
     ],
 )
 def test_a_wrong_name_is_bad_usage(settings, old, new, cause):

@@ -16,7 +16,7 @@ from kernelwatch.alerts.news import news_for
 from kernelwatch.history.timeline import Timeline, tag_of
 from kernelwatch.judging.model import SideBySide, Variant
 from kernelwatch.judging.past import Past
-from kernelwatch.ops import Chart, Kernel, KernelOptions, Point
+from kernelwatch.ops import Chart, Kernel, Point
 from kernelwatch.ops.registry import all_kernels
 from kernelwatch.report import render_all
 from kernelwatch.report.history.case_page import render_case
@@ -132,7 +132,7 @@ def test_any_kernel_can_chart_and_a_chart_that_breaks_costs_only_itself(monkeypa
         yield Chart(MARKUP, MARKUP, "y", {MARKUP: [Point(1, len(results), MARKUP)]}, explanation=MARKUP)
         raise KeyError("rows")
 
-    monkeypatch.setitem(all_kernels(), "fifth", Kernel("fifth", [], KernelOptions, list, charts=charts))
+    monkeypatch.setitem(all_kernels(), "fifth", Kernel("fifth", [], charts=charts))
     report = judged(result(case(), kernel="fifth"), result(case(), kernel="not-installed"))
     page = Page(render_all(report, Past())["report.html"])
     assert ("svg" in page.tags, "script" in page.tags) == (True, False)

@@ -130,9 +130,7 @@ class SummaryReader:
 
     def _expected_packages(self, name: str) -> set[str]:
         kernel = all_kernels()[name]
-        functions = [
-            each for slot in kernel.slots for each in (self._settings.named_function(slot.name), slot.portable)
-        ]
+        functions = [each for slot in kernel.ops for each in (self._settings.named_function(slot.name), slot.stand_in)]
         related = (kernel, *(all_kernels()[peer] for peer in kernel.peers))
         return {package_of(each) for each in functions if each} | {
             package for each in related for package in each.packages

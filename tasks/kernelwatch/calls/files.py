@@ -29,6 +29,11 @@ class Form(Record):
     integers: list[int] | None = None
 
 
+class Passed(Record):
+    arguments: list[Argument]
+    keywords: dict[str, Argument]
+
+
 class CallFile(Document):
     format_version: Literal[1] = 1
     origin: dict[str, str]
@@ -37,10 +42,14 @@ class CallFile(Document):
     keywords: dict[str, Argument]
     written: list[str]
     calls: dict[str, dict[str, Place]]
-    # A saved failure lacks these. Its case names the slot, and its tensors' file gives their forms.
+    # Without these, its case names the op, and its tensors' file gives their forms.
     slot: str | None = None
     forms: dict[str, Form] | None = None
     sha256: Sha256 | None = None
+    # What a failure's way of calling needs.
+    others: dict[str, Passed] = {}
+    aliases: list[str] = []
+    axis: str | None = None
 
 
 class Counted(Record):

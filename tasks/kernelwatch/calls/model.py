@@ -4,7 +4,6 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 from unicodedata import category
 
@@ -20,7 +19,7 @@ Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 
 
 class UnfitError(Exception):
-    """The slot takes no such call, or cannot judge it."""
+    """The op takes no such call, or cannot judge it."""
 
 
 def digest_of(value: object) -> str:
@@ -39,11 +38,11 @@ def distinct_name(text: str) -> str:
     return name if name == text else f"{name}-{digest_of(text)[:8]}"
 
 
-class Tensor(Record):
+class SavedTensor(Record):
     name: str
     shape: list[NonNegativeInt]
     dtype: str | None = None
-    """None, in a list of shapes, is the type that the slot usually gets."""
+    """None, in a list of shapes, is the type that the op usually gets."""
     strides: list[NonNegativeInt] | None = None
     offset: NonNegativeInt = 0
     integers: list[int] | None = None
@@ -83,18 +82,6 @@ class Tensor(Record):
             raise ValueError(f"the strides of {self.name} span more than the limit of {MOST_SPAN_BYTES >> 30} GiB")
         return self
 
-    def require(self, shape: Sequence[int | str], dtypes: Sequence[str] = ("bfloat16",)) -> str:
-        """For a slot's reader. A word in `shape` stands for any size. Returns the tensor's type."""
-        fits = len(shape) == len(self.shape) and all(
-            found == size or (isinstance(size, str) and found > 0)
-            for size, found in zip(shape, self.shape, strict=True)
-        )
-        if not fits:
-            raise UnfitError(f"{self.name} is {self.shape}, and should be [{', '.join(map(str, shape))}]")
-        if self.dtype not in (None, *dtypes):
-            raise UnfitError(f"{self.name} is {self.dtype}, and should be {' or '.join(dtypes)}")
-        return self.dtype or dtypes[0]
-
 
 class Argument(Record):
     """A tensor, by its name, or else a plain value."""
@@ -103,14 +90,14 @@ class Argument(Record):
     value: JsonValue = None
 
 
-class Call(Record):
+class SavedCall(Record):
     name: str
     spare_name: str | None = None
     """Takes the place of a name that has lost characters, should another call have the same."""
     slot: str
     arguments: list[Argument] = []
     keywords: dict[str, Argument] = {}
-    tensors: dict[str, Tensor] = {}
+    tensors: dict[str, SavedTensor] = {}
     sha256: Sha256 | None = None
     """Of its file of values. A call that is only shapes has none."""
     file: str | None = None
@@ -145,7 +132,7 @@ class LeftOut(Record):
 class Workload(Document):
     format_version: Literal[1] = 1
     name: str
-    calls: list[Call] = Field(max_length=MOST_CALLS)
+    calls: list[SavedCall] = Field(max_length=MOST_CALLS)
     left_out: list[LeftOut] = []
     """The model's calls that no saved one stands for."""
     layers: dict[str, int] = {}

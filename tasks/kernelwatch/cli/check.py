@@ -86,7 +86,7 @@ def cases(
             path = settings.path(case.callee)
             marks = {
                 "nightly only": case.full_size,
-                "needs a GPU": case.needs_gpu or (path and not path.is_named),
+                "needs a GPU": case.needs_gpu or (path and path.is_shipped),
                 "timed": case.timed,
             }
             common.say(f"{case.id:64} {', '.join(mark for mark, applies in marks.items() if applies)}".rstrip())

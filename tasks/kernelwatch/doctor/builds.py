@@ -14,7 +14,7 @@ from kernelwatch.measuring.preflight import require_inputs
 from kernelwatch.measuring.suite import install_sources, left_out, ready_cases
 from kernelwatch.measuring.worker import Worker, WorkerLostError
 from kernelwatch.ops import Case
-from kernelwatch.ops.advice import Need, advice_of
+from kernelwatch.ops.kernel import Need
 from kernelwatch.ops.registry import get_kernel
 from kernelwatch.plan import Plan, make_plan, matches, only
 from kernelwatch.plan.messages import Job
@@ -42,7 +42,7 @@ def examine_kernel(
     except UsageError as error:
         remarks.append(Remark(str(error), "Mend the settings, or supply what they name.", Exit.USAGE))
     except InstallError as error:
-        remarks.append(_explained("its source does not install", str(error), advice_of(get_kernel(kernel)).how_to_get))
+        remarks.append(_explained("its source does not install", str(error), get_kernel(kernel).how_to_get))
     except WorkerLostError as error:
         remarks.append(_explained("torch does not start", str(error), ""))
     except KernelwatchError as error:
@@ -59,21 +59,21 @@ def _explained(what: str, said: str, how_to_get: str) -> Remark:
 class _Examination:
     def __init__(self, plan: Plan, kernel: str, gpu: GpuState | None) -> None:
         self.plan, self.kernel, self.gpu = plan, get_kernel(kernel), gpu
-        self.advice, self.options = advice_of(self.kernel), plan.settings.options(kernel)
+        self.options = plan.settings.options(kernel)
         self.opting_out = f"To do without this kernel, set kernels.{kernel}.enabled = false."
 
     def remarks(self, scratch: Path) -> Iterator[Remark]:
         name, settings = self.kernel.name, self.plan.settings
         bare = Job(name, Profile.NIGHTLY, settings)
         cases = [case for case in ready_cases(self.plan, self.plan.checks[0], scratch) if not left_out(bare, case)]
-        unmet = [need for need in self.advice.needs if self._is_unmet(need, cases)]
+        unmet = [need for need in self.kernel.needs if self._is_unmet(need, cases)]
         yield from (trouble(f"kernels.{name}.{need.setting} is not set", need.step) for need in unmet)
         cases = [case for case in cases if not matches(case.id, [need.cases for need in unmet])]
 
         sources = install_sources(settings, name, self.options.source, scratch)
         with Worker(Job(name, Profile.NIGHTLY, settings, sources)) as worker:
             if has_gpu := worker.describe().has_gpu:
-                tried = list(run_one_of_each_kind(worker, self.plan, cases, self.advice.needs))
+                tried = list(run_one_of_each_kind(worker, self.plan, cases, self.kernel.needs))
             else:
                 # Our own GPU kernels need Triton, which torch for a CPU lacks.
                 theirs = [case for case in cases if not settings.is_kernelwatchs_own(case.callee)]
@@ -104,7 +104,7 @@ class _Examination:
 
     def _failure(self, tried: Tried, environment: Environment, libraries: Sequence[Path]) -> tuple[str, Remark]:
         """With its cause, since one cause fails many functions."""
-        case, result, how_to_get = tried.case, tried.result, self.advice.how_to_get
+        case, result, how_to_get = tried.case, tried.result, self.kernel.how_to_get
         said = result.message[:_LONGEST_QUOTE]
         if result.skip is Skip.NOT_INSTALLED and not set(self.kernel.packages) & environment.builds.keys():
             return said, trouble(said, f"{how_to_get} {self.opting_out}")
@@ -112,7 +112,7 @@ class _Examination:
             step = f"{found.step} {how_to_get * found.blames_build}"
             return found.cause, trouble(f"{found.cause}\n{case.callee}: {said}", step)
         is_of_build = bool(result.implementation and result.implementation.package in self.kernel.packages)
-        needs = (need.step for need in self.advice.needs if matches(case.id, [need.cases]))
+        needs = (need.step for need in self.kernel.needs if matches(case.id, [need.cases]))
         hint = next(needs, how_to_get * is_of_build)
         again = shlex.join([*self.plan.command(self.kernel.name), *only(case.id), "--verbose"])
         return said, trouble(f"the nightly would fail {case.id}\n{said}", f"See the details with `{again}`. {hint}")

@@ -10,7 +10,8 @@ from kernelwatch.judging.cases import judge_case
 from kernelwatch.judging.findings import Context
 from kernelwatch.measuring.worker import Worker
 from kernelwatch.ops import Case, Mode
-from kernelwatch.ops.advice import Need
+from kernelwatch.ops.kernel import Need
+from kernelwatch.ops.registry import all_slots
 from kernelwatch.plan import Plan, matches
 from kernelwatch.plan.messages import CaseRequest
 from kernelwatch.results import CaseResult, Skip, Status
@@ -54,15 +55,16 @@ def compile_with_triton(worker: Worker, passed: Case) -> CaseResult:
 
 
 def _kinds(cases: Sequence[Case], needs: Sequence[Need]) -> list[list[Case]]:
-    """Each function, oracle and keyword may load or compile something that the others do not. Plain cases lead."""
+    """Each function, reference and keyword may load or compile something that the others do not. Plain cases lead."""
     kinds: defaultdict[object, list[Case]] = defaultdict(list)
     keywords: dict[object, set[str]] = {}
     for case in sorted(cases, key=lambda case: (case.full_size, not case.promised, case.mode is not Mode.PLAIN)):
         kind = case.callee, case.subject, next((need for need in needs if matches(case.id, [need.cases])), None)
-        seen = keywords.setdefault(kind, set(case.keywords))
-        is_apart = case.promised and not (case.full_size or case.path or seen.issuperset(case.keywords))
+        passed = all_slots()[case.slot].optional_keywords(case.spec)
+        seen = keywords.setdefault(kind, set(passed))
+        is_apart = case.promised and not (case.full_size or case.path or seen.issuperset(passed))
         kinds[case.id if is_apart else kind].append(case)
-        seen.update(case.keywords)
+        seen.update(passed)
     return list(kinds.values())
 
 

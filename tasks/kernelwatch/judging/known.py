@@ -134,9 +134,14 @@ def _ids(result: CaseResult, environment: Environment) -> list[str]:
     """A slot's default also goes by the name of the path that it takes on this card."""
     name, _, rest = result.id.partition("/")
     slot, architecture = all_slots().get(name), environment.facts.get("architecture", "").removeprefix("sm_")
-    if not (slot and architecture.isdecimal() and result.implementation and result.implementation.name == slot.default):
+    if not (
+        slot and architecture.isdecimal() and result.implementation and result.implementation.name == slot.function
+    ):
         return [result.id]
-    return [result.id, *(f"{name}@{path.name}/{rest}" for path in slot.paths if int(architecture) in path.picked_on)]
+    return [
+        result.id,
+        *(f"{name}@{path.name}/{rest}" for path in slot.implementations if int(architecture) in path.picked_on),
+    ]
 
 
 def _objection(case: Context, findings: Sequence[Finding], entry: KnownFailure) -> str:

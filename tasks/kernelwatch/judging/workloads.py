@@ -48,7 +48,7 @@ def untested(check: CheckVerdict, settings: Settings) -> tuple[Problem | None, l
     is_refused = any(case.result.is_declined for case in check.cases if case.result and f"/{WORKLOAD}/" in case.id)
 
     def is_chosen(variant: Variant) -> bool:
-        return variant.status is not None and ((path := settings.path(variant.name)) is None or path.is_named)
+        return variant.status is not None and ((path := settings.path(variant.name)) is None or not path.is_shipped)
 
     warnings = [
         f"Not tested: {table.calls - variant.answered} of the {table.calls} calls of {variant.name} "

@@ -1,12 +1,9 @@
-"""Exact attention: the oracle that Sage2 and Sol share. Tensors are [batch, token, head, channel]."""
+"""Exact attention: the reference that Sage2 and Sol share. Tensors are [batch, token, head, channel]."""
 
 from typing import NamedTuple
 
 import torch
 from torch.nn.functional import pad, scaled_dot_product_attention
-
-from kernelwatch.worker.trial import Tensors
-from kernelwatch.worker.values import Draw
 
 PYTORCH = "pytorch"
 _SCORES_AT_ONCE, _SMALL_HEADS_AT_ONCE = 2**28, 2**20
@@ -89,8 +86,3 @@ def through_int8(x: torch.Tensor, block: int, coarseness: float = 1) -> torch.Te
     blocks = pad(x, (0, 0, 0, -x.shape[2] % block)).unflatten(2, (-1, block))
     step = blocks.abs().amax(dim=(3, 4), keepdim=True).clamp_min(1e-7) / (127 / coarseness)
     return ((blocks / step).round() * step).flatten(2, 3)[:, :, : x.shape[2]]
-
-
-def captured_qkv(draw: Draw, path: str) -> Tensors:
-    tensors = {name: draw.from_file(path, name, torch.bfloat16) for name in "qkv"}
-    return {name: tensor if tensor.dim() == 4 else tensor[None] for name, tensor in tensors.items()}

@@ -40,7 +40,7 @@ class FollowUp:
                 return worker.run(CaseRequest(case)).model_copy(update={"not_saved": reason})
             if is_wanted(result):
                 result.saved = str(self.save.absolute() / _folder_name(case))
-                has_users_values = case.own_inputs or bool(case.saved and case.saved.file)
+                has_users_values = case.own_inputs or bool(case.given)
                 _copy(Path(scratch), Path(result.saved), is_private=has_users_values)
         return result
 

@@ -44,8 +44,8 @@ def ready_cases(plan: Plan, planned: PlannedCheck, scratch: Path) -> list[Case]:
         return verified_file(file, sha256, scratch, open_store)
 
     def ready(case: Case) -> Case:
-        if case.saved and case.saved.file and case.saved.sha256:
-            return replace(case, saved=replace(case.saved, file=local(case.saved.file, case.saved.sha256)))
+        if (given := case.given) and given.sha256:
+            return replace(case, given=given._replace(file=local(given.file, given.sha256)))
         return case
 
     open_store = cache(plan.settings.open_store)

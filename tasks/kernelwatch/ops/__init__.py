@@ -1,40 +1,27 @@
-"""How a kernel describes itself: its slots, its settings and its cases."""
+"""How a kernel declares its ops, and the cases that follow from them. Nothing here imports torch."""
 
-from kernelwatch.ops.calls import Calls
-from kernelwatch.ops.cases import (
-    Case,
-    Layout,
-    Mode,
-    Values,
-    execution_cases,
-    large_offset_cases,
-    value_cases,
-    view_cases,
-)
+from kernelwatch.ops.cases import Case, Layout, Values
 from kernelwatch.ops.charts import Chart, Point
-from kernelwatch.ops.contract import Argument, Contract, Count, Option, Strides
-from kernelwatch.ops.kernel import DispatchPath, Kernel, KernelOptions, OptionsT, Slot
+from kernelwatch.ops.kernel import Kernel, KernelOptions
+from kernelwatch.ops.op import Op
+from kernelwatch.ops.parts import Axis, NamedImplementation, Option, Tensor, Value
+from kernelwatch.ops.spec import Spec
+from kernelwatch.ops.ways import Mode
 
 __all__ = [
-    "Argument",
-    "Calls",
+    "Axis",
     "Case",
     "Chart",
-    "Contract",
-    "Count",
-    "DispatchPath",
     "Kernel",
     "KernelOptions",
     "Layout",
     "Mode",
+    "NamedImplementation",
+    "Op",
     "Option",
-    "OptionsT",
     "Point",
-    "Slot",
-    "Strides",
+    "Spec",
+    "Tensor",
+    "Value",
     "Values",
-    "execution_cases",
-    "large_offset_cases",
-    "value_cases",
-    "view_cases",
 ]

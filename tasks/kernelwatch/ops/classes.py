@@ -1,13 +1,34 @@
-"""The classes of cases that follow from a contract."""
+"""The classes of cases that follow from an op's declaration."""
 
 from collections.abc import Iterator
 from itertools import combinations
 
-from kernelwatch.ops.cases import Case, Form, Mode
+from kernelwatch.ops.cases import Case, Form, Layout, Values
 from kernelwatch.ops.contract import CALL, EVERY, Contract, Trait, Traits, power
+from kernelwatch.ops.ways import CALLERS, EXECUTION, NEED_GPU, Mode
 
 _SHORT, _WHOLE_TILES, _NEW_LENGTHS = 9, 128, 12
 _PAST_GRID_GIB = 8
+_VIEWS_GIB = {Layout.FUSED: 0, Layout.PAST_2_31: 8, Layout.PAST_2_32: 12}
+
+
+def execution_cases(case: Case) -> Iterator[Case]:
+    return (case.variant(f"execution/{mode}", mode=mode, needs_gpu=mode in NEED_GPU) for mode in EXECUTION)
+
+
+def larger_cases(contract: Contract) -> Iterator[Case]:
+    """Those at the op's larger sizes."""
+    op, base = contract.op, contract.base
+    for name, tensor in op.present(contract.valued, base.spec).items():
+        for pattern in map(Values, tensor.listed):
+            yield base.variant(f"values/{name}-{pattern}", values=((name, pattern),))
+    yield from execution_cases(base)
+    # A fused buffer, and ones whose rows lie so far apart that 32-bit offsets overflow.
+    for layout, gib in _VIEWS_GIB.items() if op.views(base.spec) else ():
+        yield base.variant(f"views/{layout}", mode=Mode.EQUALS_CONTIGUOUS, layout=layout, memory_gib=gib)
+    for name, fields in op.timed.items():
+        case = base.variant(name, fields, timed=True)
+        yield case.variant(name, needs_gpu=op.needs_gpu(case.spec))
 
 
 def _isolation(contract: Contract) -> Iterator[Case]:
@@ -18,7 +39,7 @@ def _isolation(contract: Contract) -> Iterator[Case]:
 
 def _in_a_row(contract: Contract) -> Iterator[Case]:
     short = {contract.length: _SHORT}
-    for name in (Mode.AFTER_NAN, Mode.REWRITTEN, Mode.KEPT, *contract.aliases):
+    for name in (Mode.AFTER_NAN, Mode.REWRITTEN, Mode.KEPT, *contract.op.aliases):
         yield contract.case(f"in-a-row/{name}", {CALL: name})
     # The poisoned call is large enough to pass through every multiprocessor's shared memory.
     largest = (contract.spec_of(contract.most),)
@@ -42,22 +63,22 @@ def _memory(contract: Contract) -> Iterator[Case]:
     yield contract.case("memory/offset-1-whole-tiles", {f"{EVERY}.offset": 1, contract.length: _WHOLE_TILES})
     # One argument alone shows code that takes another's strides for its own.
     for name, argument in contract.arguments.items() if len(contract.arguments) > 1 else ():
-        if argument.dimensions > 1:
-            yield contract.case(f"memory/only-{name}-sliced", {f"{name}.sliced": argument.dimensions - 1})
+        if argument.rank > 1:
+            yield contract.case(f"memory/only-{name}-sliced", {f"{name}.sliced": argument.rank - 1})
 
 
 def _counts(contract: Contract) -> Iterator[Case]:
     for name, count in contract.counts.items():
-        for value in count.listed:
+        for value in count.sizes_to_list:
             yield contract.case(f"counts/{name}-{value}", {name: value})
-    for name, traits in contract.past_grid.items():
+    for name, traits in contract.op.past_grid.items():
         yield contract.case(
             f"counts/{name}-past-grid", traits, promised=False, needs_gpu=True, memory_gib=_PAST_GRID_GIB
         )
 
 
 def _extremes(contract: Contract) -> Iterator[tuple[str, Traits]]:
-    ranges = {name: argument.exponents for name, argument in contract.arguments.items() if argument.exponents}
+    ranges = {name: tensor.exponents for name, tensor in contract.valued.items()}
     for name, exponents in ranges.items():
         yield f"{name}-zero", {name: Form.ZERO}
         yield f"{name}-smallest", {f"{name}.peak": power(exponents[0])}
@@ -89,8 +110,27 @@ def _options(contract: Contract) -> Iterator[Case]:
             yield contract.case(f"options/{first}+{second}", {first: True, second: True})
 
 
+def _options_over_tiles(contract: Contract) -> Iterator[Case]:
+    larger, together, taken = contract.op.larger_sizes, list[str](), set[str]()
+    for name, option in contract.options.items():
+        if not option.promised or contract.length in option.fields:
+            continue
+        sizes = {axis: size for axis, size in larger.items() if axis not in option.fields}
+        yield contract.case(
+            f"options/{name}+larger", {**sizes, name: True}, limits_from_input=contract.base.limits_from_input
+        )
+        if option.masks_or_scales:
+            yield contract.case(f"options/{name}+whole-tiles", {name: True, contract.length: _WHOLE_TILES})
+        if taken.isdisjoint(option.fields):
+            together.append(name)
+            taken |= option.fields.keys()
+    length = {contract.length: larger[contract.length]} if contract.length in larger else {}
+    if len(together) > 1:
+        yield contract.case("options/together", {**length, **dict.fromkeys(together, True)})
+
+
 def _callers(contract: Contract) -> Iterator[Case]:
-    for mode in (Mode.THREAD, Mode.INFERENCE, Mode.COMPILE, Mode.COMPILE_FULLGRAPH):
+    for mode in CALLERS:
         yield contract.case(f"callers/{mode}", {contract.length: _SHORT}, mode=mode)
     # With no tensor to rearrange first, the thread's first CUDA call is the kernel's own.
     yield contract.case("callers/thread-smallest", contract.least, mode=Mode.THREAD)
@@ -103,6 +143,13 @@ def _sanitizer(contract: Contract) -> Iterator[Case]:
             yield contract.case(f"sanitizer/{name}{suffix}", {**traits, **length}, mode=Mode.SANITIZER, full_size=True)
 
 
+def _varies_something(contract: Contract, case: Case) -> bool:
+    """Some calls lack the tensor that a class would vary."""
+    present = contract.op.present(contract.arguments, case.spec).keys()
+    varied = case.varied_values | {each.name for each in case.placements}
+    return present >= set(case.aliases) and not (varied and varied.isdisjoint(present))
+
+
 def contract_cases(contract: Contract) -> Iterator[Case]:
-    for kind in (_counts, _options, _range, _memory, _isolation, _in_a_row, _callers, _sanitizer):
-        yield from kind(contract)
+    for kind in (_counts, _options, _options_over_tiles, _range, _memory, _isolation, _in_a_row, _callers, _sanitizer):
+        yield from (case for case in kind(contract) if _varies_something(contract, case))

@@ -1,136 +1,69 @@
-"""A slot's contract: the calls that it must answer. It is also the space that cases and hunts are drawn from.
+"""The calls that an op must answer, as the space that its cases and its hunts are drawn from.
 
 A call is described by its *traits*, which say how it differs from the usual call. `{"causal": True, "tokens": 9}`
-has one option and one count. `Contract.choices` lists every trait.
+has one option and one size. `Contract.choices` lists every trait.
 """
 
 import dataclasses
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from enum import Enum
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, permutations
+from itertools import permutations
 from typing import Any
 
-from kernelwatch.ops.cases import Case, Fill, Form, Mode, Placement, Values
-from kernelwatch.support.errors import UsageError, unknown
+from kernelwatch.ops.cases import Case, Fill, Form, Placement, Values
+from kernelwatch.ops.op import BY_REFERENCE, Op
+from kernelwatch.ops.parts import PAST_GRID, Axis, Option, Strides, Tensor
+from kernelwatch.ops.spec import Fields, Spec
+from kernelwatch.ops.ways import HUNTED, MAY_REFUSE, NEED_GPU, Mode
 
 Trait = str | int
 Traits = Mapping[str, Trait]
-Fields = Mapping[str, Any]
 
 CALL, SEED = "call", "seed"
 EVERY = "all"
 """Stands for every argument, in a trait that places one."""
 PLACINGS = ("order", "offset", "sliced")
 SEEDS = 1000
-PAST_GRID = 65_537
-# What a hunt may draw. Small values are likelier, since a call that costs half as much is made twice as often.
-LENGTHS = (*range(1, 65), *range(1, 129), *range(1, 321), *[64, 128, 192, 256] * 4)
-HEADS = (*range(1, 17), *range(1, 9), *range(1, 9), *range(1, 5))
-BATCHES = (1, 1, 1, 1, 2, 2, 3, 3, 4)
-HARD_VALUES = (
-    Values.ZERO_CHANNEL,
-    Values.ZERO_BLOCK,
-    Values.OFFSET,
-    Values.OUTLIERS,
-    Values.SMALL_ROWS,
-    Values.COLLINEAR,
-)
-_PLAIN_WAYS = (
-    *(Mode.REPEAT, Mode.GUARD_BANDS, Mode.REWRITTEN, Mode.KEPT, Mode.AFTER_NAN),
-    *(Mode.THREAD, Mode.INFERENCE, Mode.SIDE_STREAM, Mode.GRAPH),
-)
-_MAY_REFUSE = (Mode.NAN_NEIGHBOURS, Mode.COMPILE, Mode.COMPILE_FULLGRAPH)
-_NEED_GPU = (Mode.SIDE_STREAM, Mode.GRAPH, Mode.SANITIZER)
-
-
-@dataclass(frozen=True)
-class Count:
-    """A size, such as the number of heads."""
-
-    usual: int
-    listed: Sequence[int]
-    """Each of these gets a case."""
-    searched: Sequence[int]
-    """A hunt draws from these alike, so list a value several times to make it likelier."""
-
-
-@dataclass(frozen=True)
-class Option:
-    fields: Fields
-    """What it sets in the spec. Two options that set one field are never paired."""
-    keywords: tuple[str, ...] = ()
-    """The keyword arguments that it needs, which a build may lack."""
-    masks_or_scales: bool = False
-    """Then it must change the output, and each input's whole range is tried under it."""
-    promised: bool = True
-
-
-class Strides(Enum):
-    """The strides of an argument that the function must accept."""
-
-    CONTIGUOUS = "contiguous"
-    CONTIGUOUS_LAST_DIMENSION = "any, if the last dimension is contiguous"
-    ANY = "any"
-
-    def allow(self, placement: Placement) -> bool:
-        """No contract promises an odd start, since vector loads are everywhere."""
-        order = list(placement.order)
-        if self is Strides.CONTIGUOUS:
-            return order == sorted(order) and not (placement.offset or placement.sliced)
-        return not placement.offset and (self is Strides.ANY or order[-1:] == sorted(order)[-1:])
-
-
-@dataclass(frozen=True)
-class Argument:
-    """A tensor that the function is handed."""
-
-    dimensions: int
-    exponents: Sequence[int] = ()
-    """Powers of two for its largest magnitude, in rising order. The first and last bound the supported range."""
-    hard: Sequence[Values] = ()
-    strides: Strides = Strides.CONTIGUOUS
 
 
 @dataclass(frozen=True)
 class Contract:
-    base: Case
-    """Gives the slot, the subject, the seed and every field of the spec that nothing below sets."""
-    arguments: Mapping[str, Argument]
-    counts: Mapping[str, Count]
-    """The first is the length, which real callers change from call to call."""
-    options: Mapping[str, Option] = field(default_factory=dict)
-    independent: Mapping[str, Fields] = field(default_factory=dict)
-    """The axes along which no member may affect another, each with the fields that give it several members."""
-    aliases: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """Named groups of arguments for which real callers pass one tensor."""
-    past_grid: Mapping[str, Traits] = field(default_factory=dict)
-    """Named calls with a count past 65,535, which is as far as a launch grid's second and third dimensions go."""
-    compiled_for: Sequence[str] = ()
-    """The counts for each value of which the GPU kernel compiles. A hunt keeps those for many calls in a row."""
-    spec: Callable[[Fields], Any] | None = None
-    """Makes the spec from the counts and the options' fields, if they are not simply its own fields."""
+    op: Op
+    seed: int
+    path: str | None = None
+    """One of the op's named implementations."""
 
-    def __post_init__(self) -> None:
-        """The arguments' names are the subject's, and only a worker can check those."""
-        for name in self.compiled_for:
-            self._require_known("count", name, self.counts)
-        for name in chain(*self.past_grid.values()):
-            self._require_known("trait", name, [*self.choices, *self.options])
-        for word in chain(*(argument.hard for argument in self.arguments.values())):
-            self._require_known("hard values", word, list(Values))
-        usual = {name: count.usual for name, count in self.counts.items()}
-        groups = [usual, *(option.fields for option in self.options.values()), *self.independent.values()]
-        for name, fields in ((name, usual | dict(group)) for group in groups for name in group):
-            if self.spec is None:
-                self._require_known("field", name, [each.name for each in dataclasses.fields(self.base.spec)])
-            elif not _is_read(name, fields, self.spec):
-                raise UsageError(f"the contract of {self.base.slot} sets {name!r}, which changes nothing in its spec")
+    @property
+    def counts(self) -> Mapping[str, Axis]:
+        return self.op.axes
 
-    def _require_known(self, what: str, name: str, choices: Collection[str]) -> None:
-        if name not in choices:
-            raise UsageError(f"the contract of {self.base.slot}: {unknown(what, name, choices)}")
+    @property
+    def options(self) -> Mapping[str, Option]:
+        return self.op.all_options
+
+    @cached_property
+    def arguments(self) -> dict[str, Tensor]:
+        """The tensors that are varied. Definitions hang on their order."""
+        varied = [(name, tensor) for name, tensor in self.op.tensors.items() if tensor.rank and not tensor.fixed]
+        return dict(sorted(varied, key=lambda pair: (pair[0] not in self.valued, not pair[1].written)))
+
+    @cached_property
+    def valued(self) -> dict[str, Tensor]:
+        """Those whose values are varied too."""
+        tensors = self.op.tensors.items()
+        return {
+            name: each for name, each in tensors if each.rank and each.exponents and not (each.fixed or each.written)
+        }
+
+    @cached_property
+    def base(self) -> Case:
+        """The larger call. Fixed tolerances are set on calls like it, and a reference sets a limit for each call."""
+        op = self.op
+        spec, has_reference = self.spec_of(op.larger_sizes), bool(op.reference)
+        return Case(
+            op.name, "", op.subject or BY_REFERENCE, spec, self.seed, path=self.path, limits_from_input=has_reference
+        )
 
     @property
     def length(self) -> str:
@@ -144,15 +77,12 @@ class Contract:
     def most(self) -> Traits:
         return {name: max(count.searched) for name, count in self.counts.items()}
 
-    def on_path(self, path: str) -> "Contract":
-        return dataclasses.replace(self, base=dataclasses.replace(self.base, path=path))
-
     @cached_property
     def ways(self) -> dict[str, dict[str, Any]]:
         """The ways of calling that a hunt tries, as changes to a case."""
-        ways: dict[str, dict[str, Any]] = {mode.value: {"mode": mode} for mode in _PLAIN_WAYS}
-        ways |= {name: {"aliases": group} for name, group in self.aliases.items()}
-        for axis in self.independent:
+        ways: dict[str, dict[str, Any]] = {mode.value: {"mode": mode} for mode in HUNTED}
+        ways |= {name: {"aliases": group} for name, group in self.op.aliases.items()}
+        for axis in self.op.independent_axes:
             ways[f"{axis}-others"] = {"mode": Mode.OTHER_NEIGHBOURS, "axis": axis}
             ways[f"{axis}-nan"] = {"mode": Mode.NAN_NEIGHBOURS, "axis": axis}
         return ways
@@ -164,12 +94,11 @@ class Contract:
             name: (True,) for name, option in self.options.items() if option.fields.keys() - self.counts.keys()
         }
         choices[CALL] = tuple(self.ways)
-        for name, argument in self.arguments.items():
-            if argument.exponents:
-                choices[name] = (*map(str, argument.hard), *(form.value for form in Form if form is not Form.DRAWN))
-                choices[f"{name}.peak"] = [power(each, sign) for each in argument.exponents for sign in (1, -1)]
-        ranks = {name: argument.dimensions for name, argument in self.arguments.items()}
-        for name, rank in ({EVERY: max(ranks.values())} | ranks).items():
+        for name, tensor in self.valued.items():
+            choices[name] = (*map(str, tensor.searched), *(form.value for form in Form if form is not Form.DRAWN))
+            choices[f"{name}.peak"] = [power(each, sign) for each in tensor.exponents for sign in (1, -1)]
+        ranks = {name: tensor.rank for name, tensor in self.arguments.items()}
+        for name, rank in ({EVERY: max(ranks.values(), default=0)} | ranks).items():
             if rank > 1:
                 choices[f"{name}.order"] = ["".join(map(str, order)) for order in permutations(range(rank))][1:]
                 choices[f"{name}.sliced"] = range(1, rank)
@@ -186,36 +115,46 @@ class Contract:
         promised = (
             all(option.promised for option in options)
             and self.allows_strides(traits)
-            and mode not in _MAY_REFUSE
+            and mode not in MAY_REFUSE
             and not changes.get("aliases")
         )
-        derived = {
+        derived: dict[str, Any] = {
             "spec": self.spec_of(traits),
-            "seed": self.base.seed + int(traits.get(SEED, 0)),
+            "seed": self.seed + int(traits.get(SEED, 0)),
             "values": tuple((key, Values(str(traits[key]))) for key in self.arguments if _is_hard(traits.get(key))),
             "fills": self._fills(traits),
             "placements": self._placements(traits),
-            "keywords": tuple(dict.fromkeys(chain(self.base.keywords, *(option.keywords for option in options)))),
-            "needs_gpu": self.base.needs_gpu or mode in _NEED_GPU,
+            "needs_gpu": mode in NEED_GPU,
             "promised": promised,
+            "limits_from_input": True,
         }
-        return dataclasses.replace(self.base, name=name, limits_from_input=True, **(derived | changes))
+        return dataclasses.replace(self.base, name=name, **(derived | changes))
 
     def call_before(self, traits: Traits) -> Traits:
         """What an after-NaN call follows. A longer call leaves more behind than this one overwrites."""
         return {key: value for key, value in traits.items() if key != CALL} | {self.length: self.most[self.length]}
 
     def allows_strides(self, traits: Traits) -> bool:
-        return all(self.arguments[each.name].strides.allow(each) for each in self._placements(traits))
+        return all(Strides(self.arguments[each.name].strides).allow(each) for each in self._placements(traits))
 
-    def spec_of(self, traits: Traits) -> Any:
-        fields = self.fields_of(traits)
-        return self.spec(fields) if self.spec else dataclasses.replace(self.base.spec, **fields)
+    def spec_of(self, traits: Traits) -> Spec:
+        chosen = dict(self.fields_of(traits))
+        if not self.op.spec:  # Some classes ask for sizes of their own, such as a length of 9.
+            chosen |= {name: self.counts[name].allowed(chosen[name]) for name in self._unlisted(traits)}
+        return self.op.new_spec(self.op.spec_class.varied(chosen))
+
+    def _unlisted(self, traits: Traits) -> list[str]:
+        """The axes for which these traits have a size that the op does not name."""
+        return [
+            name
+            for name, axis in self.counts.items()
+            if name in traits and traits[name] not in (*(axis.listed or ()), self.op.larger.get(name), PAST_GRID)
+        ]
 
     def fields_of(self, traits: Traits) -> Fields:
         fields: dict[str, Any] = {name: count.usual for name, count in self.counts.items()}
         if axis := self.ways.get(str(traits.get(CALL)), {}).get("axis"):
-            fields |= self.independent[axis]
+            fields |= self.op.independent_axes[axis]
         for name, option in self.options.items():
             fields |= option.fields if name in traits else {}
         return fields | {name: traits[name] for name in self.counts if name in traits}
@@ -235,9 +174,9 @@ class Contract:
             digits, offset, sliced = (
                 traits.get(f"{name}.{key}") or traits.get(f"{EVERY}.{key}", 0) for key in PLACINGS
             )
-            order = tuple(int(digit) for digit in str(digits or "") if int(digit) < argument.dimensions)
+            order = tuple(int(digit) for digit in str(digits or "") if int(digit) < argument.rank)
             if order or offset or sliced:
-                placements.append(Placement(name, order, int(offset), min(int(sliced), argument.dimensions - 1)))
+                placements.append(Placement(name, order, int(offset), min(int(sliced), argument.rank - 1)))
         return tuple(placements)
 
 
@@ -247,16 +186,6 @@ def power(exponent: int, sign: int = 1) -> str:
 
 
 _POWERS = {power(exponent, sign): sign * 2.0**exponent for exponent in range(-126, 128) for sign in (1, -1)}
-
-
-def _is_read(name: str, fields: Fields, make_spec: Callable[[Fields], Any]) -> bool:
-    """Whether anything comes of a value that nothing can use, or of none at all."""
-    spec = make_spec(fields)
-    try:
-        others = ({**fields, name: object()}, {key: value for key, value in fields.items() if key != name})
-        return any(make_spec(other) != spec for other in others)
-    except Exception:
-        return True
 
 
 def _is_hard(word: Trait | None) -> bool:

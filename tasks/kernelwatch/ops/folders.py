@@ -5,7 +5,6 @@ from importlib import import_module, invalidate_caches
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
-from typing import Any
 
 from kernelwatch.ops.kernel import Kernel
 from kernelwatch.support.errors import UsageError
@@ -14,11 +13,11 @@ _loaded: dict[str, dict[Path, bytes]] = {}
 """The files of each package that came from a folder, so that an edit is seen by a process that lives on."""
 
 
-def kernel_in(folder: Path) -> Kernel[Any]:
+def kernel_in(folder: Path) -> Kernel:
     """The folder becomes a package of its own name, and nothing beside it becomes importable."""
     package = folder.name
-    if not (folder / "cases.py").is_file():
-        raise UsageError(f"there is no {folder / 'cases.py'}")
+    if not (folder / "op.py").is_file():
+        raise UsageError(f"there is no {folder / 'op.py'}")
     if not package.isidentifier():
         raise UsageError(f"the folder is imported by its name, so {package!r} must be a Python name")
     other = None if package in _loaded else find_spec(package)
@@ -30,7 +29,9 @@ def kernel_in(folder: Path) -> Kernel[Any]:
             _loaded[package] = {}
             _import_afresh(folder)
             _loaded[package] = files
-        kernel: Kernel[Any] = import_module(f"{package}.cases").KERNEL
+        kernel: Kernel = import_module(f"{package}.op").KERNEL
+    except UsageError:
+        raise
     except Exception as error:
         raise UsageError(f"the kernel in {folder} does not load: {type(error).__name__}: {error}") from error
     return kernel

@@ -1,17 +1,22 @@
-"""A kernel: its slots, its settings and the way to its cases."""
+"""A kernel: its ops, its settings, and what the report shows of it."""
 
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from pathlib import Path
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field, JsonValue, model_validator
 
-from kernelwatch.ops.calls import Calls
-from kernelwatch.ops.cases import Case, Mode
+from kernelwatch.ops.cases import Case
 from kernelwatch.ops.charts import Chart
-from kernelwatch.ops.classes import contract_cases
+from kernelwatch.ops.checking import check_listed, check_op
+from kernelwatch.ops.classes import contract_cases, larger_cases
 from kernelwatch.ops.contract import Contract
+from kernelwatch.ops.op import Op
+from kernelwatch.ops.parts import NamedImplementation
+from kernelwatch.ops.ways import Mode
 from kernelwatch.results import CaseResult
 from kernelwatch.sources import SourceText
 from kernelwatch.sources.upstream import UpstreamText
@@ -19,45 +24,14 @@ from kernelwatch.support.errors import UsageError, unknown
 from kernelwatch.support.functions import FunctionName, FunctionText
 from kernelwatch.support.records import Name, Section, SettingsPath
 
+Seed = Annotated[int, Field(ge=0, lt=2**62)]
+
 
 def package_of(function: str) -> str:
     return FunctionName.parse(function).package
 
 
-@dataclass(frozen=True)
-class DispatchPath:
-    """What a slot's default calls on some cards: a function, with fixed keywords. Architectures are 89 for sm_89."""
-
-    name: str
-    function: str
-    keywords: Mapping[str, Any] = field(default_factory=dict)
-    runs_on: Container[int] = range(1000)
-    picked_on: Container[int] = ()
-    """There the default takes this path, and so has its known failures."""
-    is_named: bool = False
-    """It is one of the settings' named implementations, and does not come with the kernel."""
-
-
-@dataclass(frozen=True)
-class Slot:
-    """A function under test."""
-
-    name: str
-    default: str | None
-    portable: str | None = None
-    """Stands in on `quick` when the default needs a GPU that is absent, or is not installed."""
-    least_architecture: int | None = None
-    """The oldest card that the default runs on: 89 for sm_89. On an older one its cases are not run."""
-    paths: Sequence[DispatchPath] = ()
-    calls: Calls | None = None
-    """With this, its calls can be captured and checked as a workload."""
-
-    def all_paths(self, options: "KernelOptions") -> dict[str, DispatchPath]:
-        named = options.implementations.get(self.name.partition(".")[2], {})
-        return {path.name: path for path in self.paths} | {name: each.as_path(name) for name, each in named.items()}
-
-
-class NamedImplementation(Section):
+class ImplementationTable(Section):
     function: FunctionText
     keywords: dict[str, JsonValue] = {}
     architectures: list[Annotated[str, Field(pattern=r"^sm_\d+$")]] | None = Field(default=None, min_length=1)
@@ -67,10 +41,10 @@ class NamedImplementation(Section):
     def _may_be_only_a_function(cls, table: Any) -> Any:
         return {"function": table} if isinstance(table, str) else table
 
-    def as_path(self, name: str) -> DispatchPath:
-        path = DispatchPath(name, self.function, self.keywords, is_named=True)
+    def named(self, name: str) -> NamedImplementation:
+        named = NamedImplementation(name, self.function, self.keywords, is_shipped=False)
         cards = [int(each.removeprefix("sm_")) for each in self.architectures or ()]
-        return replace(path, runs_on=cards) if cards else path
+        return replace(named, runs_on=cards) if cards else named
 
 
 class KernelOptions(Section):
@@ -78,40 +52,54 @@ class KernelOptions(Section):
 
     enabled: bool = True
     folder: SettingsPath | None = None
-    """Where the kernel's `cases.py` is, if it is not installed."""
+    """Where the kernel's `op.py` is, if it is not installed."""
     source: SourceText | None = None
     watch: UpstreamText | None = None
     """The package or git branch whose new versions are tried."""
     impl: dict[str, FunctionText] = {}
-    implementations: dict[str, dict[Name, NamedImplementation]] = {}
-    """By slot and then by name. They are checked beside the slot's own function, as `SLOT@NAME`."""
+    implementations: dict[str, dict[Name, ImplementationTable]] = {}
+    """By op and then by name. They are checked beside the op's own function, as `OP@NAME`."""
+    seed: Seed = 0
     loss_budget: float | None = Field(default=None, gt=0, lt=1)
     """A fraction, so 8 for 8% is refused."""
     warmup: int | None = Field(default=None, ge=0)
     iterations: int | None = Field(default=None, gt=0)
 
+    def implementations_of(self, op: Op) -> dict[str, NamedImplementation]:
+        """Those that ship with it, and those that these settings name."""
+        tables = self.implementations.get(op.name.partition(".")[2], {})
+        return {each.name: each for each in op.implementations} | {
+            name: each.named(name) for name, each in tables.items()
+        }
+
     def own_functions(self) -> dict[str, str]:
-        """Those that the user names, by `SLOT` and `SLOT@NAME` less the kernel's name."""
+        """Those that the user names, by `OP` and `OP@NAME` less the kernel's name."""
         named = self.implementations.items()
         return self.impl | {f"{slot}@{name}": each.function for slot, table in named for name, each in table.items()}
 
     def callees(self) -> list[str]:
-        """The slots and `SLOT@NAME`s that these settings refer to, and which must therefore exist."""
+        """The ops and `OP@NAME`s that these settings refer to, and which must therefore exist."""
         return []
 
     def check_files(self) -> None:
         """Raise `UsageError` for a named file that cannot serve. Called where the checks run."""
 
 
-OptionsT = TypeVar("OptionsT", bound=KernelOptions)
+class Need(NamedTuple):
+    """Something besides a build that loads. `doctor` runs the first of the cases that would show its lack."""
+
+    cases: str
+    """A glob."""
+    step: str
+    setting: str | None = None
+    """The key in the kernel's table that must be set for those cases."""
 
 
 @dataclass(frozen=True)
-class Kernel(Generic[OptionsT]):
+class Kernel:
     name: str
-    slots: Sequence[Slot]
-    options: type[OptionsT]
-    cases: Callable[[OptionsT], Iterable[Case]]
+    ops: Sequence[Op]
+    options: type[KernelOptions] = KernelOptions
     packages: Sequence[str] = ()
     """Top-level modules that make up a build: all must come from the source, when one is named."""
     peers: Sequence[str] = ()
@@ -124,31 +112,54 @@ class Kernel(Generic[OptionsT]):
     """The figures that the report shows beside each case, and their labels."""
     known_failures: Path | None = None
     """A TOML file of the `[[known_failures]]` that ship with the kernel."""
-    contracts: Callable[[OptionsT], Iterable[Contract]] = lambda options: ()
-    """Each gives its slot, and each of the slot's paths, the classes of cases and a space to hunt in."""
+    how_to_get: str = ""
+    """What `doctor` says of a build that is missing."""
+    needs: Sequence[Need] = ()
 
-    def all_contracts(self, options: OptionsT) -> dict[str, Contract]:
-        """By slot, and by `SLOT@PATH`."""
-        own = list(self.contracts(options))
-        on_paths = [each.on_path(name) for each in own for name in self.slot(each.base.slot).all_paths(options)]
-        return {contract.base.callee: contract for contract in (*own, *on_paths)}
+    def __post_init__(self) -> None:
+        for op in self.ops:
+            if not re.fullmatch(rf"{re.escape(self.name)}\.[\w-]+", op.name):
+                raise UsageError(f"the op {op.name} of the kernel {self.name} must be named {self.name}.NAME")
+            check_op(op)
 
-    def all_cases(self, options: OptionsT, saved: Sequence[Case] = ()) -> list[Case]:
-        """A named implementation runs all the cases of its slot, and a path those that are saved or not timed."""
-        own = [*self.cases(options), *saved]
-        on_paths = [
-            replace(case, path=path.name)
-            for slot in self.slots
-            for path in slot.all_paths(options).values()
+    def contracts(self, options: KernelOptions) -> dict[str, Contract]:
+        """By op, and by `OP@NAME`."""
+        declared = [op for op in self.ops if op.axes]
+        own = [Contract(op, options.seed) for op in declared]
+        named = [Contract(op, options.seed, name) for op in declared for name in options.implementations_of(op)]
+        return {contract.base.callee: contract for contract in (*own, *named)}
+
+    def all_cases(self, options: KernelOptions, saved: Sequence[Case] = ()) -> list[Case]:
+        """An implementation that ships with the kernel is not timed, except on a workload."""
+        contracts = self.contracts(options)
+        own = [*(case for op in self.ops for case in self._cases_of(op, options, contracts.get(op.name))), *saved]
+        named = [
+            replace(case, path=name)
+            for op in self.ops
+            for name, each in options.implementations_of(op).items()
             for case in own
-            if case.callee == slot.name and (path.is_named or case.saved or not case.timed)
+            if case.callee == op.name and (not each.is_shipped or case.saved or not case.timed)
         ]
-        derived = [case for contract in self.all_contracts(options).values() for case in contract_cases(contract)]
+        derived = [case for contract in contracts.values() for case in contract_cases(contract)]
         # The sanitizer's cases share a process that is slow to start.
-        return sorted([*own, *on_paths, *derived], key=lambda case: (case.mode is Mode.SANITIZER, case.path or ""))
+        return sorted([*own, *named, *derived], key=lambda case: (case.mode is Mode.SANITIZER, case.path or ""))
 
-    def slot(self, name: str) -> Slot:
-        slots = {slot.name: slot for slot in self.slots}
-        if name not in slots:
-            raise UsageError(f"{self.name}: {unknown('slot', name, slots)}")
-        return slots[name]
+    def op(self, name: str) -> Op:
+        ops = {op.name: op for op in self.ops}
+        if name not in ops:
+            raise UsageError(f"{self.name}: {unknown('op', name, ops)}")
+        return ops[name]
+
+    def _cases_of(self, op: Op, options: KernelOptions, contract: Contract | None) -> list[Case]:
+        base = contract.base if contract else Case(op.name, "", "", None, options.seed)
+        try:
+            listed = list(op.cases(base, options))
+        except TypeError as error:  # A field that its spec lacks.
+            raise UsageError(f"the cases of {op.name}: {error}") from error
+        for case in listed:
+            check_listed(self.op(case.slot), case)
+        ids = {case.id for case in listed}
+        derived = [case for case in larger_cases(contract) if case.id not in ids] if contract else []
+        # Before the large cases that end a list, since a hot card would slow the small ones.
+        end = len(listed) - len(list(takewhile(lambda case: case.full_size, reversed(listed))))
+        return [*listed[:end], *derived, *listed[end:]]

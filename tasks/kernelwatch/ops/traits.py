@@ -5,14 +5,15 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from kernelwatch.ops.cases import Case, Form, Layout, Mode
+from kernelwatch.ops.cases import Case, Form, Layout
+from kernelwatch.ops.ways import Mode
 from kernelwatch.results.case import HOW, Trait
 
 
 def traits_of(case: Case) -> dict[str, Trait]:
     """The spec's fields, with whatever its own `traits()` adds or replaces. What is unset is left out."""
     fields = {field.name: getattr(case.spec, field.name) for field in dataclasses.fields(case.spec)}
-    fields |= getattr(case.spec, "traits", dict)()
+    fields |= case.spec.traits()
     traits = {name: _plain(value) for name, value in fields.items() if value not in (None, False, "", ())}
     return traits | {HOW + words: True for words in _circumstances(case)}
 

@@ -51,7 +51,7 @@ def all_cases(settings: Settings, kernel: str, workloads: Iterable[Workload] = (
 
 
 def _findings_among(settings: Settings, kernel: str, ids: Iterable[str]) -> list[Case]:
-    contracts = get_kernel(kernel).all_contracts(settings.options(kernel))
+    contracts = get_kernel(kernel).contracts(settings.options(kernel))
     named = ((contracts.get(each.partition("/")[0]), each) for each in dict.fromkeys(ids) if is_finding(each))
     return [case_named(contract, each) for contract, each in named if contract]
 
@@ -62,7 +62,7 @@ def cases_among(settings: Settings, kernel: str, ids: Sequence[str], workloads: 
 
 
 def _is_on_dispatch_path(case: Case) -> bool:
-    return any(path.name == case.path for path in all_slots()[case.slot].paths) if case.path else False
+    return any(path.name == case.path for path in all_slots()[case.slot].implementations) if case.path else False
 
 
 def _is_asked_for(case: Case, patterns: Sequence[str]) -> bool:
@@ -144,7 +144,7 @@ def with_hunt(plan: Plan, hunt: Hunt, slots: Sequence[str] = ()) -> Plan:
     """Adds a hunt in these slots or paths, or else in each slot that has both a contract and a planned case."""
     checks = []
     for check in plan.checks:
-        contracts = get_kernel(check.kernel).all_contracts(plan.settings.options(check.kernel))
+        contracts = get_kernel(check.kernel).contracts(plan.settings.options(check.kernel))
         for slot in (slot for slot in slots if slot not in contracts and contracts):
             raise UsageError(unknown(f"slot of {check.kernel} with a contract", slot, contracts))
         planned = {case_id.partition("/")[0] for case_id in check.cases}

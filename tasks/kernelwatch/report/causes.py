@@ -82,7 +82,7 @@ def _callee(case: CaseVerdict) -> tuple[str, str]:
 def _owner(case: CaseVerdict) -> object:
     """A slot's dispatch paths are one build's code, and a named implementation is another's."""
     (slot, path), ran = _callee(case), case.result.implementation if case.result else None
-    is_dispatched = slot in all_slots() and any(each.name == path for each in all_slots()[slot].paths)
+    is_dispatched = slot in all_slots() and any(each.name == path for each in all_slots()[slot].implementations)
     return slot, "" if is_dispatched else path, ran.package if ran else None
 
 

@@ -78,7 +78,7 @@ def validated(document: dict[str, Any], folder: Path) -> Settings:
         _require_slots(all_kernels()[name], options)
     for name in settings.kernels:
         for callee in (each for each in settings.options(name).callees() if settings.function(each) is None):
-            raise UsageError(f"kernels.{name}: {callee} is neither a path nor a named implementation")
+            raise UsageError(f"kernels.{name}: {callee} is no named implementation")
     for name, target in settings.targets.items():
         for kernel in set(target.kernels or ()) - set(settings.known_kernels):
             raise UsageError(f"targets.{name}.kernels: {unknown('kernel', kernel, settings.known_kernels)}")
@@ -90,14 +90,14 @@ def validated(document: dict[str, Any], folder: Path) -> Settings:
     return settings
 
 
-def _require_slots(kernel: Kernel[Any], options: KernelOptions) -> None:
-    slots = {slot.name.partition(".")[2]: slot for slot in kernel.slots}
+def _require_slots(kernel: Kernel, options: KernelOptions) -> None:
+    slots = {slot.name.partition(".")[2]: slot for slot in kernel.ops}
     for slot, named in options.implementations.items():
         place = f"kernels.{kernel.name}.implementations"
         if slot not in slots:
             raise UsageError(f"{place}: {unknown('slot', slot, slots)}")
-        for path in (path for path in slots[slot].paths if path.name in named):
-            raise UsageError(f"{place}.{slot}: {path.name!r} is the name of one of the slot's own paths")
+        for path in (path for path in slots[slot].implementations if path.name in named):
+            raise UsageError(f"{place}.{slot}: {path.name!r} is the name of an implementation that ships with the op")
 
 
 def _section(kind: type[SectionT], table: dict[str, Any], folder: Path, *place: str) -> SectionT:

@@ -9,7 +9,7 @@ from croniter import croniter
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from kernelwatch.ops import DispatchPath, KernelOptions
+from kernelwatch.ops import KernelOptions, NamedImplementation
 from kernelwatch.ops.registry import add_folder, all_kernels, all_slots, get_kernel, is_from_folder
 from kernelwatch.results import Override, Profile
 from kernelwatch.settings.known import KnownFailure, OwnKnownFailure, shipped_known_failures
@@ -203,17 +203,17 @@ class Settings(Section):
             return path.function if (path := self.path(slot)) else None
         kernel, _, name = slot.partition(".")
         plugged: str | None = self.kernels.get(kernel, {}).get("impl", {}).get(name)
-        return plugged or (all_slots()[slot].default if slot in all_slots() else None)
+        return plugged or (all_slots()[slot].function if slot in all_slots() else None)
 
     def is_kernelwatchs_own(self, slot: str) -> bool:
         """Whether our own function fills it, and so no build does."""
         return (self.function(slot) or "").startswith("kernelwatch.")
 
-    def path(self, callee: str) -> DispatchPath | None:
+    def path(self, callee: str) -> NamedImplementation | None:
         slot, _, name = callee.partition("@")
         if not name or slot not in all_slots():
             return None
-        return all_slots()[slot].all_paths(self.options(slot.partition(".")[0])).get(name)
+        return self.options(slot.partition(".")[0]).implementations_of(all_slots()[slot]).get(name)
 
     def named_function(self, slot: str) -> str | None:
         """What the file puts in a slot, whatever a caller put there."""
@@ -247,7 +247,7 @@ class Settings(Section):
         return self.model_copy(update={"kernels": tables})
 
     def with_impl(self, slot: str, function: str) -> Self:
-        owners = {each.name: kernel.name for kernel in all_kernels().values() for each in kernel.slots}
+        owners = {each.name: kernel.name for kernel in all_kernels().values() for each in kernel.ops}
         if slot not in owners:
             raise UsageError(unknown("slot", slot, owners))
         try:

@@ -4,11 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from kernelwatch.calls.making.call import Tensors
 from kernelwatch.calls.making.closeness import Places
 from kernelwatch.results import Gate
-from kernelwatch.worker.in_a_row import copied
-from kernelwatch.worker.subject import Subject
-from kernelwatch.worker.trial import Tensors
+from kernelwatch.worker.bare_subject import BareSubject
 
 _MARGIN = 2
 # An error can hang on how one number rounds, so it takes many emulations to see how large it gets.
@@ -18,7 +17,7 @@ _ON_ORDINARY_VALUES, _ON_HARD_VALUES, _ON_OWN_INPUTS = (2, 4), (8, 30), (8, 4)
 _GOLDEN = (math.sqrt(5) - 1) / 2  # Its multiples spread evenly, however many are taken.
 
 
-def widen(subject: Subject[Any], inputs: Tensors, gates: Sequence[Gate], fully: bool = False) -> None:
+def widen(subject: BareSubject[Any], inputs: Tensors, gates: Sequence[Gate], fully: bool = False) -> None:
     """Raise each limit to twice the emulations' worst. Unless `fully`, this stops as soon as all gates pass.
 
     A limit of zero counts wrong values, which no input excuses.
@@ -38,7 +37,7 @@ def widen(subject: Subject[Any], inputs: Tensors, gates: Sequence[Gate], fully: 
         if (function := subject.emulation(1 + index * _GOLDEN % 1)) is None:
             return
         twin = subject.twin(function, trial)
-        twin.judge(inputs, twin.call(copied(inputs), twin.buffers(inputs)))
+        twin.judge(inputs, twin.answer_of(function, inputs))
         for emulated in trial.gates:
             if (gate := measures.get(emulated.name)) and math.isfinite(emulated.value):
                 if places := subject.trial.places.get(gate.name):

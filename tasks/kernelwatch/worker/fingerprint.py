@@ -6,8 +6,8 @@ from functools import cache
 
 import torch
 
-from kernelwatch.worker.memory import as_bytes
-from kernelwatch.worker.trial import Tensors
+from kernelwatch.calls.making.call import Tensors
+from kernelwatch.calls.making.guards import as_bytes
 
 _WORDS = 2**14
 _BYTES_AT_ONCE = 2**28

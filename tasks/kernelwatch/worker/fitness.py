@@ -7,18 +7,19 @@ from unittest.mock import patch
 
 import torch
 
+from kernelwatch.calls.making.call import Tensors
 from kernelwatch.calls.making.internals import triton_compilations
 from kernelwatch.results import Skip
-from kernelwatch.worker.subject import Subject
-from kernelwatch.worker.trial import NotRunError, Tensors
+from kernelwatch.worker.bare_subject import BareSubject
+from kernelwatch.worker.trial import NotRunError
 from kernelwatch.worker.values import Draw
 
 
-class _CallsNothing(Subject[object]):
+class _CallsNothing(BareSubject[object]):
     def inputs(self, draw: Draw) -> Tensors:
         return {}
 
-    def call(self, inputs: Tensors, buffers: Tensors) -> Tensors:
+    def call(self, tensors: Tensors) -> Tensors:
         return {}
 
 

@@ -1,7 +1,6 @@
 """Holds outputs to limits, and records each measurement beside its limit."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 
 import torch
@@ -10,14 +9,11 @@ from pydantic import JsonValue
 from kernelwatch.calls.making.closeness import (
     BLOCK_ROWS,
     Closeness,
-    as_integers,
-    count_set,
-    differing_rows,
-    largest,
     measure,
 )
+from kernelwatch.calls.making.equality import gate_none
 from kernelwatch.results import WHOLE_ERROR, ErrorMap, Fault
-from kernelwatch.worker.trial import KernelFaultError, Trial
+from kernelwatch.worker.trial import Trial
 
 GROUPS = ("whole", "head", "block", "row", "channel", "element", "gain", "scale")
 _NAMES = {"whole": WHOLE_ERROR, "gain": ": gain error", "scale": ": scale error"}
@@ -41,48 +37,9 @@ class Tolerance:
         return Tolerance(*(limit * factor for limit in astuple(self)))
 
 
-def require_form(
-    name: str, actual: object, shape: Sequence[int], dtype: torch.dtype, device: torch.device | None = None
-) -> None:
-    if not isinstance(actual, torch.Tensor):
-        raise KernelFaultError(Fault.WRONG_FORM, f"{name} is {type(actual).__name__}, not a tensor")
-    if list(actual.shape) != list(shape) or actual.dtype != dtype:
-        found = f"{actual.dtype} {list(actual.shape)}"
-        raise KernelFaultError(Fault.WRONG_FORM, f"{name} is {found}; expected {dtype} {list(shape)}")
-    if device and actual.device.type != device.type:
-        raise KernelFaultError(Fault.WRONG_FORM, f"{name} is on {actual.device}; expected {device}")
-
-
-def gate_none(
-    trial: Trial, name: str, wrong: torch.Tensor, fault: Fault = Fault.MISMATCH, rows: torch.Tensor | None = None
-) -> int:
-    """Require that no element of a mask is set. `rows` numbers its first dimension, if that was sampled."""
-    count, where = 0, ""
-    if wrong.any():
-        count = count_set(wrong)
-        index = largest(wrong.view(torch.uint8))[1]
-        where = f"index {index if rows is None else [int(rows[index[0]]), *index[1:]]}"
-    trial.gate(name, count, 0, fault, where)
-    return count
-
-
 def gate_finite(trial: Trial, name: str, actual: torch.Tensor) -> None:
     wrong = (actual == math.inf).logical_or_(actual == -math.inf).logical_or_(actual.isnan())  # `isfinite` copies.
     gate_none(trial, f"{name}: NaN or infinite values", wrong, Fault.NON_FINITE)
-
-
-def gate_same_bits(
-    trial: Trial, name: str, actual: torch.Tensor, expected: torch.Tensor, fault: Fault = Fault.MISMATCH
-) -> int:
-    require_form(name, actual, expected.shape, expected.dtype)
-    return gate_none(trial, f"{name}: differing values", as_integers(actual) != as_integers(expected), fault)
-
-
-def gate_same_values(
-    trial: Trial, name: str, actual: torch.Tensor, expected: torch.Tensor, fault: Fault = Fault.MISMATCH
-) -> None:
-    require_form(name, actual, expected.shape, expected.dtype)
-    gate_none(trial, f"{name}: differing rows", differing_rows(actual, expected), fault)
 
 
 def sampled_rows(count: int, device: torch.device, every_row_up_to: int) -> torch.Tensor:
@@ -122,11 +79,11 @@ def gate_close(
 ) -> None:
     """Compare tensors of [batch, row, head, channel]. `measure` explains the keywords."""
     if not expected.isfinite().all():
-        raise ArithmeticError(f"the oracle's {name} is not finite")
+        raise ArithmeticError(f"the reference's {name} is not finite")
     compared = (len(actual), actual.shape[1] if rows is None else len(rows), *actual.shape[2:])
     if actual.dim() != 4 or expected.shape != compared:
         raise ValueError(
-            f"the oracle's {name} is {list(expected.shape)}; gate_close needs 4 dimensions, here {list(compared)}"
+            f"the reference's {name} is {list(expected.shape)}; gate_close needs 4 dimensions, here {list(compared)}"
         )
     gate_finite(trial, name, actual)
     trial.expect(actual, name, expected=expected, scale=scale, rows=rows, slack=slack, response=response)

@@ -1,8 +1,8 @@
-"""Finds the function that fills a slot, and proves where it came from."""
+"""Finds the function that implements an op, and proves where it came from."""
 
 import pkgutil
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,7 +11,8 @@ from typing import Any
 import torch
 
 from kernelwatch.calls.making.functions import find_in, load_module, signature_of
-from kernelwatch.ops import Case, DispatchPath
+from kernelwatch.calls.making.witness import KernelFaultError
+from kernelwatch.ops import Case, NamedImplementation
 from kernelwatch.ops.kernel import package_of
 from kernelwatch.ops.registry import get_kernel
 from kernelwatch.plan.messages import Job
@@ -19,21 +20,21 @@ from kernelwatch.results import Fault, Implementation, Profile, Skip
 from kernelwatch.support.errors import KernelwatchError, UsageError
 from kernelwatch.support.functions import FunctionName
 from kernelwatch.worker.provenance import package_root
-from kernelwatch.worker.trial import KernelFaultError, NotRunError, Trial
+from kernelwatch.worker.trial import NotRunError, Trial
 
 
-def path_of(job: Job, case: Case) -> DispatchPath | None:
+def path_of(job: Job, case: Case) -> NamedImplementation | None:
     return job.settings.path(case.callee) if case.path else None
 
 
 def choose(job: Job, trial: Trial) -> Implementation:
-    slot, path = get_kernel(job.kernel).slot(trial.case.slot), path_of(job, trial.case)
-    plugged = trial.options.impl.get(slot.name.partition(".")[2])
-    if path and not path.is_named and plugged not in (None, slot.default):
-        raise NotRunError(Skip.NOT_SUPPLIED, f"only {slot.default} has this path, and {plugged} is in its place")
-    name = path.function if path else plugged or slot.default
+    op, path = get_kernel(job.kernel).op(trial.case.slot), path_of(job, trial.case)
+    plugged = trial.options.impl.get(op.name.partition(".")[2])
+    if path and path.is_shipped and plugged not in (None, op.function):
+        raise NotRunError(Skip.NOT_SUPPLIED, f"only {op.function} has this path, and {plugged} is in its place")
+    name = path.function if path else plugged or op.function
     if name is None:
-        raise NotRunError(Skip.NOT_SUPPLIED, f"nothing is plugged into the slot {slot.name}")
+        raise NotRunError(Skip.NOT_SUPPLIED, f"nothing is plugged into {op.name}")
     package = package_of(name)
     installed = FunctionName.parse(name).file is not None or find_spec(package) is not None
     if not installed and (_is_the_users(job, path) if path else plugged):
@@ -42,33 +43,33 @@ def choose(job: Job, trial: Trial) -> Implementation:
         raise KernelwatchError(f"the source {job.sources[job.kernel].source} provides no {package}")
     may_stand_in = job.profile is Profile.QUICK and not plugged and not (job.comparing and _supplied(job, package))
     if (
-        slot.portable
+        op.stand_in
         and may_stand_in
         and not path
         and not (installed and trial.on_gpu and not too_old_for(job, trial, name))
     ):
-        return Implementation(name=slot.portable, package=package_of(slot.portable), portable=True)
+        return Implementation(name=op.stand_in, package=package_of(op.stand_in), portable=True)
     if not installed:
         raise NotRunError(Skip.NOT_INSTALLED, f"{package} is not installed; name a source for {job.kernel}")
     return Implementation(name=name, package=package)
 
 
-def _is_the_users(job: Job, path: DispatchPath) -> bool:
+def _is_the_users(job: Job, path: NamedImplementation) -> bool:
     """A named implementation that is part of the kernel's own build needs what that build needs."""
-    return path.is_named and package_of(path.function) not in get_kernel(job.kernel).packages
+    return not path.is_shipped and package_of(path.function) not in get_kernel(job.kernel).packages
 
 
 def too_old_for(job: Job, trial: Trial, function: str) -> str | None:
-    """Why this card cannot run a slot's default, or one of its paths. What a plugged-in function needs is not known."""
-    slot, path = get_kernel(job.kernel).slot(trial.case.slot), path_of(job, trial.case)
+    """Why this card cannot run an op's own function, or a named one. What a plugged-in function needs is not known."""
+    op, path = get_kernel(job.kernel).op(trial.case.slot), path_of(job, trial.case)
     if not trial.on_gpu:
-        needs_gpu = path and (not path.is_named or (slot.least_architecture and not _is_the_users(job, path)))
+        needs_gpu = path and (path.is_shipped or (op.least_architecture and not _is_the_users(job, path)))
         return f"{trial.case.callee} needs a GPU" if needs_gpu else None
     major, minor = torch.cuda.get_device_capability(trial.device)
     if path and 10 * major + minor not in path.runs_on:
         return f"{trial.case.callee} does not run on sm_{major}{minor}"
-    if function == slot.default and 10 * major + minor < (slot.least_architecture or 0):
-        return f"{function} needs sm_{slot.least_architecture}, and this card is sm_{major}{minor}"
+    if function == op.function and 10 * major + minor < (op.least_architecture or 0):
+        return f"{function} needs sm_{op.least_architecture}, and this card is sm_{major}{minor}"
     return None
 
 
@@ -113,11 +114,11 @@ def load(trial: Trial, implementation: Implementation) -> Callable[..., Any]:
     return function
 
 
-def lacking_keywords(case: Case, function: Callable[..., Any]) -> list[str]:
-    signature = signature_of(function) if case.keywords else None
+def lacking_keywords(keywords: Sequence[str], function: Callable[..., Any]) -> list[str]:
+    signature = signature_of(function) if keywords else None
     if signature is None or any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values()):
         return []
-    return [keyword for keyword in case.keywords if keyword not in signature.parameters]
+    return [keyword for keyword in keywords if keyword not in signature.parameters]
 
 
 def prove_origin(job: Job, trial: Trial, implementation: Implementation, called: bool = False) -> set[str]:

@@ -9,13 +9,18 @@ from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
 from pkgutil import resolve_name
-from typing import Any, cast
+from typing import Any
 
 import torch
 from pydantic_core import to_jsonable_python
 
+from kernelwatch.calls.making.call import Tensors
 from kernelwatch.calls.making.functions import resolve
 from kernelwatch.calls.making.internals import require_sound_keys
+from kernelwatch.calls.making.stage import RefusedError, Stage
+from kernelwatch.calls.making.ways import WAYS
+from kernelwatch.calls.making.witness import KernelFaultError, NotTheKernelError
+from kernelwatch.calls.model import UnfitError
 from kernelwatch.ops import Mode
 from kernelwatch.ops.registry import get_kernel
 from kernelwatch.plan.messages import CaseRequest, Done, InKernel, Job, Loaded
@@ -23,20 +28,17 @@ from kernelwatch.results import CaseResult, Fault, GpuLaunch, Implementation, Sk
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.functions import FunctionName
 from kernelwatch.support.records import encodable
-from kernelwatch.worker import implementations, names
+from kernelwatch.worker import implementations
+from kernelwatch.worker.bare_subject import BareSubject, Launch
 from kernelwatch.worker.debugging import stopping_at_each_call
 from kernelwatch.worker.emulated_limits import widen
 from kernelwatch.worker.fingerprint import fingerprint
 from kernelwatch.worker.launches import add_spills, profile_launches
-from kernelwatch.worker.modes import MODES
 from kernelwatch.worker.provenance import describe
-from kernelwatch.worker.saved_inputs import with_saved_values
-from kernelwatch.worker.saving.call import UnsavableError
-from kernelwatch.worker.saving.folder import FailureFolder
-from kernelwatch.worker.stage import Stage
-from kernelwatch.worker.subject import Launch, Subject
+from kernelwatch.worker.saving import FailureFolder
+from kernelwatch.worker.subject import Subject
 from kernelwatch.worker.timing import Stopwatch, measure, rest
-from kernelwatch.worker.trial import KernelFaultError, NotRunError, NotTheKernelError, Tensors, Trial
+from kernelwatch.worker.trial import NotRunError, Trial
 from kernelwatch.worker.values import Draw
 from kernelwatch.worker.yardstick import measure_yardstick
 
@@ -54,15 +56,15 @@ def _as_peer(name: str, launch: Launch) -> object:
         raise NotTheKernelError(f"the peer {name} raised {type(error).__name__}") from error
 
 
-def _judge(stage: Stage, outputs: Tensors) -> bool:
-    """Whether the oracle passes these outputs."""
-    trial, audits = stage.trial, len(stage.trial.gates)
+def _judge(subject: BareSubject[Any], inputs: Tensors, outputs: Tensors) -> bool:
+    """Whether the reference passes these outputs."""
+    trial, audits = subject.trial, len(subject.trial.gates)
     torch.set_float32_matmul_precision("highest")  # The kernel may have switched TF32 on.
-    stage.subject.judge(stage.originals, outputs)
+    subject.judge(inputs, outputs)
     if len(trial.gates) == audits:
         raise AssertionError(f"{trial.case.subject} recorded no gate, so the case could not have failed")
     if trial.case.limits_from_input or trial.case.own_inputs:
-        widen(stage.subject, stage.originals, trial.gates[audits:])
+        widen(subject, inputs, trial.gates[audits:])
     if trial.passed:
         trial.error_map = None
         if trial.case.fills:  # Here another rounding can move the error severalfold, so history cannot follow it.
@@ -70,18 +72,20 @@ def _judge(stage: Stage, outputs: Tensors) -> bool:
     return all(gate.passed for gate in trial.gates[audits:])
 
 
-def _note_losses(stage: Stage, outputs: Tensors, result: CaseResult) -> None:
-    subject, inputs = stage.subject, stage.originals
+def _note_losses(subject: BareSubject[Any], inputs: Tensors, outputs: Tensors, result: CaseResult) -> None:
     result.loss = subject.loss(inputs, outputs)
-    for name, reference in subject.references(inputs).items() if stage.trial.case.saved else ():
+    for name, launch in subject.peers(inputs).items() if subject.trial.case.saved else ():
         with suppress(NotTheKernelError):
-            if (loss := subject.loss(inputs, cast(Tensors, _as_peer(name, reference)))) is not None:
+            if (
+                isinstance(theirs := _as_peer(name, launch), dict)
+                and (loss := subject.loss(inputs, theirs)) is not None
+            ):
                 result.peer_losses[name] = loss
 
 
-def _profile(stage: Stage, may_capture: bool, timed_ms: float) -> list[GpuLaunch]:
+def _profile(stage: Stage, warm: bool, may_capture: bool, timed_ms: float) -> list[GpuLaunch]:
     with stage.trial.in_kernel():
-        launches = profile_launches(stage.launch, stage.trial.case.warm, timed_ms)
+        launches = profile_launches(stage.launch, warm, timed_ms)
     if may_capture:
         try:
             stage.record_into(graph := torch.cuda.CUDAGraph(keep_graph=True))
@@ -103,7 +107,6 @@ class Session:
         self._measured_at: set[object] = set()
         self._disturbed: defaultdict[str, set[str]] = defaultdict(set)
         self._timed_ms: dict[str, float] = {}
-        self._sound_contracts: set[str] = set()
 
     def report_environment(self, implementation: Implementation | None = None, called: bool = False) -> None:
         """Measured again only when something new may have been loaded."""
@@ -159,11 +162,13 @@ class Session:
             raise
         except NotRunError as reason:
             result.status, result.skip, result.message = Status.NOT_RUN, reason.skip, str(reason)
-        except UnsavableError as reason:
+        except RefusedError as reason:
+            result.status, result.skip, result.message = Status.NOT_RUN, Skip.REFUSED, str(reason)
+        except UnfitError as reason:
             result.status, result.not_saved = Status.ERROR, str(reason)
         except KernelFaultError as fault:
             traceback.print_exception(fault.__cause__ or fault)
-            result.status, result.faults, result.message = Status.FAIL, [fault.fault], str(fault)
+            result.status, result.faults, result.message = Status.FAIL, [Fault(fault.fault)], str(fault)
             return True
         except Exception as error:
             traceback.print_exc()
@@ -176,14 +181,14 @@ class Session:
         case = request.case
         result.implementation = implementation = implementations.choose(self.job, trial)
         self._require_hardware(trial, implementation)
-        kind: type[Subject[Any]] = resolve_name(case.subject)
+        kind: type[BareSubject[Any]] = resolve_name(case.subject)
         kind.require(trial)
         function = implementations.load(trial, implementation)
         self.packages |= {implementation.package, *implementations.prove_origin(self.job, trial, implementation)}
         self.report_environment(implementation)
-        if lacking := implementations.lacking_keywords(case, function):
-            if not (case.saved or case.full_size):
-                names.require_passed(kind(trial, function), lacking)
+        subject = kind(trial, function)  # Before a build is excused, since this tries the declaration.
+        needed = get_kernel(self.job.kernel).op(case.slot).optional_keywords(case.spec)
+        if isinstance(subject, Subject) and (lacking := implementations.lacking_keywords(needed, function)):
             raise NotRunError(Skip.MISSING_OPTION, f"{implementation.name} takes no {' or '.join(lacking)}")
 
         path = implementations.path_of(self.job, case)
@@ -194,52 +199,36 @@ class Session:
                 raise NotRunError(Skip.NOT_SUPPLIED, f"{case.callee} always has this option")
         if request.debug:
             function = stopping_at_each_call(function, self.connection)
-        subject = kind(trial, function)
-        draw = Draw(case, self.device)
-        inputs = names.named_inputs(subject, draw, self._is_of_sound_contract(subject))
-        stage = Stage(subject, with_saved_values(case, draw, inputs), case.layout)
-        del inputs
+        subject, draw = subject.twin(function), Draw(case, self.device)
+        stage = Stage(subject, subject.inputs(draw))
         result.data = draw.data
         if request.profile:
-            result.launches = _profile(stage, request.graph, self._timed_ms.get(case.id, 0))
+            result.launches = _profile(stage, case.warm, request.graph, self._timed_ms.get(case.id, 0))
             return
         trial.is_held_to_emulation = case.own_inputs and subject.is_held_to_emulation()
-        trial.tensor_bytes = sum(tensor.nbytes for tensor in (stage.inputs | stage.buffers).values())
-        saving = FailureFolder(request.save, self.job, stage) if request.save else None
+        trial.tensor_bytes = sum(tensor.nbytes for tensor in stage.tensors.values())
+        saving = FailureFolder(request.save, self.job, subject, stage) if request.save else None
         if saving:
             saving.begin(implementation, keywords, self._environment)
-        with stage.allowing_refusal():
-            outputs = MODES[case.mode](stage)
+        with stage.allowing_refusal(not case.promised):
+            outputs = WAYS[case.mode](stage)
         require_sound_keys()
         stage.audit()
         result.output_hash = fingerprint(outputs) if outputs else None
         is_trusted = request.trusted_hash is not None and result.output_hash == request.trusted_hash
         is_wrong = case.mode in _BLAME_THE_OUTPUTS and not trial.passed
-        if not (is_trusted or case.mode is Mode.SANITIZER):  # It would slow the oracle down a hundredfold.
-            is_wrong |= not _judge(stage, outputs)
+        if not (is_trusted or case.mode is Mode.SANITIZER):  # It would slow the reference down a hundredfold.
+            is_wrong |= not _judge(subject, stage.originals, outputs)
             if case.own_inputs and trial.passed:
-                _note_losses(stage, outputs, result)
+                _note_losses(subject, stage.originals, outputs, result)
         if saving:
             saving.finish(outputs if is_wrong else None)
         del outputs
         if request.timed and trial.passed and not implementation.portable:
-            self._time(request, stage, result)
+            self._time(request, subject, stage, result)
         # Some modules and binaries are loaded only by the first call.
         self.packages |= implementations.prove_origin(self.job, trial, implementation, called=True)
         self.report_environment(implementation, called=True)
-
-    def _is_of_sound_contract(self, subject: Subject[Any]) -> bool:
-        """Raises if the case follows from a contract that does not fit its subject."""
-        case = subject.trial.case
-        if case.saved or not case.limits_from_input:
-            return False
-        if case.slot not in self._sound_contracts:
-            contract = get_kernel(self.job.kernel).all_contracts(self.options).get(case.slot)
-            if not (contract and contract.base.subject == case.subject):
-                return False
-            names.require_arguments(subject, contract)
-            self._sound_contracts.add(case.slot)
-        return True
 
     def _function_of(self, callee: str) -> Callable[..., Any]:
         settings = self.job.settings
@@ -255,12 +244,12 @@ class Session:
         if reason := implementations.too_old_for(self.job, trial, implementation.name):
             raise NotRunError(Skip.HARDWARE, reason)
 
-    def _time(self, request: CaseRequest, stage: Stage, result: CaseResult) -> None:
-        trial, subject = stage.trial, stage.subject
+    def _time(self, request: CaseRequest, subject: BareSubject[Any], stage: Stage, result: CaseResult) -> None:
+        trial = subject.trial
         if request.hold:
             torch.cuda.empty_cache()  # The other side of a race needs the memory that judging took.
-        shared = None if request.hold else self._shared_peer_timings(stage)
-        peers = {} if request.hold or shared is not None else self._peer_watches(stage)
+        shared = None if request.hold else self._shared_peer_timings(subject, stage)
+        peers = {} if request.hold or shared is not None else self._peer_watches(subject, stage)
         with trial.in_kernel():
             watch = self._watch(stage.launch, trial, has_run=True)
         # Beside a peer, both are timed alike, and the peer may not survive capture.
@@ -280,10 +269,10 @@ class Session:
         result.timing, result.peers = timings.pop(""), timings | (shared or {})
         subject.note_speed(result.timing, result.peers)
 
-    def _shared_peer_timings(self, stage: Stage) -> dict[str, Timing] | None:
+    def _shared_peer_timings(self, subject: BareSubject[Any], stage: Stage) -> dict[str, Timing] | None:
         """Taken apart from the case that first needs them, or that one would be timed unlike the others."""
-        shared = stage.subject.shared_peer_timings()
-        if shared == {} and (peers := self._peer_watches(stage)):
+        shared = subject.shared_peer_timings()
+        if shared == {} and (peers := self._peer_watches(subject, stage)):
             with stage.trial.in_kernel():
                 shared |= self._measure(peers)
             rest(self.device)
@@ -295,13 +284,13 @@ class Session:
     def _watch(self, launch: Launch, trial: Trial, has_run: bool = False) -> Stopwatch:
         return Stopwatch(launch, self.device, self.options.warmup, trial.case.warm, has_run)
 
-    def _peer_watches(self, stage: Stage) -> dict[str, Stopwatch]:
+    def _peer_watches(self, subject: BareSubject[Any], stage: Stage) -> dict[str, Stopwatch]:
         """A peer that raises is left out. Its own check is the one to report that."""
         watches = {}
-        for name, launch in stage.subject.peers(stage.inputs).items():
+        for name, launch in subject.peers(stage.tensors).items():
             try:
-                watches[name] = self._watch(partial(_as_peer, name, launch), stage.trial)
+                watches[name] = self._watch(partial(_as_peer, name, launch), subject.trial)
             except NotTheKernelError as error:
                 stage.trial.synchronize()
-                stage.trial.figures[f"speedup_vs_{name}"] = f"not run: {error}"
+                subject.trial.figures[f"speedup_vs_{name}"] = f"not run: {error}"
         return watches

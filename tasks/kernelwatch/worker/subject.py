@@ -1,136 +1,159 @@
-"""What a kernel supplies for a slot. The harness does the rest."""
+"""A case of a declared op. The declaration says how it is drawn, laid out and called."""
 
-import copy
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from typing import Any, Generic, Self, TypeVar, cast
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import torch
 
-from kernelwatch.ops import Case
-from kernelwatch.results import Fault, Skip, Timing
-from kernelwatch.worker.memory import usable_gib
-from kernelwatch.worker.trial import KernelFaultError, NotRunError, Tensors, Trial
+from kernelwatch.calls.binding import sizes_in
+from kernelwatch.calls.making.call import Argument, Call, Tensors, dtype_named
+from kernelwatch.calls.making.guards import Guarded, Place, without_repeats
+from kernelwatch.calls.making.stage import Stage
+from kernelwatch.ops import Layout, Op, Spec, Tensor
+from kernelwatch.ops.registry import all_slots
+from kernelwatch.ops.spec import dimensions_of, names_in
+from kernelwatch.support.errors import UsageError
+from kernelwatch.worker.bare_subject import BareSubject
+from kernelwatch.worker.memory import fused_views, place_for
+from kernelwatch.worker.trial import Trial
 from kernelwatch.worker.values import Draw
 
-SpecT = TypeVar("SpecT")
-AnswerT = TypeVar("AnswerT")
-Launch = Callable[[], object]
+SpecT = TypeVar("SpecT", bound=Spec)
 
 
-def unpack(result: Any, *names: str) -> Tensors:
-    """Name the parts of a tuple that the function returned."""
-    if not isinstance(result, tuple | list) or len(result) != len(names):
-        raise KernelFaultError(Fault.WRONG_FORM, f"returned {type(result).__name__}; expected ({', '.join(names)})")
-    return dict(zip(names, result, strict=True))
+def call_of(op: Op, spec: Spec) -> Call:
+    present, passed = op.present(op.tensors, spec), op.optional_keywords(spec)
+
+    def argument(name: str) -> Argument:
+        if name in op.values:
+            return {"value": op.values[name].of(spec)}
+        return {"tensor": name} if name in present else {"value": None}
+
+    return Call(
+        arguments=list(map(argument, op.arguments)),
+        keywords={name: argument(name) for name in op.keywords if name in passed or not op.parameters[name].optional},
+        returned=list(op.present(op.outputs, spec)),
+        written=[name for name, each in present.items() if each.written],
+    )
 
 
-class Subject(ABC, Generic[SpecT]):
-    views: tuple[str, ...] = ()
-    """The inputs that may be strided views. Rows are dimension 1, or dimension 0 of a matrix."""
+class Subject(BareSubject[SpecT]):
+    """A subclass gives `judge`, and overrides whatever else is particular to its op."""
 
-    axes: Mapping[str, Mapping[str, int]] = {}
-    """For each independent axis of the contract, its dimension in each input and output that has it."""
+    def take_up(self, trial: Trial) -> None:
+        super().take_up(trial)
+        self.op = all_slots()[trial.case.slot]
+        self._declare(self.spec)
 
-    def __init__(self, trial: Trial, function: Callable[..., Any]) -> None:
-        self.trial = trial
-        self.spec: SpecT = trial.case.spec
-        self.function = function
-        self._answers: dict[object, tuple[Tensors, Any]] = {}
+    def _declare(self, spec: SpecT) -> None:
+        op, self.spec, self.declared_call = self.op, spec, call_of(self.op, spec)
+        self._tensors = op.present({**op.tensors, **op.outputs}, spec)
+        self._inputs = [name for name, each in self._tensors.items() if name in op.tensors and not each.written]
+        outputs = (*self.declared_call.returned, *self.declared_call.written)
+        self.forms = {name: (self._dtype(name), self._tensors[name].sizes(spec)) for name in outputs}
 
-    @classmethod
-    def require(cls, trial: Trial) -> None:
-        """Raise `NotRunError` if this machine lacks something that the case needs. The function is not yet loaded."""
-        needed = trial.case.memory_gib
-        if trial.on_gpu and needed > (usable := usable_gib(trial.device)):
-            raise NotRunError(Skip.HARDWARE, f"needs {needed} GiB of GPU memory, and has {usable:.1f}")
+    def drawn(self, draw: Draw) -> Tensors:
+        """Gaussian inputs. Override it for others."""
+        return {name: draw.normal(name, *self.form(name)) for name in self._inputs}
 
-    @classmethod
-    def under(cls, case: Case, keywords: Mapping[str, Any]) -> Case:
-        """The case for a function with these keywords fixed. Override it if some change the right answer."""
-        return case
+    def around_call(self) -> AbstractContextManager[object]:
+        """Whatever must hold while the function runs. `setup_lines` must then say the same to a `repro.py`."""
+        return nullcontext()
 
-    @abstractmethod
-    def inputs(self, draw: Draw) -> Tensors:
-        """Every tensor that the function reads."""
-
-    def buffers(self, inputs: Tensors) -> Tensors:
-        """Uninitialized tensors like those that the function writes into."""
-        return {}
-
-    @abstractmethod
-    def call(self, inputs: Tensors, buffers: Tensors) -> Tensors:
-        """Call `self.function` and name its outputs. This is what is timed, so it does nothing else."""
-
-    @abstractmethod
-    def judge(self, inputs: Tensors, outputs: Tensors) -> None:
-        """Record gates and figures on `self.trial`. `inputs` are copies that the function never saw."""
-
-    def emulation(self, coarseness: float) -> Callable[..., Any] | None:
-        """A right function for the slot, with the method's own roundings. Its errors set the limits on unusual inputs.
-
-        `coarseness` lies between 1 and 2. It should stretch the grids that are rounded to, to vary the rounding.
-        """
-        return None
-
-    def is_held_to_emulation(self) -> bool:
-        """Whether, on a user's tensors, the emulation's errors take the place of the fixed tolerance."""
-        return self.emulation(1) is not None
-
-    def loss(self, inputs: Tensors, outputs: Tensors) -> float | None:
-        """The main output's relative L2 error, against the answer with no rounding or pooling."""
-        return next((error.value for error in self.trial.errors.values()), None)
+    def setup_lines(self) -> list[str]:
+        return []
 
     def expect(self, inputs: Tensors, outputs: Tensors) -> None:
         """Tell a `repro.py`, by `self.trial.expect`, what `judge` asks in other ways than by `gate_close`."""
 
-    def setup_lines(self) -> list[str]:
-        """Python that a `repro.py` must run first, if `call` does more than call the function."""
-        return []
+    def form(self, name: str) -> tuple[list[int], torch.dtype]:
+        """The shape and type of a tensor of this call."""
+        return self._tensors[name].sizes(self.spec), dtype_named(self._dtype(name))
 
-    def members(self, axis: str, tensors: Tensors) -> Tensors:
-        """For the tensors that have this axis, the member that each element belongs to, or -1 for padding.
+    def inputs(self, draw: Draw) -> Tensors:
+        case = self.trial.case
+        inputs = self.given(draw) if case.given else self.drawn(draw)
+        if inputs.keys() != set(self._inputs):
+            raise LookupError(
+                f"the subject drew {', '.join(inputs)}, and the op's inputs are {', '.join(self._inputs)}"
+            )
+        for name in () if case.given else sorted(draw.unwritten & inputs.keys()):
+            raise LookupError(f"the case has values for {name!r}, but no input of that name came from `draw.normal`")
+        for name, (strides, _) in case.saved.strides.items() if case.saved else ():
+            if name in inputs and len(strides) == inputs[name].dim():
+                inputs[name] = without_repeats(inputs[name], strides).expand_as(inputs[name]).contiguous()
+        return inputs
 
-        Each result must broadcast to its tensor. Where sizes differ, as with grouped heads, the smallest counts.
-        """
-        dimensions = {name: dimension for name, dimension in self.axes[axis].items() if name in tensors}
-        count = min(tensors[name].shape[dimension] for name, dimension in dimensions.items())
-        labels = {}
-        for name, dimension in dimensions.items():
-            size, trailing = tensors[name].shape[dimension], tensors[name].dim() - 1 - dimension
-            labels[name] = (torch.arange(size, device=self.trial.device) * count // size).view(-1, *[1] * trailing)
-        return labels
+    def given(self, draw: Draw) -> Tensors:
+        """A workload's values, or those of a file that the settings name, which then decides the sizes."""
+        case = self.trial.case
+        assert case.given
+        is_failure = bool(case.saved and case.saved.made_as)  # Its values may be meant to hold NaN.
+        read = {
+            name: draw.given(name, None if is_failure else dtype_named(self._dtype(name))) for name in case.given.keys
+        }
+        return self.fitted(read)
 
-    def decoys(self, inputs: Tensors) -> Tensors:
-        """Other valid values of the same shapes, for as many inputs as possible."""
-        return {name: x.flip(-1) * 0.5 for name, x in inputs.items() if x.is_floating_point() and x.element_size() > 1}
+    def fitted(self, read: Tensors) -> Tensors:
+        """A file may lack a batch of one, and holds one tensor for all its aliases."""
+        case, inputs = self.trial.case, {}
+        assert case.given
+        for name in self._inputs:
+            if (tensor := read.get(name, read.get(case.aliases[0]) if name in case.aliases else None)) is None:
+                raise UsageError(f"cannot use {case.given.file}: it has no values for {name}")
+            inputs[name] = tensor[(None,) * (self._tensors[name].rank - tensor.dim())]
+        if not case.saved:
+            sizes: dict[str, Any] = sizes_in(self.op, {name: x.shape for name, x in inputs.items()}, self.spec)
+            self.trial.case = replace(case, spec=replace(self.spec, **sizes))
+            self._declare(self.trial.case.spec)
+        for name, tensor in inputs.items():
+            shape, dtype = self.form(name)
+            if (list(tensor.shape), tensor.dtype) != (shape or [1] * tensor.dim(), dtype):
+                raise UsageError(f"cannot use {case.given.file}: {case.id} needs {name} as {dtype} {shape}")
+        return inputs
 
-    def once(self, inputs: Tensors, question: object, answer: Callable[[], AnswerT]) -> AnswerT:
-        """An oracle's answer, which is kept because each emulation is judged on the same inputs."""
-        if question not in self._answers or self._answers[question][0] is not inputs:
-            self._answers[question] = inputs, answer()
-        return cast(AnswerT, self._answers[question][1])
+    def call(self, tensors: Tensors) -> Tensors:
+        with self.around_call():
+            return self.declared_call.make(self.function, tensors)
 
-    def twin(self, function: Callable[..., Any] | None = None, trial: Trial | None = None) -> Self:
-        """This subject, with another function or recording elsewhere."""
-        twin = copy.copy(self)
-        twin.function, twin.trial = self.function if function is None else function, trial or self.trial
-        twin.spec = twin.trial.case.spec
-        return twin
+    def buffers(self) -> Tensors:
+        forms = {name: self.form(name) for name in self.declared_call.written}
+        return {name: torch.empty(shape, dtype=dtype, device="meta") for name, (shape, dtype) in forms.items()}
 
-    def references(self, inputs: Tensors) -> Mapping[str, Callable[[], Tensors]]:
-        """What a user could run in place of the kernel. On a workload their losses and times stand beside its own."""
-        return {}
+    def place(self, name: str, like: torch.Tensor) -> Place | None:
+        case = self.trial.case
+        if case.saved and (saved := case.saved.strides.get(name)) and len(saved[0]) == like.dim():
+            return Place(*saved)
+        return next((place_for(each, like.shape) for each in case.placements if each.name == name), None)
 
-    def peers(self, inputs: Tensors) -> dict[str, Launch]:
-        """Other ways to do the same work on the same tensors, to time beside the function."""
-        return dict(self.references(inputs)) if self.trial.case.saved else {}
+    def views(self, inputs: Tensors, guarded: Guarded) -> Tensors:
+        if (layout := self.trial.case.layout) in (Layout.CONTIGUOUS, Layout.SAVED):
+            return {}
+        return fused_views(inputs, self.op.views(self.spec), layout, guarded)
 
-    def shared_peer_timings(self) -> dict[str, Timing] | None:
-        """Where cases give their peers the very same work, return one dict for them all. The first case fills it."""
-        return None
+    def members(self, axis: str) -> Tensors:
+        """Override it for an axis that is no dimension. Where sizes differ, as with grouped heads, the least counts."""
+        found = {
+            name: (tensor.sizes(self.spec)[index], tensor.rank - 1 - index)
+            for name, tensor in self._tensors.items()
+            for index, dimension in enumerate(dimensions_of(tensor.shape, self.spec))
+            if axis in names_in(dimension)
+        }
+        if found.keys().isdisjoint(self._inputs) or found.keys().isdisjoint(self.forms):
+            raise LookupError(f"the independent axis {axis!r} must be in the shapes of an input and of an output")
+        count, device = min(size for size, _ in found.values()), self.trial.device
+        return {
+            name: (torch.arange(size, device=device) * count // size).view(-1, *[1] * trailing)
+            for name, (size, trailing) in found.items()
+        }
 
-    def note_speed(self, timing: Timing, peers: dict[str, Timing]) -> None:
-        """Add figures. `judge` may not have run: output that has passed before is not judged again."""
-        for name, peer in peers.items():
-            self.trial.figures[f"speedup_vs_{name}"] = peer.median_ms / timing.median_ms
+    def other_calls(self) -> Iterator[Stage]:
+        for spec in self.trial.case.others:
+            case = replace(self.trial.case, spec=spec, placements=(), saved=None, given=None)
+            other = self.twin(trial=replace(self.trial, case=case, gates=[], figures={}))
+            yield Stage(other, other.inputs(Draw(case, self.trial.device)))
+
+    def _dtype(self, name: str) -> str:
+        return self.op.dtype_of(self._tensors.get(name) or Tensor(""), self.spec)

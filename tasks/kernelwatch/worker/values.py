@@ -13,11 +13,6 @@ from kernelwatch.worker.fingerprint import fingerprint
 from kernelwatch.worker.memory import row_dimension
 
 
-def dtype_named(name: str) -> torch.dtype:
-    dtype: torch.dtype = getattr(torch, name)
-    return dtype
-
-
 class Draw:
     """Draws a case's inputs in order from one generator."""
 
@@ -26,7 +21,8 @@ class Draw:
         self.generator = torch.Generator(device).manual_seed(case.seed)
         self._values = case.values
         self._fills = case.fills
-        self.unwritten = {name for name, _ in case.values}
+        self._given = case.given
+        self.unwritten = case.varied_values
         """The inputs that the case has hard values for, and that have not been drawn."""
         self.data: str | None = None
         """A hash of all that was read from files. Other data starts another history."""
@@ -49,10 +45,15 @@ class Draw:
             _fill(fill, tensor)
         return tensor
 
+    def given(self, name: str, dtype: torch.dtype | None) -> torch.Tensor:
+        """An input from a workload or from a file that the settings name. With no type, it is as it was saved."""
+        assert self._given
+        return self.from_file(self._given.file, self._given.keys[name], dtype)
+
     def from_file(self, path: str, name: str, dtype: torch.dtype | None = None) -> torch.Tensor:
         with safe_open(path, framework="pt") as file:
             tensor: torch.Tensor = file.get_tensor(name).to(self.device, dtype)
-        if dtype and not tensor.isfinite().all():
+        if dtype and tensor.element_size() > 1 and not tensor.isfinite().all():
             raise UsageError(f"{path}: {name} holds NaN or infinity, so no kernel could be judged on it")
         self.data = fingerprint({f"{self.data} {name}": tensor})
         return tensor

@@ -8,8 +8,8 @@ from pydantic import ValidationError
 
 from kernelwatch.calls.capture.growing import CaptureRequest
 from kernelwatch.calls.files import first_problem
-from kernelwatch.ops import Slot
-from kernelwatch.ops.calls import LINEAR
+from kernelwatch.ops import Op
+from kernelwatch.ops.parts import LINEAR
 from kernelwatch.ops.registry import get_kernel
 from kernelwatch.settings import Settings
 from kernelwatch.support.errors import UsageError
@@ -18,7 +18,7 @@ from kernelwatch.support.functions import FunctionName
 
 class Sought(NamedTuple):
     function: str
-    slot: Slot
+    op: Op
     adapter: str | None = None
 
     @property
@@ -44,12 +44,10 @@ def capture_request(
 
 
 def sought(settings: Settings) -> Iterator[Sought]:
-    """Every function that fills a slot of an enabled kernel, or could."""
+    """Every implementation of an op of an enabled kernel."""
     for kernel in settings.enabled_kernels:
-        for slot in (slot for slot in get_kernel(kernel).slots if slot.calls):
-            paths = slot.all_paths(settings.options(kernel)).values()
-            names = (slot.default, slot.portable, settings.function(slot.name), *(path.function for path in paths))
-            yield from (Sought(name, slot) for name in dict.fromkeys(names) if name)
-            yield from (
-                Sought(name, slot, adapter) for name, adapter in (slot.calls.adapters.items() if slot.calls else ())
-            )
+        for op in (op for op in get_kernel(kernel).ops if op.tensors):
+            named = settings.options(kernel).implementations_of(op).values()
+            names = (op.function, op.stand_in, settings.function(op.name), *(each.function for each in named))
+            yield from (Sought(name, op) for name in dict.fromkeys(names) if name)
+            yield from (Sought(name, op, adapter) for name, adapter in op.capturing.adapters.items())

@@ -17,15 +17,14 @@ import torch
 
 from kernelwatch.calls.capture.growing import CaptureRequest
 from kernelwatch.calls.capture.layers import Layers
-from kernelwatch.calls.capture.recorder import Recorder
+from kernelwatch.calls.capture.recorder import Arguments, Recorder
 from kernelwatch.calls.capture.request import Sought, sought
 from kernelwatch.calls.capture.watching import watching
-from kernelwatch.calls.capture.writing import Arguments
 from kernelwatch.calls.making import internals
 from kernelwatch.calls.making.functions import find_in, signature_of
 from kernelwatch.calls.model import UnfitError
-from kernelwatch.ops import Calls
-from kernelwatch.ops.calls import LINEAR
+from kernelwatch.ops import Op
+from kernelwatch.ops.parts import LINEAR
 from kernelwatch.settings.loading import resolved_settings
 from kernelwatch.support.after_import import AfterImport
 from kernelwatch.support.errors import UsageError
@@ -91,18 +90,17 @@ class Capture:
     ) -> None:
         if any(isinstance(x, self._fake) for x in arguments):  # A compiler is tracing.
             return
-        assert of.slot.calls
         if of.function == _PYTORCHS:
             self._layers.saw_attention()
         if of.adapter:
             named = partial(self._adapters[of.adapter], *arguments, **keywords)
         else:
-            named = partial(_by_name, of.slot.calls, signature, arguments, keywords)
-        self._recorder.record(of.slot, of.function, self._layers.current, named)
+            named = partial(_by_name, of.op, signature, arguments, keywords)
+        self._recorder.record(of.op, of.function, self._layers.current, named)
 
     def _on_unseen(self) -> None:
         for each in (each for each in self._sought if each.function == _PYTORCHS):
-            self._recorder.leave_out(each.slot, _INSIDE_TORCH)
+            self._recorder.leave_out(each.op, _INSIDE_TORCH)
 
     def _on_linear(self, activations: torch.Tensor) -> None:
         for each in self._of_linear:
@@ -126,26 +124,25 @@ def _imported(name: FunctionName) -> Iterator[object]:
             yield find_in(module, name.attribute)
 
 
-def _by_name(
-    calls: Calls, signature: inspect.Signature | None, arguments: tuple[Any, ...], keywords: Arguments
-) -> Arguments:
-    """Under the slot's own names. What is left at a default that the slot knows nothing of is dropped."""
+def _by_name(op: Op, signature: inspect.Signature | None, arguments: tuple[Any, ...], keywords: Arguments) -> Arguments:
+    """Under the op's own names. What is left at a default that the op knows nothing of is dropped."""
     parameters = signature.parameters if signature else {}
     own = [name for name, each in parameters.items() if each.kind <= each.POSITIONAL_OR_KEYWORD]
-    slots_name = dict(zip(own, calls.positional, strict=False))
-    order = [*calls.positional, *own[len(calls.positional) :]]
+    ops_name = dict(zip(own, op.arguments, strict=False))
+    order = [*op.arguments, *own[len(op.arguments) :]]
     if len(arguments) > len(order):
-        raise UnfitError("it has more positional arguments than the slot takes")
+        raise UnfitError("it has more positional arguments than the op takes")
     defaults = {
-        slots_name.get(name, name): each.default for name, each in parameters.items() if each.default is not each.empty
+        ops_name.get(name, name): each.default for name, each in parameters.items() if each.default is not each.empty
     }
-    named = dict(zip(order, arguments, strict=False)) | {slots_name.get(name, name): x for name, x in keywords.items()}
-    return {
-        name: value
-        for name, value in (defaults | named).items()
-        if value is not None
-        and (name in calls.parameters or isinstance(value, torch.Tensor) or value != defaults.get(name))
-    }
+    named = dict(zip(order, arguments, strict=False)) | {ops_name.get(name, name): x for name, x in keywords.items()}
+
+    def matters(name: str, value: object) -> bool:
+        if value is None:  # Left out, it would be replayed with the op's own default.
+            return name in op.values and not op.values[name].optional
+        return name in op.parameters or isinstance(value, torch.Tensor) or value != defaults.get(name)
+
+    return {name: value for name, value in (defaults | named).items() if matters(name, value)}
 
 
 def _compiled_graphs() -> float:

@@ -65,7 +65,7 @@ def float32_precisions() -> list[str]:
 
 
 def require_float32_precisions() -> None:
-    """Leaves the precision at its highest, as an oracle does."""
+    """Leaves the precision at its highest, as a reference does."""
     with _relying_on("torch._C._get_fp32_precision_getter") as require:
         torch.set_float32_matmul_precision("high")
         try:

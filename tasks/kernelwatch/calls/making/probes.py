@@ -1,6 +1,7 @@
 """Looks at what calls leave behind in a process, and makes calls as some callers do."""
 
 import gc
+import re
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -16,6 +17,10 @@ SETTLING_CALLS, COUNTED_CALLS = 64, 16
 MOST_BYTES_KEPT, MOST_SHARE_COMPILING = 64, 0.5
 _PENDING_CYCLES = 200_000_000  # About 0.1 s: far longer than the host needs to launch everything.
 _UNREADABLE = object()
+# opcheck also reports what it cannot do itself, such as to compare float8 values.
+_UNTRUE = re.compile(
+    r"is not defined (as mutable|to alias)|directly return|alias unexpectedly|mismatched tensor metadata"
+)
 _SETTINGS: dict[str, Callable[[], object]] = {
     "the default dtype": torch.get_default_dtype,
     "the default device": torch.get_default_device,
@@ -49,6 +54,15 @@ def compiled(function: Callable[..., Any], fullgraph: bool) -> Callable[..., Any
     """Traced and made functional, as for any back end. Inductor would round otherwise, and take a minute on a CPU."""
     internals.forget_compiled_code()
     return torch.compile(function, backend="aot_eager", fullgraph=fullgraph)
+
+
+def untrue_declarations(operator: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[str]:
+    """The tests of `opcheck` in which an operator's schema or its fake implementation proves wrong."""
+    if len(internals.overloads_of(operator)) > 1:  # opcheck cannot tell which one a call takes.
+        return []
+    tests = ("test_schema", "test_faketensor")
+    outcomes = torch.library.opcheck(operator, arguments, keywords, test_utils=tests, raise_exception=False)
+    return [test for test, outcome in outcomes.items() if _UNTRUE.search(str(outcome))]
 
 
 def delay_current_stream() -> None:

@@ -1,7 +1,7 @@
 """Opens a saved call: `call.json` and `tensors.safetensors`. Both are data, and nothing in them is run."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,15 +10,14 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
-from .closeness import as_integers
-from .guards import BAND_BYTES, POISON
+from .call import Argument, Call, Tensors
+from .guards import Place
+from .stage import Caller, Stage
+from .witness import Witness
 
 FORMAT_VERSION = 1
 MOST_JSON_BYTES, MOST_FILE_BYTES, MOST_SPAN_BYTES = 2**20, 16 * 2**30, 32 * 2**30
-MAIN, DECOYS = "main", "decoys"
-_POISONED_UP_TO_BYTES = 2**30
-
-Tensors = dict[str, torch.Tensor]
+MAIN, DECOYS, MEMBERS = "main", "decoys", "members"
 
 
 class MalformedError(Exception):
@@ -52,78 +51,83 @@ def read_tensors(path: Path) -> Tensors:
         return load_file(path)
 
 
-def _span(values: torch.Tensor, strides: list[int], offset: int) -> int:
-    """In bytes, from the start of the storage to the end of the last element."""
+def under(prefix: object, tensors: Tensors, device: torch.device) -> Tensors:
+    """Those that a file holds as `PREFIX/NAME`."""
+    named = ((key.partition("/"), tensor) for key, tensor in tensors.items())
+    return {name: tensor.to(device) for (first, _, name), tensor in named if first == str(prefix)}
+
+
+def _place(values: torch.Tensor, strides: list[int], offset: int) -> Place:
     if len(strides) != values.dim() or not all(type(each) is int and each >= 0 for each in (*strides, offset)):
         raise ValueError(f"strides {strides} and offset {offset} do not suit a tensor of {list(values.shape)}")
-    last = offset + sum(max(size - 1, 0) * stride for size, stride in zip(values.shape, strides, strict=True))
-    if (span := (last + 1) * values.element_size()) > MOST_SPAN_BYTES:
+    place = Place(strides, offset)
+    if (offset + place.span(values.shape)) * values.element_size() > MOST_SPAN_BYTES:
         raise ValueError(f"strides {strides} span more than the limit of {MOST_SPAN_BYTES >> 30} GiB")
-    return span
+    return place
 
 
-class Placed(Tensors):
-    """A call's tensors, each with its own strides and between poisoned bands."""
-
-    real: Tensors
-    holds_decoys = False
-
-    def __init__(self, values: Tensors, layouts: dict[str, Any], device: torch.device, band: int) -> None:
-        self.values_before, self._bands = values, []
-        for name, layout in layouts.items():
-            like, span = values[name], _span(values[name], **layout)
-            raw = torch.empty(span + 2 * band, dtype=torch.uint8, device=device)
-            self._bands += [(name, edge.fill_(POISON)) for edge in (raw[:band], raw[band + span :])]
-            inner = raw[band : band + span].view(like.dtype)
-            if span <= _POISONED_UP_TO_BYTES:
-                raw.fill_(POISON)
-            self[name] = inner.as_strided(like.shape, layout["strides"], inner.storage_offset() + layout["offset"])
-            once = tuple(slice(None) if stride else slice(1) for stride in layout["strides"])  # It may be expanded.
-            self[name][once].copy_(like[once])
-
-    def damage(self, written: list[str]) -> Iterator[str]:
-        yield from (f"bytes beside {name} were overwritten" for name, band in self._bands if (band != POISON).any())
-        for name in () if self.holds_decoys else self.keys() - set(written):
-            if not torch.equal(as_integers(self[name]).cpu(), as_integers(self.values_before[name])):
-                yield f"the input {name} was changed"
+def _as_passed(argument: Argument) -> Argument:
+    """JSON has no tuples, and a check passes no lists."""
+    return {"value": tuple(argument["value"])} if isinstance(argument.get("value"), list) else argument
 
 
 class SavedCall:
-    def __init__(self, folder: Path, banded: bool = True) -> None:
-        document, self._values = read_json(folder / "call.json"), read_tensors(folder / "tensors.safetensors")
-        self._band = BAND_BYTES * banded
+    """The main call, and any others that its way of calling makes."""
+
+    def __init__(self, folder: Path) -> None:
+        document, self.values = read_json(folder / "call.json"), read_tensors(folder / "tensors.safetensors")
         with reading(folder / "call.json", MOST_JSON_BYTES):
             self.device = torch.device(document["device"])
+            self.aliases: list[str] = document.get("aliases", [])
+            self.axis: str | None = document.get("axis")
             self.written: list[str] = list(document["written"])
-            self._layouts: dict[str, Any] = {MAIN: document["calls"][MAIN]} | document["calls"]
-            for call, layouts in self._layouts.items():
-                for name, layout in layouts.items():
-                    if f"{call}/{name}" not in self._values:
-                        raise ValueError(f"it names the tensor {call}/{name}, which tensors.safetensors lacks")
-                    _span(self._values[f"{call}/{name}"], **layout)
+            self.places: dict[str, dict[str, Place]] = {}
+            self.passed: dict[str, tuple[list[Argument], dict[str, Argument]]] = {}
+            for call, places in ({MAIN: document["calls"][MAIN]} | document["calls"]).items():
+                for key in {f"{call}/{name}" for name in places} - self.values.keys():
+                    raise ValueError(f"it names the tensor {key}, which tensors.safetensors lacks")
+                self.places[call] = {name: _place(self.values[f"{call}/{name}"], **at) for name, at in places.items()}
+                passed = document.get("others", {}).get(call, document)
+                keywords = {key: _as_passed(each) for key, each in passed["keywords"].items()}
+                self.passed[call] = list(map(_as_passed, passed["arguments"])), keywords
 
-    def _of(self, call: str) -> Tensors:
-        return {key.partition("/")[2]: x for key, x in self._values.items() if key.partition("/")[0] == call}
 
-    def tensors(self, call: str = MAIN) -> Placed:
+class SavedCaller(Caller):
+    def __init__(
+        self,
+        saved: SavedCall,
+        function: Callable[..., Any],
+        trial: Witness,
+        way: str,
+        returned: list[str],
+        name: str = MAIN,
+    ) -> None:
+        self._saved, self._name, self.function, self.trial, self.way = saved, name, function, trial, way
+        self.aliases, self.axis = saved.aliases, saved.axis
+        self._call = Call(*saved.passed[name], returned, saved.written)
+
+    def stage(self) -> Stage:
         """Made anew each time."""
-        self._latest = Placed(self._of(call), self._layouts[call], self.device, self._band)
-        return self._latest
+        return Stage(self, {name: x for name, x in self._under(self._name).items() if name not in self._call.written})
 
-    def latest_damage(self) -> list[str]:
-        return list(self._latest.damage(self.written))
+    def call(self, tensors: Tensors) -> Tensors:
+        return self._call.make(self.function, tensors)
 
-    def other_calls(self) -> Iterator[Placed]:
-        return (self.tensors(call) for call in self._layouts if call != MAIN)
+    def buffers(self) -> Tensors:
+        return {name: self._saved.values[f"{self._name}/{name}"].to("meta") for name in self._call.written}
 
-    @contextmanager
-    def decoys(self, tensors: Placed, unseen: bool = False) -> Iterator[None]:
-        """Other values at the same addresses. With `unseen`, torch's version counter misses the real ones' return."""
-        tensors.real = {name: tensor.clone() for name, tensor in tensors.items()}  # They may be read long after this.
-        for name, decoy in self._of(DECOYS).items():
-            tensors[name].copy_(decoy)
-        tensors.holds_decoys = True
-        yield
-        tensors.holds_decoys = False
-        for name, tensor in tensors.items():
-            (tensor.data if unseen else tensor).copy_(tensors.real[name])
+    def place(self, name: str, like: torch.Tensor) -> Place:
+        return self._saved.places[self._name][name]
+
+    def other_indices(self) -> Tensors:
+        return self._under(DECOYS)
+
+    def members(self, axis: str) -> Tensors:
+        return self._under(MEMBERS)
+
+    def other_calls(self) -> Iterator[Stage]:
+        for name in (name for name in self._saved.places if name != MAIN):
+            yield SavedCaller(self._saved, self.function, self.trial, self.way, list(self._call.returned), name).stage()
+
+    def _under(self, prefix: str) -> Tensors:
+        return under(prefix, self._saved.values, self._saved.device)

@@ -13,10 +13,13 @@ from typing import Any, NoReturn
 
 import torch
 
-from .expected import Replay, WrongFormError
+from .expected import Expected
 from .functions import distrust_stale_bytecode
 from .internals import InternalsError
-from .saved_call import MalformedError
+from .saved_call import MalformedError, SavedCall, SavedCaller
+from .stage import RefusedError
+from .ways import WAYS
+from .witness import KernelFaultError, NotTheKernelError, Witness
 
 HERE = "--here"
 _CHILD = "--child"
@@ -24,17 +27,24 @@ _MOST_TRIES, _TRYING_SECONDS = 50, 1
 _OWN_STATUS = 100  # Added to the child's, so that a kernel which ends the process is not taken for a verdict.
 
 
+class _Faults(Witness):
+    passes_on = (ImportError, MalformedError)
+
+    def __init__(self, device: torch.device) -> None:
+        self.device, self.disturbed = device, set()
+        self.found: list[str] = []
+
+    def gate(self, name: str, value: float, limit: float, fault: str = "mismatch", where: str = "") -> None:
+        if not value <= limit:
+            self.found.append(f"{name} is {value:.4g}{f' at {where}' * bool(where)} (limit {limit:.4g})")
+
+
 def main(
-    script: str,
-    load: Callable[[], Any],
-    faults_of: Callable[[Replay, Any], list[str]],
-    may_refuse: bool,
-    seconds: int,
-    under: Sequence[str] = (),
+    script: str, load: Callable[[], Any], way: str, may_refuse: bool, seconds: int, under: Sequence[str] = ()
 ) -> NoReturn:
     """The call is made in a child process, since it may abort or hang. `--here` makes it in this one, for debuggers."""
     if HERE in sys.argv or _CHILD in sys.argv:
-        status = _attempt(Path(script).parent, load, faults_of, may_refuse, seconds * (_CHILD in sys.argv), not under)
+        status = _attempt(Path(script).parent, load, way, may_refuse, seconds * (_CHILD in sys.argv))
         if HERE in sys.argv:
             sys.exit(status)
         sys.stdout.flush()
@@ -56,18 +66,14 @@ def _require_sanitizer(under: Sequence[str]) -> None:
         sys.exit(2)
 
 
-def _attempt(
-    folder: Path,
-    load: Callable[[], Any],
-    faults_of: Callable[[Replay, Any], list[str]],
-    may_refuse: bool,
-    seconds: int,
-    banded: bool,
-) -> int:
+def _attempt(folder: Path, load: Callable[[], Any], way: str, may_refuse: bool, seconds: int) -> int:
     distrust_stale_bytecode()
     os.environ.setdefault("TRITON_ALWAYS_COMPILE", "1")  # Its cache misses some edits too.
     try:
-        saved, function = Replay(folder, banded), load()
+        saved = SavedCall(folder)
+        expected, faults = Expected(folder, saved.device), _Faults(saved.device)
+        caller = SavedCaller(saved, load(), faults, way, expected.returned)
+        caller.forms = expected.forms
         # Freed at once, so that a stray read of the allocator's spare memory finds NaN.
         [torch.full((2**17,), torch.nan, device=saved.device) for _ in range(64)]
     except Exception as error:
@@ -75,36 +81,31 @@ def _attempt(
         return 2
     torch.set_grad_enabled(False)
     warnings.filterwarnings("ignore", message=".*deterministic.*")
-    torch.set_deterministic_debug_mode("warn")  # Fresh memory then holds NaN, and not some earlier right answer.
-    if saved.device.type == "cpu":
+    if not faults.on_gpu:
         torch.set_num_threads(1)
-    deadline, faults = 0.0, []
+    deadline = 0.0
     try:
         for _ in range(_MOST_TRIES):  # A race does not show on every call.
             signal.alarm(seconds)
-            faults = faults_of(saved, function)
+            with (stage := caller.stage()).allowing_refusal(may_refuse):
+                outputs = WAYS[way](stage)
+            stage.audit()
+            faults.found += expected.faults(outputs)
             deadline = deadline or time.monotonic() + _TRYING_SECONDS  # The first call may compile for longer.
-            if faults or time.monotonic() > deadline:
+            if faults.found or time.monotonic() > deadline:
                 break
-    except (MalformedError, InternalsError, ImportError, MemoryError, torch.OutOfMemoryError) as error:
+    except RefusedError as error:
+        print(f"The call was {error}" + ", as it may be." * (not faults.found))
+    except KernelFaultError as error:
+        traceback.print_exception(error.__cause__ or error)
+        faults.found.append(str(error))
+    except Exception as error:
+        if not isinstance(error, ImportError | MalformedError | InternalsError | NotTheKernelError):
+            traceback.print_exc()
         print(f"Cannot tell: {error}")
         return 2
-    except WrongFormError as error:
-        faults = [str(error)]
-    except Exception as error:
-        traceback.print_exc()
-        faults = saved.latest_damage() if may_refuse and _works(saved.device) else [f"it raised {type(error).__name__}"]
-        if not faults:
-            print("It now refuses this call, which it may.")
-    if not (faults or saved.recurred):
+    if not (faults.found or expected.recurred):
         print("Cannot tell: alone, this call was right when it was saved too. It failed after others, or by chance.")
         return 2
-    print(*[f"BUG: {fault}" for fault in faults] or ["Fixed."], sep="\n")
-    return int(bool(faults))
-
-
-def _works(device: torch.device) -> bool:
-    try:
-        return bool(torch.ones(1).to(device).cpu())
-    except RuntimeError:
-        return False
+    print(*[f"BUG: {fault}" for fault in faults.found] or ["Fixed."], sep="\n")
+    return int(bool(faults.found))

@@ -18,9 +18,9 @@ from kernelwatch.calls.files import (
 from kernelwatch.calls.model import (
     MOST_CALLS,
     MOST_TENSOR_BYTES,
-    Call,
     LeftOut,
-    Tensor,
+    SavedCall,
+    SavedTensor,
     UnfitError,
     Workload,
 )
@@ -61,10 +61,10 @@ def read_folder(folder: Path) -> Workload:
     )
 
 
-def _share_out(calls: Sequence[Call], tallies: Sequence[Tally]) -> Iterator[LeftOut]:
+def _share_out(calls: Sequence[SavedCall], tallies: Sequence[Tally]) -> Iterator[LeftOut]:
     """The calls of one layer and kind count through those of them that were kept, or else through the whole kind's."""
-    by_layer: dict[tuple[str, str], list[Call]] = {}
-    by_kind: dict[str, list[Call]] = {}
+    by_layer: dict[tuple[str, str], list[SavedCall]] = {}
+    by_kind: dict[str, list[SavedCall]] = {}
     for call in calls:
         by_layer.setdefault((call.kind, call.layer), []).append(call)
         by_kind.setdefault(call.kind, []).append(call)
@@ -78,7 +78,7 @@ def _share_out(calls: Sequence[Call], tallies: Sequence[Tally]) -> Iterator[Left
         call.count = max(shares.get(id(call), 1), 1)
 
 
-def _read_call(folder: Path) -> Call:
+def _read_call(folder: Path) -> SavedCall:
     path, values = folder / CALL_FILE, folder / TENSOR_FILE
     saved = read_document(path, CallFile)
     case = saved.origin.get("made_as") or saved.origin.get("case", "")
@@ -102,8 +102,8 @@ def _read_call(folder: Path) -> Call:
                 raise UnfitError(f"it names the tensor {key}, which is not saved")
             if is_needed and found[key] != form:
                 raise UnfitError(f"it says that {key} is {_shown(form)}, but {TENSOR_FILE} holds {_shown(found[key])}")
-            tensors[key] = Tensor(name=key, has_values=key in found, **dict(form), **dict(place))
-    return Call(
+            tensors[key] = SavedTensor(name=key, has_values=key in found, **dict(form), **dict(place))
+    return SavedCall(
         name="",
         slot=slot,
         arguments=saved.arguments,

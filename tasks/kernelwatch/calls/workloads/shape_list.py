@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import Field, JsonValue, NonNegativeInt
 
 from kernelwatch.calls.files import blaming, read_text
-from kernelwatch.calls.model import MOST_CALLS, Argument, Call, Tensor, UnfitError, Workload
+from kernelwatch.calls.model import MOST_CALLS, Argument, SavedCall, SavedTensor, UnfitError, Workload
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.records import Section
 from kernelwatch.support.toml import parse_toml
@@ -39,7 +39,7 @@ def read_shape_list(path: Path) -> Workload:
             entries = _List.model_validate(parse_toml(text)).calls
         except UsageError as error:
             raise UnfitError(str(error)) from error
-    calls: dict[tuple[str, str], Call] = {}
+    calls: dict[tuple[str, str], SavedCall] = {}
     for number, entry in enumerate(entries, 1):
         with blaming(place := f"{path}, call {number}"):
             call = _call(entry, place)
@@ -50,18 +50,19 @@ def read_shape_list(path: Path) -> Workload:
     return Workload(name=path.stem, calls=list(calls.values()))
 
 
-def _call(entry: _Entry, place: str) -> Call:
+def _call(entry: _Entry, place: str) -> SavedCall:
     for name in entry.dtypes.keys() - entry.shapes.keys():
         raise UnfitError(f"dtypes names {name}, which has no shape")
     for name in entry.keywords.keys() & entry.shapes.keys():
         raise UnfitError(f"{name} is both a shape and a keyword")
-    call = Call(
+    call = SavedCall(
         name="",
         slot=entry.slot,
         keywords={name: Argument(tensor=name) for name in entry.shapes}
         | {name: Argument(value=value) for name, value in entry.keywords.items()},
         tensors={
-            name: Tensor(name=name, shape=shape, dtype=entry.dtypes.get(name)) for name, shape in entry.shapes.items()
+            name: SavedTensor(name=name, shape=shape, dtype=entry.dtypes.get(name))
+            for name, shape in entry.shapes.items()
         },
         described_in=place,
         count=entry.count,

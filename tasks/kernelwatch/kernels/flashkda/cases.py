@@ -1,13 +1,10 @@
-"""FlashKDA's slots and cases."""
+"""The cases of FlashKDA that do not follow from its op."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
-from kernelwatch.kernels.flashkda import calls
-from kernelwatch.kernels.flashkda.contracts import contracts
-from kernelwatch.kernels.flashkda.specs import HERE, FlashKdaOptions, KdaSpec, Shape
-from kernelwatch.ops import Case, Kernel, Slot, Values, execution_cases, value_cases
-from kernelwatch.ops.advice import Advice, Need
+from kernelwatch.kernels.flashkda.specs import HERE, FlashKdaOptions, Shape
+from kernelwatch.ops import Case
+from kernelwatch.ops.classes import execution_cases
 
 _QUICK_UP_TO_TOKEN_HEADS = 2048
 
@@ -31,8 +28,7 @@ def _configured_cases(base: Case, options: FlashKdaOptions) -> Iterator[Case]:
             )
 
 
-def _cases(options: FlashKdaOptions) -> Iterator[Case]:
-    base = Case("flashkda.fwd", "", f"{HERE}.forward:Forward", KdaSpec((150,)), options.seed)
+def listed(base: Case, options: FlashKdaOptions) -> Iterator[Case]:
     yield from _configured_cases(base, options)
 
     for tokens in (1, 2, 15, 16, 17, 31, 33, 64, 257, 1025):
@@ -45,59 +41,16 @@ def _cases(options: FlashKdaOptions) -> Iterator[Case]:
     for name, lengths in varlen.items():
         yield base.variant(f"varlen/{name}", {"lengths": lengths, "heads": 1 if name == "many" else 2})
 
-    for dtype in ("bfloat16", "float32"):
-        for name, state_in, state_out in (("in", dtype, None), ("out", None, dtype), ("both", dtype, dtype)):
-            spec = {"state_in": state_in, "state_out": state_out}
-            yield base.variant(f"option/state-{name}-{dtype}", spec)
-            yield base.variant(f"option/state-{name}-{dtype}-varlen", spec | {"lengths": (21, 40)})
-    yield base.variant("option/no-state", {"state_in": None, "state_out": None})
-    yield base.variant("option/batch", {"batch": 3, "heads": 3, "lengths": (50,)})
-    yield base.variant("option/scale", {"scale": 0.5})
-    yield base.variant("option/lower-bound", {"lower_bound": -1.5})
-
-    yield from value_cases(
-        base,
-        {
-            "q": (Values.ZERO_BLOCK, Values.SMALL_ROWS, Values.HUGE),
-            "k": (Values.ZERO_CHANNEL, Values.ZERO_BLOCK, Values.OUTLIERS, Values.HUGE),
-            "v": (Values.ZERO_CHANNEL, Values.OFFSET, Values.OUTLIERS, Values.HUGE),
-            "g": (Values.HUGE,),
-            "beta": (Values.HUGE,),
-        },
-    )
+    for name, absent in (("in", "state_out"), ("out", "state_in")):
+        states = {"state_in": "float32", "state_out": "float32", absent: None}
+        yield base.variant(f"varlen/only-float32-state-{name}", {"lengths": (21, 40), **states})
     repeated = {"lengths": (2048,), "heads": 1, "repeated_key": True, "state_in": None}
     yield base.variant("values/repeated-key", repeated)
     yield from execution_cases(base.variant("", {"lengths": (83, 67)}))
     yield base.variant("identity/carried-state", subject=f"{HERE}.identities:CarriedState")
     yield base.variant("identity/varlen", {"lengths": (33, 1, 70)}, subject=f"{HERE}.identities:SeparateCalls")
 
-    yield base.variant("launch-bound", {"lengths": (16,), "heads": 1}, timed=True)
     short = {"lengths": (16,) * 1024, "heads": 16}
     yield base.variant("many-short-sequences", short, timed=True, full_size=True)
     large = {"lengths": (100, *[8192] * 22, 200), "heads": 96, "upstream_inputs": True}
     yield base.variant("large/past-2e31", large, full_size=True, memory_gib=70)
-
-
-KERNEL = Kernel(
-    name="flashkda",
-    slots=(Slot("flashkda.fwd", "flash_kda:fwd", f"{HERE}.portable:fwd", 90, calls=calls.FORWARD),),
-    options=FlashKdaOptions,
-    cases=_cases,
-    contracts=contracts,
-    packages=("flash_kda", "flash_kda_C"),
-    known_failures=Path(__file__).with_name("known_failures.toml"),
-)
-
-ADVICE = Advice(
-    'Set kernels.flashkda.source to a build of FlashKDA. The tested one is "tokenspeed-flashkda==0.0.1.post20260729", '
-    "a third party's, which needs torch 2.11 and CUDA 13. A build from source takes its cards from "
-    "FLASH_KDA_CUDA_ARCHS, such as 120a or 121a, and by default from the card at hand.",
-    [
-        Need(
-            "flashkda.fwd/reference/*",
-            "Set kernels.flashkda.reference to a checkout of MoonshotAI/FlashKDA at 1ce47ea, which needs nvcc, g++ and "
-            'libcublas.so. To do without it, add a [[skip]] for "flashkda.fwd/reference/*".',
-            "reference",
-        )
-    ],
-)

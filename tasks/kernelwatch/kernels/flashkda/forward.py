@@ -10,16 +10,18 @@ from typing import Any
 
 import torch
 
+from kernelwatch.calls.making.call import Tensors, dtype_named
+from kernelwatch.calls.making.equality import gate_same_bits
 from kernelwatch.kernels.flashkda import portable
 from kernelwatch.kernels.flashkda.oracle import Recurred, recur, recur_in_chunks
 from kernelwatch.kernels.flashkda.specs import KdaSpec
 from kernelwatch.results import Skip, Timing
 from kernelwatch.sources import file_sha256
-from kernelwatch.worker.gates import Tolerance, difference, gate_close, gate_same_bits, relative_error
+from kernelwatch.worker.gates import Tolerance, difference, gate_close, relative_error
 from kernelwatch.worker.provenance import checkout_commit
 from kernelwatch.worker.subject import Subject
-from kernelwatch.worker.trial import NotRunError, Tensors
-from kernelwatch.worker.values import Draw, dtype_named
+from kernelwatch.worker.trial import NotRunError
+from kernelwatch.worker.values import Draw
 
 HEAD_DIM = 128
 # Every product has bf16 operands (0.17% rms each), and the state is rounded to bf16 after each chunk.
@@ -38,22 +40,15 @@ def gate_state(subject: "Forward", name: str, actual: torch.Tensor, expected: to
 
 
 class Forward(Subject[KdaSpec]):
-    axes = {
-        "heads": dict.fromkeys(("q", "k", "v", "g", "beta", "out"), 2)
-        | dict.fromkeys(_STATES, 1)
-        | dict.fromkeys(("A_log", "dt_bias"), 0)
-    }
-
-    def inputs(self, draw: Draw) -> Tensors:
-        spec = self.spec
-        shape = (spec.batch, sum(spec.lengths) + spec.padding, spec.heads, HEAD_DIM)
+    def drawn(self, draw: Draw) -> Tensors:
+        spec, (shape, _) = self.spec, self.form("q")
         inputs = {name: self._direction(draw, name, shape) for name in "qk"}
         inputs |= {"v": draw.normal("v", shape), "g": draw.normal("g", shape), "beta": draw.normal("beta", shape[:3])}
         inputs |= {"A_log": draw.uniform(shape[2:3]), "dt_bias": draw.uniform(shape[2:])}
         state = draw.normal("initial_state", self._state_shape())
         if spec.state_in:
             inputs["initial_state"] = state.to(dtype_named(spec.state_in))
-        if len(spec.lengths) > 1 or spec.bounds:
+        if spec.edges:
             inputs["cu_seqlens"] = self._bounds(spec.lengths)
         if not spec.upstream_inputs:
             inputs["A_log"] -= 0.5
@@ -63,29 +58,6 @@ class Forward(Subject[KdaSpec]):
             for name, value in {"g": -12, "beta": 8, "A_log": 0, "dt_bias": 0}.items():
                 inputs[name].fill_(value)
         return inputs
-
-    def buffers(self, inputs: Tensors) -> Tensors:
-        buffers = {"out": torch.empty_like(inputs["v"])}
-        if self.spec.state_out:
-            buffers["final_state"] = inputs["v"].new_empty(self._state_shape(), dtype=dtype_named(self.spec.state_out))
-        return buffers
-
-    def call(self, inputs: Tensors, buffers: Tensors) -> Tensors:
-        return self.call_with(self.function, inputs, buffers)
-
-    def call_with(self, function: Callable[..., Any], inputs: Tensors, buffers: Tensors) -> Tensors:
-        function(
-            *(inputs[name] for name in ("q", "k", "v", "g", "beta")),
-            self.spec.scale,
-            buffers["out"],
-            A_log=inputs["A_log"],
-            dt_bias=inputs["dt_bias"],
-            lower_bound=self.spec.lower_bound,
-            initial_state=inputs.get("initial_state"),
-            final_state=buffers.get("final_state"),
-            cu_seqlens=inputs.get("cu_seqlens"),
-        )
-        return buffers
 
     def judge(self, inputs: Tensors, outputs: Tensors) -> None:
         sequences, rows, exact = self.once(inputs, "recurrence", lambda: self._recurrence(inputs))
@@ -110,23 +82,19 @@ class Forward(Subject[KdaSpec]):
         _, rows, exact = self.once(inputs, "recurrence", lambda: self._recurrence(inputs))
         return relative_error(outputs["out"].flatten(0, 1)[rows], exact.output)
 
-    def members(self, axis: str, tensors: Tensors) -> Tensors:
+    def members(self, axis: str) -> Tensors:
         if axis == "heads":
-            return super().members(axis, tensors)
+            return super().members(axis)
         spec = self.spec
-        sequences = torch.arange(spec.batch * len(spec.lengths), device=self.trial.device)
+        sequences = torch.arange(spec.states, device=self.trial.device)
         of_token = sequences.repeat_interleave(sequences.new_tensor(spec.lengths * spec.batch)).view(spec.batch, -1)
         of_token = torch.nn.functional.pad(of_token, (0, spec.padding), value=-1)
         labels = dict.fromkeys(("q", "k", "v", "g", "out"), of_token[..., None, None]) | {"beta": of_token[..., None]}
         return labels | dict.fromkeys(_STATES, sequences.view(-1, 1, 1, 1))
 
-    def decoys(self, inputs: Tensors) -> Tensors:
-        bounds = (
-            {"cu_seqlens": self._bounds((*self.spec.lengths[1:], self.spec.lengths[0]))}
-            if "cu_seqlens" in inputs
-            else {}
-        )
-        return super().decoys(inputs) | bounds
+    def other_indices(self) -> Tensors:
+        lengths = self.spec.lengths
+        return {"cu_seqlens": self._bounds((*lengths[1:], lengths[0]))} if self.spec.edges else {}
 
     def note_speed(self, timing: Timing, peers: dict[str, Timing]) -> None:
         figures = self.trial.figures
@@ -150,13 +118,13 @@ class Forward(Subject[KdaSpec]):
         dtype = dtype_named(self.spec.bounds or "int64")
         return torch.tensor([0, *accumulate(lengths)], dtype=dtype, device=self.trial.device)
 
-    def _direction(self, draw: Draw, name: str, shape: tuple[int, ...]) -> torch.Tensor:
+    def _direction(self, draw: Draw, name: str, shape: Sequence[int]) -> torch.Tensor:
         if not self.spec.upstream_inputs:
             return draw.normal(name, shape)
         return torch.nn.functional.normalize(draw.normal(name, shape, torch.float32), dim=-1).bfloat16()
 
     def _state_shape(self) -> tuple[int, ...]:
-        return (self.spec.batch * len(self.spec.lengths), self.spec.heads, HEAD_DIM, HEAD_DIM)
+        return (self.spec.states, self.spec.heads, HEAD_DIM, HEAD_DIM)
 
 
 @cache
@@ -180,7 +148,7 @@ class UpstreamBits(Forward):
         path = Path(self.trial.options.reference, "tests", "torch_ref.py")
         reference = _upstream_reference(path)
         started = time.perf_counter()
-        expected = self.call_with(reference, inputs, self.buffers(inputs))
+        expected = self.answer_of(reference, inputs)
         self.trial.synchronize()
         self.trial.figures |= {
             "reference_ms": 1000 * (time.perf_counter() - started),

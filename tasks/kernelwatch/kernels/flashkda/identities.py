@@ -1,26 +1,25 @@
 """Work split over several calls must equal the same work done in one."""
 
+from dataclasses import replace
 from itertools import accumulate, pairwise
 
 import torch
 
+from kernelwatch.calls.making.call import Tensors
+from kernelwatch.calls.making.stage import Stage
 from kernelwatch.kernels.flashkda.forward import TOLERANCE, Forward, gate_state
 from kernelwatch.worker.gates import gate_close
-from kernelwatch.worker.stage import Stage
-from kernelwatch.worker.trial import Tensors
 
 _PER_TOKEN = ("q", "k", "v", "g", "beta")
 _CUTS = (1, 48, 101)  # After one token, on a chunk's edge, and inside a chunk.
 
 
 class _Pieces(Forward):
-    def buffers(self, inputs: Tensors) -> Tensors:
-        return {"out": torch.empty_like(inputs["v"]), "final_state": torch.empty_like(inputs["initial_state"])}
-
     def run_piece(self, inputs: Tensors, start: int, end: int, state: torch.Tensor) -> Tensors:
         piece = {name: inputs[name][:, start:end] for name in _PER_TOKEN}
         piece |= {"A_log": inputs["A_log"], "dt_bias": inputs["dt_bias"], "initial_state": state}
-        return Stage(self, piece).run()
+        case = self.trial.case.variant("", {"lengths": (end - start,)})
+        return Stage(self.twin(trial=replace(self.trial, case=case)), piece).run()
 
     def gate_joined(self, label: str, pieces: list[Tensors], state: torch.Tensor, whole: Tensors) -> None:
         joined = torch.cat([piece["out"] for piece in pieces], dim=1)

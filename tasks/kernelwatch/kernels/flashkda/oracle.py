@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from kernelwatch.worker.trial import Tensors
+from kernelwatch.calls.making.call import Tensors
 
 _CHUNK = 32  # At the lowest gate it decays by e^-160, and float64 holds the square of the inverse.
 

@@ -1,15 +1,23 @@
-"""FlashKDA's settings, and the specs that its subjects read."""
+"""FlashKDA's settings, and what a call has besides its declaration."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, FiniteFloat, PositiveInt
 
-from kernelwatch.ops import KernelOptions
+from kernelwatch.calls.model import SavedTensor, UnfitError
+from kernelwatch.ops import KernelOptions, Spec
+from kernelwatch.ops.kernel import Seed
+from kernelwatch.ops.spec import Fields
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.records import Name, Section, SettingsPath
 
 HERE = "kernelwatch.kernels.flashkda"
+_MOST_TOKEN_HEADS_ON_CPU = 2**16
+StateType = Literal["bfloat16", "float32"] | None
 
 
 class Shape(Section):
@@ -19,7 +27,7 @@ class Shape(Section):
 
 class FlashKdaOptions(KernelOptions):
     reference: SettingsPath | None = None
-    seed: int = Field(default=20260729, ge=0, lt=2**62)
+    seed: Seed = 20260729
     exact_shapes: dict[Name, Shape] = {
         "one_chunk": Shape(lengths=[16], heads=1),
         "partial_tail": Shape(lengths=[17], heads=1),
@@ -41,27 +49,78 @@ class FlashKdaOptions(KernelOptions):
 
 
 @dataclass(frozen=True)
-class KdaSpec:
+class KdaSpec(Spec):
     lengths: tuple[int, ...]
     heads: int = 2
     batch: int = 1
-    state_in: str | None = "bfloat16"
-    state_out: str | None = "bfloat16"
+    state_in: StateType = "bfloat16"
+    state_out: StateType = "bfloat16"
     upstream_inputs: bool = False
     """Unit q and k with fast decay, as upstream draws them. Otherwise some channels remember for long."""
     repeated_key: bool = False
-    lower_bound: float = -5.0
-    scale: float = 128**-0.5
+    lower_bound: Annotated[float, Field(ge=-5, le=0)] = -5.0
+    scale: FiniteFloat = 128**-0.5
     padding: int = 0
     """Tokens past the last bound, which belong to no sequence."""
     bounds: str | None = None
     """The type of `cu_seqlens`. Without it, there is one of int64 if there are several sequences."""
 
+    @property
+    def total(self) -> int:
+        """The tokens of one member of the batch."""
+        return sum(self.lengths) + self.padding
+
+    @property
+    def states(self) -> int:
+        return self.batch * len(self.lengths)
+
+    @property
+    def edges(self) -> int:
+        """How many bounds it is passed. One sequence needs none."""
+        return len(self.lengths) + 1 if len(self.lengths) > 1 or self.bounds else 0
+
+    @staticmethod
+    def varied(chosen: dict[str, Any]) -> Fields:
+        """Packed sequences are about `tokens` and `later` long, in turns."""
+        pair, sequences = (chosen.pop("tokens"), chosen.pop("later")), chosen.pop("sequences")
+        dtype = chosen.pop("state", "bfloat16")
+        if sequences > 1 or chosen.get("padding") or chosen.get("bounds"):
+            chosen |= {"batch": 1, "bounds": chosen.get("bounds", "int64")}
+        lengths = tuple(pair[index % 2] + index // 2 % 3 for index in range(sequences))
+        return {"lengths": lengths, "state_in": dtype, "state_out": dtype} | chosen
+
+    @staticmethod
+    def read(found: dict[str, Any], tensors: Mapping[str, SavedTensor]) -> Fields:
+        batch, tokens, packing = found["batch"], found["total"], tensors.get("cu_seqlens")
+        bounds = packing.integers if packing else [0, tokens]
+        if (
+            (packing and batch != 1)
+            or not bounds
+            or bounds != sorted(bounds)
+            or not bounds[0] == 0 < bounds[-1] <= tokens
+        ):
+            raise UnfitError("cu_seqlens must be a list that rises from 0 to at most the tokens of a batch of one")
+        if found.get("states", states := batch * (len(bounds) - 1)) != states:
+            raise UnfitError(f"it has {found['states']} states, and should have one for each of its {states} sequences")
+        return found | {
+            "lengths": tuple(end - start for start, end in pairwise(bounds)),
+            "padding": tokens - bounds[-1],
+            "bounds": packing and (packing.dtype or "int64"),
+        }
+
+    @property
+    def is_promised(self) -> bool:
+        return not self.padding and self.bounds != "int32"
+
+    @property
+    def is_too_slow_for_cpu(self) -> bool:
+        return self.batch * self.total * self.heads > _MOST_TOKEN_HEADS_ON_CPU
+
     def traits(self) -> dict[str, object]:
         longest = max(self.lengths, default=0)
         return {
             "lengths": None,
-            "sequences": self.batch * len(self.lengths),
+            "sequences": self.states,
             "length": longest,
             "unequal lengths": min(self.lengths, default=0) != longest,
         }

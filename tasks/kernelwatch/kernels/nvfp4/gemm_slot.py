@@ -9,15 +9,13 @@ from typing import Any
 
 import torch
 
-from kernelwatch.calls.making.functions import resolve
-from kernelwatch.kernels.nvfp4.cases import KERNEL
+from kernelwatch.calls.making.call import Tensors
 from kernelwatch.kernels.nvfp4.projections import Projection
 from kernelwatch.kernels.nvfp4.ring import Gemm, Weight
 from kernelwatch.kernels.nvfp4.specs import FEATURES, RingSpec
 from kernelwatch.results import Skip
-from kernelwatch.support.functions import FunctionName
-from kernelwatch.worker.subject import Subject
-from kernelwatch.worker.trial import NotRunError, Tensors, Trial
+from kernelwatch.worker.bare_subject import BareSubject
+from kernelwatch.worker.trial import NotRunError, Trial
 from kernelwatch.worker.values import Draw
 
 _BLOCK_SCALED_MMA = re.compile(r"^\s*mma\.sync\S*(?=\S*\.block_scale)\S*\.kind::mxf4nvf4", re.MULTILINE)
@@ -33,7 +31,7 @@ def _sm120() -> Any:
     return importlib.import_module("kernelwatch.kernels.nvfp4.sm120")
 
 
-class Compiles(Subject[RingSpec]):
+class Compiles(BareSubject[RingSpec]):
     @classmethod
     def require(cls, trial: Trial) -> None:
         _require_extra()
@@ -41,7 +39,7 @@ class Compiles(Subject[RingSpec]):
     def inputs(self, draw: Draw) -> Tensors:
         return {}
 
-    def call(self, inputs: Tensors, buffers: Tensors) -> Tensors:
+    def call(self, tensors: Tensors) -> Tensors:
         k, n = FEATURES["attn_qkv_proj"]
         self.ptx: str = _sm120().sm120_ptx(self.function, n, k)
         return {}
@@ -69,6 +67,4 @@ class Sm120Projection(Projection):
         return gemm
 
     def quantizer(self) -> Callable[..., None]:
-        name = self.trial.options.impl.get("quantize_into") or KERNEL.slot("nvfp4.quantize_into").default
-        function: Callable[..., None] = resolve(*FunctionName.parse(name or ""))
-        return function
+        return self.trial.function_of("nvfp4.quantize_into")

@@ -2,10 +2,11 @@
 
 import torch
 
+from kernelwatch.calls.making.call import Tensors
 from kernelwatch.kernels.nvfp4 import layout
 from kernelwatch.kernels.nvfp4.ring import Weight
 from kernelwatch.worker.gates import Tolerance, gate_close, sampled_rows
-from kernelwatch.worker.trial import Tensors, Trial
+from kernelwatch.worker.trial import Trial
 
 # FP4 units sum exact products in float32. What is left is rounding to bf16: twice, if alpha is applied afterwards.
 FP4_GEMM = Tolerance(whole=0.003, local=0.003, row=0.004, channel=0.004, element=0.01, gain=0.0005)

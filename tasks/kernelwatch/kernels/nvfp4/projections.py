@@ -1,4 +1,4 @@
-"""Whole projections through the row ring, and through comfy-kitchen's whole-tensor path, against the oracle."""
+"""Whole projections through the row ring, and through comfy-kitchen's whole-tensor path, against the reference."""
 
 import logging
 from collections.abc import Callable
@@ -12,7 +12,9 @@ import torch
 from comfy_kitchen.tensor import QuantizedTensor, TensorCoreNVFP4Layout
 from pydantic import JsonValue
 
+from kernelwatch.calls.making.call import Tensors
 from kernelwatch.calls.making.closeness import as_integers
+from kernelwatch.calls.making.equality import gate_same_bits
 from kernelwatch.calls.tensor_files import TensorFile
 from kernelwatch.kernels.nvfp4 import layout, oracle, portable
 from kernelwatch.kernels.nvfp4.checkpoint import find_layer
@@ -20,15 +22,8 @@ from kernelwatch.kernels.nvfp4.oracle import as_one_head, decoded, judged_rows
 from kernelwatch.kernels.nvfp4.ring import DequantizingGemm, Gemm, RowRing, Weight, comfy_gemm
 from kernelwatch.kernels.nvfp4.specs import RingSpec
 from kernelwatch.results import Fault, Timing
-from kernelwatch.worker.gates import (
-    Tolerance,
-    difference,
-    gate_close,
-    gate_same_bits,
-    relative_error,
-)
-from kernelwatch.worker.subject import Launch, Subject
-from kernelwatch.worker.trial import Tensors
+from kernelwatch.worker.bare_subject import BareSubject, Launch
+from kernelwatch.worker.gates import Tolerance, difference, gate_close, relative_error
 from kernelwatch.worker.values import Draw
 
 # Before it had a registry of layouts, comfy-kitchen took the class itself.
@@ -41,13 +36,13 @@ _SAME_PRODUCTS = Tolerance(whole=0.004, local=0.004, row=0.005, channel=0.005, e
 _COMFY_LOG = logging.getLogger("comfy_kitchen.tensor.nvfp4")
 
 
-class Projection(Subject[RingSpec]):
+class Projection(BareSubject[RingSpec]):
     def inputs(self, draw: Draw) -> Tensors:
         spec = self.spec
         weight = self._stored_weight(draw)
         features = 2 * weight.qdata.shape[1] if weight else spec.features[0]
-        if spec.activations_file and spec.linear:
-            x = draw.from_file(spec.activations_file, spec.linear, torch.bfloat16).flatten(0, -2)
+        if self.trial.case.given:
+            x = draw.given("x", torch.bfloat16).flatten(0, -2)
         else:
             x = draw.normal("x", (spec.rows, features))
         if weight:
@@ -70,10 +65,11 @@ class Projection(Subject[RingSpec]):
     def quantizer(self) -> Callable[..., None]:
         return self.function
 
-    def call(self, inputs: Tensors, buffers: Tensors) -> Tensors:
+    def call(self, tensors: Tensors) -> Tensors:
+        x = tensors["x"]
         if isinstance(self.function, _PlainProjection):
-            return {"output": self.function(inputs["x"])}
-        return {"output": self.ring.linear(inputs["x"], self.global_scale(inputs["x"]), self.gemm)}
+            return {"output": self.function(x)}
+        return {"output": self.ring.linear(x, self.global_scale(x), self.gemm)}
 
     def judge(self, inputs: Tensors, outputs: Tensors) -> None:
         x, output = inputs["x"], outputs["output"]

@@ -1,22 +1,24 @@
-"""Both quantizer slots against the format's definition: every scale and code must be the nearest one."""
+"""Both quantizers against the format's definition: every scale and code must be the nearest one."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import comfy_kitchen
 import torch
 from torch.nn.functional import pad
 
+from kernelwatch.calls.making.call import Tensors
+from kernelwatch.calls.making.equality import gate_none, gate_same_bits
 from kernelwatch.kernels.nvfp4 import layout, portable
 from kernelwatch.kernels.nvfp4.layout import E2M1_MAX, E4M3_MAX, GROUP
 from kernelwatch.kernels.nvfp4.specs import QuantizeSpec
 from kernelwatch.ops import Values
 from kernelwatch.results import Fault
-from kernelwatch.worker.gates import gate_none, gate_same_bits, require_form, sampled_rows
-from kernelwatch.worker.subject import Launch, Subject, unpack
-from kernelwatch.worker.trial import Tensors
-from kernelwatch.worker.values import Draw, dtype_named
+from kernelwatch.worker.bare_subject import Launch
+from kernelwatch.worker.gates import sampled_rows
+from kernelwatch.worker.subject import Subject
+from kernelwatch.worker.values import Draw
 
 # Back ends divide, or multiply by an approximate reciprocal: a few units in a float32's last place.
 _DIVISION_SLACK = 2.0**-20
@@ -26,9 +28,9 @@ _EVERY_ROW_UP_TO = 50_000
 
 
 class _Quantizer(Subject[QuantizeSpec]):
-    def inputs(self, draw: Draw) -> Tensors:
+    def drawn(self, draw: Draw) -> Tensors:
         spec = self.spec
-        x = draw.normal("x", (spec.rows, spec.columns), dtype_named(spec.dtype))
+        x = draw.normal("x", *self.form("x"))
         if spec.ties:
             # Quarters, under scales that are powers of two: every back end sees the very same ties.
             x = (8 * x).round().clamp(-24, 24) / 4
@@ -51,19 +53,25 @@ class _Quantizer(Subject[QuantizeSpec]):
             radius = torch.where(is_sure & (one.float() == other.float()), 0, torch.inf)[: len(expected)]
             self.trial.expect(outputs[name], expected=expected, radius=radius)
 
+    def around_call(self) -> AbstractContextManager[object]:
+        chosen: AbstractContextManager[object] = (
+            comfy_kitchen.use_backend(self.spec.backend) if self.spec.backend else nullcontext()
+        )
+        return chosen
+
     def setup_lines(self) -> list[str]:
         backend = self.spec.backend
         chosen = f"load.backend = comfy_kitchen.use_backend({backend!r})"
         return ["import comfy_kitchen", chosen, "load.backend.__enter__()"] if backend else []
 
-    def members(self, axis: str, tensors: Tensors) -> Tensors:
+    def members(self, axis: str) -> Tensors:
         """Rows are independent once the global scale is given."""
-        labels = {name: torch.arange(len(x), device=x.device)[:, None] for name, x in tensors.items() if x.dim() == 2}
-        if "block_scales" in labels:
-            labels["block_scales"] = layout.swizzle(labels["block_scales"].expand(tensors["block_scales"].shape))
-        return labels
+        shapes = {name: self.form(name)[0] for name in ("x", "qdata", "block_scales")}
+        labels = {name: torch.arange(shape[0], device=self.trial.device)[:, None] for name, shape in shapes.items()}
+        return labels | {"block_scales": layout.swizzle(labels["block_scales"].expand(shapes["block_scales"]))}
 
-    def judge_format(self, inputs: Tensors, qdata: torch.Tensor, block_scales: torch.Tensor) -> None:
+    def judge(self, inputs: Tensors, outputs: Tensors) -> None:
+        qdata, block_scales = outputs["qdata"], outputs["block_scales"]
         trial, whole = self.trial, inputs["global_scale"]
         rows = sampled_rows(len(qdata), qdata.device, _EVERY_ROW_UP_TO)
         x = inputs["x"][rows.clamp_max(self.spec.rows - 1)].float() * (rows < self.spec.rows)[:, None]
@@ -108,42 +116,13 @@ class _Quantizer(Subject[QuantizeSpec]):
 
 
 class Quantize(_Quantizer):
-    def call(self, inputs: Tensors, buffers: Tensors) -> Tensors:
-        keywords = ({"pad_16x": True} if self.spec.pad else {}) | ({} if self.spec.hi_first else {"hi_first": False})
-        with comfy_kitchen.use_backend(self.spec.backend) if self.spec.backend else nullcontext():
-            result = self.function(inputs["x"], inputs["global_scale"], **keywords)
-        return unpack(result, "qdata", "block_scales")
-
-    def judge(self, inputs: Tensors, outputs: Tensors) -> None:
-        rows, columns = (size + -size % 16 for size in inputs["x"].shape)
-        require_form("qdata", outputs["qdata"], (rows, columns // 2), torch.uint8, self.trial.device)
-        shape = layout.scales_shape(rows, columns)
-        require_form("block_scales", outputs["block_scales"], shape, torch.float8_e4m3fn, self.trial.device)
-        self.judge_format(inputs, outputs["qdata"], outputs["block_scales"])
-
     def emulation(self, coarseness: float) -> Callable[..., Any]:
         return portable.quantize
 
 
 class QuantizeInto(_Quantizer):
-    views = ("x",)
-
-    def buffers(self, inputs: Tensors) -> Tensors:
-        x = inputs["x"]
-        capacity = len(x) + -len(x) % 128 + self.spec.spare_rows
-        return {
-            "qdata": x.new_empty(capacity, x.shape[1] // 2, dtype=torch.uint8),
-            "block_scales": x.new_empty(layout.scales_shape(capacity, x.shape[1]), dtype=torch.float8_e4m3fn),
-        }
-
-    def call(self, inputs: Tensors, buffers: Tensors) -> Tensors:
-        self.function(
-            inputs["x"], inputs["global_scale"], buffers["qdata"], buffers["block_scales"], hi_first=self.spec.hi_first
-        )
-        return buffers
-
     def judge(self, inputs: Tensors, outputs: Tensors) -> None:
-        self.judge_format(inputs, outputs["qdata"], outputs["block_scales"])
+        super().judge(inputs, outputs)
         # comfy-kitchen's CUDA back end takes no float32, and under a global scale of zero any block scale is right.
         is_comparable = (
             self.spec.rows <= _EVERY_ROW_UP_TO and self.spec.dtype != "float32" and inputs["global_scale"] > 0

@@ -1,13 +1,17 @@
-"""NVFP4's settings, and the specs that its subjects read."""
+"""NVFP4's settings, and what a call of each op has besides its declaration."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
+from kernelwatch.calls.model import SavedTensor, UnfitError
 from kernelwatch.calls.tensor_files import FLOAT_TYPES, TensorFile
 from kernelwatch.kernels.nvfp4.checkpoint import find_layer
-from kernelwatch.ops import KernelOptions
+from kernelwatch.ops import KernelOptions, Spec
+from kernelwatch.ops.kernel import Seed
+from kernelwatch.ops.spec import Fields
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.records import SettingsPath
 
@@ -21,7 +25,7 @@ class Nvfp4Options(KernelOptions):
     linears: list[Linear] = Field(default=["attn_qkv_proj", "attn_out_proj", "mlp_fc1"], min_length=1)
     rows: int = Field(default=37810, gt=0)
     capacity: int = Field(default=2048, gt=0, multiple_of=128)
-    seed: int = Field(default=440420, ge=0, lt=2**62)
+    seed: Seed = 440420
     activations_file: SettingsPath | None = None
     checkpoint: SettingsPath | None = None
     block_index: int = Field(default=24, ge=0)
@@ -39,7 +43,7 @@ class Nvfp4Options(KernelOptions):
 
 
 @dataclass(frozen=True)
-class QuantizeSpec:
+class QuantizeSpec(Spec):
     rows: int
     columns: int = 320
     dtype: str = "bfloat16"
@@ -54,8 +58,38 @@ class QuantizeSpec:
     """The comfy-kitchen back end to ask for, in place of the one that it would pick."""
 
 
+class WholeSpec(QuantizeSpec):
+    """Only with `pad` may a side be other than a multiple of 16."""
+
+    @staticmethod
+    def varied(chosen: dict[str, Any]) -> Fields:
+        sides = {side: chosen[side] + -chosen[side] % 16 for side in ("rows", "columns")}
+        return chosen if chosen.get("pad") else chosen | sides
+
+    @staticmethod
+    def read(found: dict[str, Any], tensors: Mapping[str, SavedTensor]) -> Fields:
+        if not found["pad"] and (found["rows"] % 16 or found["columns"] % 16):
+            raise UnfitError("a side of x is no multiple of 16, which needs pad_16x")
+        return found
+
+
+class IntoSpec(QuantizeSpec):
+    @property
+    def capacity(self) -> int:
+        return self.rows + -self.rows % 128 + self.spare_rows
+
+    @staticmethod
+    def read(found: dict[str, Any], tensors: Mapping[str, SavedTensor]) -> Fields:
+        rows, capacity = found["rows"], found.get("capacity", found["rows"])
+        if found["columns"] % 16:
+            raise UnfitError("the columns of x are no multiple of 16")
+        if capacity < rows:
+            raise UnfitError("qdata has fewer rows than x")
+        return found | {"spare_rows": max(capacity - rows - -rows % 128, 0)}
+
+
 @dataclass(frozen=True)
-class RingSpec:
+class RingSpec(Spec):
     rows: int
     features: tuple[int, int]
     capacity: int

@@ -6,23 +6,17 @@ from typing import Any
 
 import torch
 
+from kernelwatch.calls.making.call import Tensors, dtype_named
 from kernelwatch.calls.making.closeness import largest
-from kernelwatch.kernels.attention import PYTORCH, Attended, captured_qkv, exact_attention, pytorch_attention
+from kernelwatch.kernels.attention import PYTORCH, Attended, exact_attention, pytorch_attention
 from kernelwatch.kernels.sage2.emulation import emulated
 from kernelwatch.kernels.sage2.specs import FLOAT16_PATHS, AttentionSpec
 from kernelwatch.ops import Values
-from kernelwatch.worker.gates import (
-    Tolerance,
-    difference,
-    gate_close,
-    gate_finite,
-    relative_error,
-    require_form,
-    sampled_rows,
-)
-from kernelwatch.worker.subject import Subject, unpack
-from kernelwatch.worker.trial import Tensors, Trial
-from kernelwatch.worker.values import Draw, dtype_named
+from kernelwatch.worker.bare_subject import Launch
+from kernelwatch.worker.gates import Tolerance, difference, gate_close, gate_finite, relative_error, sampled_rows
+from kernelwatch.worker.subject import Subject
+from kernelwatch.worker.trial import Trial
+from kernelwatch.worker.values import Draw
 
 # P and V are each rounded to 3 mantissa bits (2.6% rms), and int8 Q and K add about 1%.
 TOLERANCE = Tolerance(whole=0.046, local=0.055, row=0.10, channel=0.15, element=0.35, gain=0.004)
@@ -48,12 +42,9 @@ def gate_attention(
 
 
 class Attention(Subject[AttentionSpec]):
-    views = ("q", "k", "v")
-
-    def inputs(self, draw: Draw) -> Tensors:
+    def drawn(self, draw: Draw) -> Tensors:
+        """The same values in either layout."""
         spec = self.spec
-        if spec.file:
-            return captured_qkv(draw, spec.file)
         kv_shape = (spec.batch, spec.kv_tokens or spec.tokens, spec.kv_heads or spec.heads, spec.head_dim)
         dtype = dtype_named(spec.dtype)
         q = draw.normal("q", (spec.batch, spec.tokens, spec.heads, spec.head_dim), dtype)
@@ -66,17 +57,7 @@ class Attention(Subject[AttentionSpec]):
             inputs["attn_mask"][..., 0] = True  # Attention over no key is not defined.
         return inputs
 
-    def call(self, inputs: Tensors, buffers: Tensors) -> Tensors:
-        spec = self.spec
-        asked = {"is_causal": spec.causal, "sm_scale": spec.scale, "return_lse": spec.lse}
-        keywords: dict[str, Any] = {name: value for name, value in asked.items() if value}
-        if spec.masked:
-            keywords["attn_mask"] = inputs["attn_mask"]
-        result = self.function(inputs["q"], inputs["k"], inputs["v"], tensor_layout=spec.layout, **keywords)
-        return unpack(result, "output", "lse") if spec.lse else {"output": result}
-
     def judge(self, inputs: Tensors, outputs: Tensors) -> None:
-        require_form("output", outputs["output"], inputs["q"].shape, inputs["q"].dtype, self.trial.device)
         rows, exact = self._exact(inputs)
         response = self._response(inputs) if self.trial.is_held_to_emulation else None
         gate_attention(self.trial, self._swapped(outputs["output"]), exact, rows, self._tolerance(), response)
@@ -87,24 +68,16 @@ class Attention(Subject[AttentionSpec]):
         product_type = torch.float16 if self.trial.case.path in FLOAT16_PATHS else torch.float8_e4m3fn
         return partial(emulated, coarseness=coarseness, product_type=product_type)
 
-    def is_held_to_emulation(self) -> bool:
-        return not self._has_chosen_factor
-
     def loss(self, inputs: Tensors, outputs: Tensors) -> float:
         rows, exact = self._exact(inputs)
         return relative_error(self._swapped(outputs["output"])[:, rows], exact.output)
 
-    def references(self, inputs: Tensors) -> dict[str, Callable[[], Tensors]]:
-        spec, (q, k, v) = self.spec, (inputs[name] for name in "qkv")
-        return {PYTORCH: lambda: {"output": pytorch_attention(q, k, v, spec.layout, spec.causal, spec.scale)}}
+    def peers(self, inputs: Tensors) -> dict[str, Launch]:
+        def pytorch() -> Tensors:
+            return {"output": pytorch_attention(q, k, v, spec.layout, spec.causal, spec.scale)}
 
-    def members(self, axis: str, tensors: Tensors) -> Tensors:
-        heads = 1 if self.spec.layout == "HND" else 2
-        self.axes = {
-            "batch": dict.fromkeys(("q", "k", "v", "output", "lse"), 0),
-            "heads": dict.fromkeys(("q", "k", "v", "output"), heads) | {"lse": 1},
-        }
-        return super().members(axis, tensors)
+        spec, (q, k, v) = self.spec, (inputs[name] for name in "qkv")
+        return {PYTORCH: pytorch} if self.trial.case.saved else {}
 
     def _exact(self, inputs: Tensors, sharper: float = 1) -> tuple[torch.Tensor, Attended]:
         spec, (q, k, v) = self.spec, (self._swapped(inputs[name]) for name in "qkv")
@@ -117,19 +90,12 @@ class Attention(Subject[AttentionSpec]):
         """A model's scores are sharp, so int8's noise is large enough to hide a wrong scale from the other limits."""
         return (self._exact(inputs, 1 + _SCALE_STEP)[1].output - self._exact(inputs)[1].output) / _SCALE_STEP
 
-    @property
-    def _has_chosen_factor(self) -> bool:
-        return bool(self.spec.file) and "captured_tolerance_factor" in self.trial.options.model_fields_set
-
     def _tolerance(self) -> Tolerance:
         tolerance = FLOAT16_TOLERANCE if self.trial.case.path in FLOAT16_PATHS else TOLERANCE
-        if self._has_chosen_factor:
-            return tolerance.times(self.trial.options.captured_tolerance_factor)
         outliers = any(name != "v" and pattern is Values.OUTLIERS for name, pattern in self.trial.case.values)
         return tolerance.times(_OUTLIER_FACTOR if outliers else 1)
 
     def _judge_lse(self, lse: torch.Tensor, expected: torch.Tensor) -> None:
-        require_form("lse", lse, expected.shape, torch.float32)
         gate_finite(self.trial, "lse", lse)
         # Upstream adds q times the mean key back in the input's own precision.
         unit = 1 + expected.abs() / 8
@@ -140,5 +106,5 @@ class Attention(Subject[AttentionSpec]):
         self.trial.gate("lse: bias", abs(float(error.mean())), _LSE_BIAS)
 
     def _swapped(self, tensor: torch.Tensor) -> torch.Tensor:
-        """Between the oracle's layout and the case's."""
+        """Between the reference's layout and the case's."""
         return tensor.transpose(1, 2) if self.spec.layout == "HND" else tensor

@@ -12,12 +12,12 @@ from typing import Literal
 import torch
 from pydantic import BaseModel, Field, ValidationError
 
+from kernelwatch.calls.making.call import Tensors
+from kernelwatch.calls.making.guards import as_bytes
 from kernelwatch.kernels.sage2.portable import SCALE_MAX
 from kernelwatch.results import Environment
 from kernelwatch.sources import file_sha256
 from kernelwatch.support.errors import UsageError
-from kernelwatch.worker.memory import as_bytes
-from kernelwatch.worker.trial import Tensors
 
 SCHEMA = "vortex-exact-phase2b-aligned-fixtures"
 MAIN_LOOP = "qk_int8_sv_f8_accum_f16_fuse_v_scale_attn_inst_buf"

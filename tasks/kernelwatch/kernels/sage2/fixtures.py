@@ -5,6 +5,9 @@ from pathlib import Path
 
 import torch
 
+from kernelwatch.calls.making.call import Tensors
+from kernelwatch.calls.making.equality import gate_same_bits, gate_same_values
+from kernelwatch.calls.making.witness import KernelFaultError
 from kernelwatch.kernels.attention import exact_attention
 from kernelwatch.kernels.sage2 import upstream
 from kernelwatch.kernels.sage2.attention import gate_attention
@@ -18,10 +21,9 @@ from kernelwatch.kernels.sage2.fixture_files import (
 )
 from kernelwatch.kernels.sage2.specs import FixtureSpec
 from kernelwatch.results import Fault, Skip
-from kernelwatch.worker.gates import gate_same_bits, gate_same_values
+from kernelwatch.worker.bare_subject import BareSubject
 from kernelwatch.worker.provenance import describe
-from kernelwatch.worker.subject import Subject
-from kernelwatch.worker.trial import KernelFaultError, NotRunError, Tensors, Trial
+from kernelwatch.worker.trial import NotRunError, Trial
 from kernelwatch.worker.values import Draw
 
 _NHD, _NOT_CAUSAL, _PER_WARP, _NO_LSE = 0, 0, 2, 0
@@ -54,7 +56,7 @@ def _gate_output(trial: Trial, tensors: Tensors) -> None:
     gate_attention(trial, tensors["public_output_bf16"], exact_attention(q, k, v, rows), rows)
 
 
-class Stored(Subject[FixtureSpec]):
+class Stored(BareSubject[FixtureSpec]):
     """The files match their manifest, and the output that they hold is right."""
 
     def inputs(self, draw: Draw) -> Tensors:
@@ -64,7 +66,7 @@ class Stored(Subject[FixtureSpec]):
             raise KernelFaultError(Fault.MISMATCH, "; ".join(problems))
         return {name: tensor.to(draw.device) for name, tensor in tensors.items()}
 
-    def call(self, inputs: Tensors, buffers: Tensors) -> Tensors:
+    def call(self, tensors: Tensors) -> Tensors:
         return {}
 
     def judge(self, inputs: Tensors, outputs: Tensors) -> None:
@@ -72,8 +74,8 @@ class Stored(Subject[FixtureSpec]):
 
 
 class Replay(Stored):
-    def call(self, inputs: Tensors, buffers: Tensors) -> Tensors:
-        made: Tensors = self.function(inputs)
+    def call(self, tensors: Tensors) -> Tensors:
+        made: Tensors = self.function(tensors)
         return made
 
     def judge(self, inputs: Tensors, outputs: Tensors) -> None:
@@ -89,7 +91,7 @@ class Replay(Stored):
 
 
 class Capture(Replay):
-    """Writes a new set, to a scratch folder if none is named, unless the oracle rejects its output."""
+    """Writes a new set, to a scratch folder if none is named, unless the reference rejects its output."""
 
     def inputs(self, draw: Draw) -> Tensors:
         tokens = (SHAPE["q"], SHAPE["kv"], SHAPE["kv"])

@@ -5,17 +5,19 @@ from typing import Any
 
 import torch
 
-from kernelwatch.kernels.attention import captured_qkv
+from kernelwatch.calls.making.call import Tensors
+from kernelwatch.calls.making.equality import gate_none, gate_same_bits
+from kernelwatch.calls.making.guards import Guarded
 from kernelwatch.kernels.sage2 import portable, upstream
 from kernelwatch.kernels.sage2.portable import SCALE_MAX
 from kernelwatch.kernels.sage2.specs import PrepareSpec
 from kernelwatch.ops import Layout
-from kernelwatch.ops.contract import PAST_GRID
+from kernelwatch.ops.parts import PAST_GRID
 from kernelwatch.results import Fault, Profile
-from kernelwatch.worker.gates import difference, gate_none, gate_same_bits, require_form
-from kernelwatch.worker.subject import Launch, Subject, unpack
-from kernelwatch.worker.trial import Tensors
-from kernelwatch.worker.values import Draw, dtype_named
+from kernelwatch.worker.bare_subject import Launch
+from kernelwatch.worker.gates import difference
+from kernelwatch.worker.subject import Subject
+from kernelwatch.worker.values import Draw
 
 # Upstream divides with fast math, which is off by up to 2 units in the last place of a float32.
 _DIVISION_SLACK = 2.0**-21
@@ -25,33 +27,24 @@ _UPSTREAM_ELEMENTS = 2**31
 
 
 class PrepareVSubject(Subject[PrepareSpec]):
-    views = ("v",)
-    axes = {
-        "batch": {"v": 0, "fp8": 0, "scale": 0},
-        "heads": {"v": 2, "fp8": 2, "scale": 1},
-        "channels": {"v": 3, "fp8": 1, "scale": 2},
-    }
-
-    def inputs(self, draw: Draw) -> Tensors:
-        spec = self.spec
-        if spec.file:
-            return {"v": captured_qkv(draw, spec.file)["v"]}
-        dtype = dtype_named(spec.dtype)
-        if self.trial.case.layout is Layout.FUSED and spec.needs_upstream:
+    def drawn(self, draw: Draw) -> Tensors:
+        if self.trial.case.layout is Layout.FUSED and self.spec.needs_upstream:
             # Drawn as the whole fused buffer, so that a seed means what it does in a model's own harness.
-            fused = draw.normal("v", (spec.batch, spec.tokens, 3, spec.heads, spec.head_dim), dtype)
-            return {"v": fused[:, :, 2].contiguous()}
-        return {"v": draw.normal("v", (spec.batch, spec.tokens, spec.heads, spec.head_dim), dtype)}
+            (batch, tokens, heads, channels), dtype = self.form("v")
+            return {"v": draw.normal("v", (batch, tokens, 3, heads, channels), dtype)[:, :, 2].contiguous()}
+        return super().drawn(draw)
 
-    def call(self, inputs: Tensors, buffers: Tensors) -> Tensors:
-        self.trial.figures["stride"] = list(inputs["v"].stride())
-        return unpack(self.function(inputs["v"]), "fp8", "scale")
+    def views(self, inputs: Tensors, guarded: Guarded) -> Tensors:
+        if views := super().views(inputs, guarded):
+            self.trial.figures["stride"] = list(views["v"].stride())
+        return views
+
+    def members(self, axis: str) -> Tensors:
+        return super().members("head_dim" if axis == "channels" else axis)
 
     def judge(self, inputs: Tensors, outputs: Tensors) -> None:
         v, fp8, scale = inputs["v"], outputs["fp8"], outputs["scale"]
-        batch, tokens, heads, channels = v.shape
-        require_form("fp8", fp8, (batch, channels, heads, tokens + -tokens % 64), torch.float8_e4m3fn, v.device)
-        require_form("scale", scale, (batch, heads, channels), torch.float32, v.device)
+        batch, _, heads, _ = v.shape
         self._against_definition(v, fp8, scale)
         required = self.spec.needs_upstream and self.trial.profile is Profile.NIGHTLY
         fits_upstream = v.numel() < _UPSTREAM_ELEMENTS // 4 and max(batch, heads) < PAST_GRID

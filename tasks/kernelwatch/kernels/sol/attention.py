@@ -12,18 +12,21 @@ from unittest.mock import patch
 import torch
 from pydantic import JsonValue
 
+from kernelwatch.calls.making.call import Tensors
 from kernelwatch.calls.making.closeness import largest
-from kernelwatch.kernels.attention import PYTORCH, Attended, captured_qkv, exact_attention
+from kernelwatch.kernels.attention import PYTORCH, Attended, exact_attention
 from kernelwatch.kernels.sol.emulation import Emulated
+from kernelwatch.kernels.sol.op import ATTENTION
 from kernelwatch.kernels.sol.oracle import routed_attention
 from kernelwatch.kernels.sol.scene import Dense, Scene, dense_attention, shared_scene
-from kernelwatch.kernels.sol.specs import ALL_EXACT, BLOCK, POINTER_PATH, SolSpec
+from kernelwatch.kernels.sol.specs import ALL_EXACT, BLOCK, POINTER_PATH, SolSpec, fields_of_keywords
 from kernelwatch.kernels.sol.video import video_qkv
 from kernelwatch.ops import Case, Layout
 from kernelwatch.results import Skip, Timing
-from kernelwatch.worker.gates import Tolerance, difference, gate_close, relative_error, require_form
-from kernelwatch.worker.subject import Launch, Subject
-from kernelwatch.worker.trial import NotRunError, Tensors
+from kernelwatch.worker.bare_subject import Launch
+from kernelwatch.worker.gates import Tolerance, difference, gate_close, relative_error
+from kernelwatch.worker.subject import Subject
+from kernelwatch.worker.trial import NotRunError
 from kernelwatch.worker.values import Draw
 
 TOLERANCES = {
@@ -46,37 +49,37 @@ def _always(architecture: object) -> bool:
 
 
 class SolAttention(Subject[SolSpec]):
-    views = ("q", "k", "v")
-    axes = {axis: dict.fromkeys((*"qkv", "output"), dimension) for axis, dimension in (("batch", 0), ("heads", 2))}
     emulated: Emulated | None = None
 
     @classmethod
     def under(cls, case: Case, keywords: Mapping[str, Any]) -> Case:
         """A fixed keyword replaces a usual value or a model's, and not the one that a case is about."""
-        usual = SolSpec(0).keywords()
+
+        def passed(spec: SolSpec) -> dict[str, Any]:
+            return {name: each.of(spec) for name, each in ATTENTION.values.items()}
 
         def fixed(spec: SolSpec) -> SolSpec:
-            own = {name: value for name, value in spec.keywords().items() if value != usual.get(name)}
-            return spec.with_keywords(keywords if case.layout is Layout.SAVED else {**keywords, **own})
+            own = {name: value for name, value in passed(spec).items() if value != passed(SolSpec(0))[name]}
+            chosen = passed(spec) | {**keywords} | ({} if case.layout is Layout.SAVED else own)
+            return replace(spec, **fields_of_keywords(**chosen))
 
         return replace(case, spec=fixed(case.spec), others=tuple(map(fixed, case.others)))
 
     def inputs(self, draw: Draw) -> Tensors:
+        """The cases of a sweep share theirs."""
         spec = self.spec
-        key = (spec.file, spec.frame, spec.tokens, spec.heads, spec.conditioning, self.trial.case.seed)
-        self.scene = shared_scene(key, spec.scale)
         if spec.frame is None:
             self.scene = Scene(spec.scale)
-            return {name: draw.normal(name, (spec.batch, spec.tokens, spec.heads, 128)) for name in "qkv"}
+            return super().inputs(draw)
+        key = (spec.file, spec.frame, spec.tokens, spec.heads, spec.conditioning, self.trial.case.seed)
+        self.scene = shared_scene((key, str(self.trial.case.given)), spec.scale)
         if self.scene.inputs is None:
-            self.scene.inputs = captured_qkv(draw, spec.file) if spec.file else video_qkv(draw, spec)
-            self.scene.data = draw.data
+            self.scene.inputs, self.scene.data = super().inputs(draw), draw.data
         draw.data = self.scene.data
-        return self.scene.inputs
+        return self.fitted(self.scene.inputs) if self.trial.case.given else self.scene.inputs
 
-    def call(self, inputs: Tensors, buffers: Tensors) -> Tensors:
-        with self._on_its_path():
-            return {"output": self.function(inputs["q"], inputs["k"], inputs["v"], **self.spec.keywords())}
+    def drawn(self, draw: Draw) -> Tensors:
+        return video_qkv(draw, self.spec) if self.spec.frame else super().drawn(draw)
 
     def setup_lines(self) -> list[str]:
         forced = [f"import {_DISPATCHER}", f"{_DISPATCHER}.{_CHOICE} = lambda architecture: True"]
@@ -88,7 +91,7 @@ class SolAttention(Subject[SolSpec]):
         is_on_path = self.trial.case.path == POINTER_PATH
         return is_on_path and POINTER_PATH not in self.trial.options.implementations.get("attention", {})
 
-    def _on_its_path(self) -> AbstractContextManager[object]:
+    def around_call(self) -> AbstractContextManager[object]:
         if not self._takes_pointers:
             return nullcontext()
         if not hasattr(module := sys.modules.get(_DISPATCHER), _CHOICE):
@@ -97,7 +100,6 @@ class SolAttention(Subject[SolSpec]):
 
     def judge(self, inputs: Tensors, outputs: Tensors) -> None:
         spec, output = self.spec, outputs["output"]
-        require_form("output", output, inputs["q"].shape, torch.bfloat16, self.trial.device)
         tokens = output.shape[1]
         if spec.tau == ALL_EXACT:
             self._gate_exact("all-exact output", inputs, output, 0, tokens)
@@ -122,16 +124,15 @@ class SolAttention(Subject[SolSpec]):
     def loss(self, inputs: Tensors, outputs: Tensors) -> float:
         return relative_error(outputs["output"], self._scene_of(inputs).exact.output)
 
-    def peers(self, inputs: Tensors) -> dict[str, Launch]:
-        return dict(self.references(inputs)) if self.spec.beside_sage2 or self.trial.case.saved else {}
-
     def shared_peer_timings(self) -> dict[str, Timing] | None:
         return self.scene.peer_timings[self.trial.case.warm] if self.spec.beside_sage2 else None
 
-    def references(self, inputs: Tensors) -> dict[str, Callable[[], Tensors]]:
+    def peers(self, inputs: Tensors) -> dict[str, Launch]:
         def launch(dense: Dense) -> Tensors:
             return {"output": dense(inputs)}
 
+        if not (self.spec.beside_sage2 or self.trial.case.saved):
+            return {}
         names, scene = [self.trial.options.against, *[PYTORCH] * bool(self.trial.case.saved)], self._scene_of(inputs)
         return {
             name: partial(launch, dense_attention(name, self.trial, self.spec.scale))
@@ -141,7 +142,7 @@ class SolAttention(Subject[SolSpec]):
 
     def _scene_of(self, inputs: Tensors) -> Scene:
         if self.scene.inputs is None:
-            self.scene.inputs = inputs
+            self.scene.inputs = {name: inputs[name] for name in "qkv"}
         return self.scene
 
     @property

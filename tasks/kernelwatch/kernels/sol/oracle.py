@@ -10,9 +10,9 @@ from typing import NamedTuple
 import torch
 from torch.nn.functional import pad
 
+from kernelwatch.calls.making.call import Tensors
 from kernelwatch.kernels.attention import Attended, attend
 from kernelwatch.kernels.sol.specs import BLOCK, SolSpec
-from kernelwatch.worker.trial import Tensors
 
 # Upstream scores a pooled block for each query; comfy-kitchen scores it once for each block of queries.
 POOLINGS = ("row", "block")

@@ -7,11 +7,12 @@ from typing import Any
 
 import torch
 
+from kernelwatch.calls.making.call import Tensors
 from kernelwatch.kernels.attention import PYTORCH, Attended, exact_attention, pytorch_attention
 from kernelwatch.kernels.sage2 import upstream as sage2
 from kernelwatch.kernels.sol.specs import SAGE2
 from kernelwatch.results import Timing
-from kernelwatch.worker.trial import Tensors, Trial
+from kernelwatch.worker.trial import Trial
 
 Dense = Callable[[Tensors], torch.Tensor]
 _MOST_DENSE_ERROR = 0.2

@@ -1,17 +1,20 @@
-"""Sol-Attn's settings, and the specs that its subjects read."""
+"""Sol-Attn's settings, and what a call has besides its declaration."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, FiniteFloat, NonNegativeInt, field_validator, validate_call
 
+from kernelwatch.calls.model import UnfitError
 from kernelwatch.calls.tensor_files import require_qkv_file
-from kernelwatch.ops import KernelOptions
+from kernelwatch.kernels.attention_cases import MOST_SCORES_ON_CPU
+from kernelwatch.ops import KernelOptions, Spec
+from kernelwatch.ops.kernel import Seed
+from kernelwatch.ops.spec import Fields
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.records import SettingsPath
 
-SUBJECT = "kernelwatch.kernels.sol.attention:SolAttention"
 SAGE2 = "sage2"
 POINTER_PATH = "sm120"
 """The kernels that read through pointers, where Hopper's use the tensor memory accelerator."""
@@ -19,6 +22,7 @@ BLOCK = 64
 ALL_EXACT = -1e4
 Int8Mode = Literal["off", "qk", "qk_pv"]
 SinkMode = Literal["off", "exact_kv", "exact_kv_and_rows"]
+Blocks = tuple[NonNegativeInt, NonNegativeInt] | None
 
 
 class SolOptions(KernelOptions):
@@ -30,7 +34,7 @@ class SolOptions(KernelOptions):
     frame_height: int = Field(default=24, gt=0)
     frame_width: int = Field(default=42, gt=0)
     heads: int = Field(default=56, gt=0)
-    seed: int = Field(default=440420, ge=0, lt=2**62)
+    seed: Seed = 440420
     error_budget: float = Field(default=0.15, gt=0)
     qkv_file: SettingsPath | None = None
     against: str = SAGE2
@@ -51,7 +55,7 @@ class SolOptions(KernelOptions):
 
 
 @dataclass(frozen=True)
-class SolSpec:
+class SolSpec(Spec):
     tokens: int
     heads: int = 2
     batch: int = 1
@@ -70,18 +74,27 @@ class SolSpec:
     sinks: tuple[int, int, int, int] | None = None
     """`sink_blocks` and then `sink_q` as a caller gave them, in place of `sink`."""
 
-    def with_keywords(self, keywords: Mapping[str, Any]) -> "SolSpec":
-        given = self.keywords() | dict(keywords)
-        int8: Any = "_".join(part for part in ("qk", "pv") if given.get(f"int8_{part}")) or "off"
-        (first, last), (first_q, last_q) = (given.get(name) or (0, 0) for name in ("sink_blocks", "sink_q"))
-        return replace(
-            self,
-            tau=given["tau"],
-            scale=given.get("scale"),
-            threshold=given.get("thresh_type", "diag"),
-            int8=int8,
-            sinks=(first, last, first_q, last_q),
-        )
+    @staticmethod
+    def varied(chosen: dict[str, Any]) -> Fields:
+        """The sinks stay inside the sequence."""
+        int8 = _int8_mode(chosen.pop("qk", False), chosen.pop("pv", False))
+        conditioning = min(chosen["conditioning"], chosen["tokens"])
+        room = -(-chosen["tokens"] // BLOCK) + -conditioning // BLOCK
+        return chosen | {
+            "int8": int8,
+            "conditioning": conditioning,
+            "first_sink_block": min(chosen["first_sink_block"], room),
+        }
+
+    @staticmethod
+    def read(found: dict[str, Any], tensors: Mapping[str, Any]) -> Fields:
+        if found["scale"] == 0:
+            raise UnfitError("its scale is zero")
+        return found | fields_of_keywords(**found, thresh_type=found["threshold"])
+
+    @property
+    def is_too_slow_for_cpu(self) -> bool:
+        return self.batch * self.heads * self.tokens**2 > MOST_SCORES_ON_CPU
 
     @property
     def sink_blocks(self) -> tuple[int, int]:
@@ -96,14 +109,22 @@ class SolSpec:
             return self.sinks[2:]
         return self.sink_blocks if self.sink == "exact_kv_and_rows" else (0, 0)
 
-    def keywords(self) -> dict[str, Any]:
-        """Only what differs from the default, so that a build that lacks an option still runs the rest."""
-        optional = {
-            "scale": self.scale,
-            "thresh_type": self.threshold != "diag" and self.threshold,
-            "int8_qk": "qk" in self.int8,
-            "int8_pv": "pv" in self.int8,
-            "sink_blocks": any(self.sink_blocks) and self.sink_blocks,
-            "sink_q": any(self.sink_q) and self.sink_q,
-        }
-        return {"tau": self.tau} | {name: value for name, value in optional.items() if value}
+
+def _int8_mode(qk: bool, pv: bool) -> str:
+    return "_".join(["qk"] * qk + ["pv"] * pv) or "off"
+
+
+@validate_call
+def fields_of_keywords(
+    *,
+    tau: FiniteFloat,
+    scale: FiniteFloat | None,
+    thresh_type: Literal["diag", "exact"],
+    int8_qk: bool,
+    int8_pv: bool,
+    sink_blocks: Blocks,
+    sink_q: Blocks,
+    **others: object,
+) -> dict[str, Any]:
+    sinks = (*(sink_blocks or (0, 0)), *(sink_q or (0, 0)))
+    return {"tau": tau, "scale": scale, "threshold": thresh_type, "int8": _int8_mode(int8_qk, int8_pv), "sinks": sinks}

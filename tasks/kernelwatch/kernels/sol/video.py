@@ -7,8 +7,8 @@ import math
 
 import torch
 
+from kernelwatch.calls.making.call import Tensors
 from kernelwatch.kernels.sol.specs import SolSpec
-from kernelwatch.worker.trial import Tensors
 from kernelwatch.worker.values import Draw
 
 _CHANNELS = 128

@@ -12,8 +12,7 @@ from kernelwatch.measuring.hunting.failures import Failure
 from kernelwatch.measuring.hunting.search import Search
 from kernelwatch.measuring.suite import left_out
 from kernelwatch.measuring.worker import Worker
-from kernelwatch.ops import Contract
-from kernelwatch.ops.contract import CALL, Traits
+from kernelwatch.ops.contract import CALL, Contract, Traits
 from kernelwatch.ops.findings import HUNT, HUNTING, case_of, hunt_id
 from kernelwatch.ops.registry import get_kernel
 from kernelwatch.plan import Plan
@@ -43,7 +42,7 @@ def run_hunt(
     """With a base, only what that gets right is a finding. The slots share the time alike."""
     kernel, hunt = worker.job.kernel, plan.hunt
     assert hunt
-    by_callee = get_kernel(kernel).all_contracts(plan.settings.options(kernel))
+    by_callee = get_kernel(kernel).contracts(plan.settings.options(kernel))
     contracts = [contract for callee, contract in by_callee.items() if hunt_id(callee) in ids]
     with scratch_folder() as home:
         set_hypothesis_home_dir(home)  # It would leave a folder where the user is.

@@ -41,7 +41,7 @@ class Search:
         self._random, self._calls = Random(f"{seed} {contract.base.callee}"), calls(contract, on_gpu)
         self._novelty = Novelty(contract)
         self._taken: dict[frozenset[object], Traits | None] = {}
-        self._compiled_for = contract.compiled_for if on_gpu else ()
+        self._compiled_for = contract.op.compiled_for if on_gpu else ()
         self._held: Traits = {}
         self._calls_taken = 0
         self._seen: dict[frozenset[object], Failure | None] = {}

@@ -54,7 +54,7 @@ def fewer_traits(contract: Contract, traits: Traits, fails: Fails) -> Iterator[T
 
 def _counts_of_way(contract: Contract, traits: Traits) -> Traits:
     """A way of calling may seem needed only because it brings more heads, say."""
-    fields = contract.independent.get(contract.ways[str(traits[CALL])].get("axis", ""), {})
+    fields = contract.op.independent_axes.get(contract.ways[str(traits[CALL])].get("axis", ""), {})
     return {name: value for name, value in fields.items() if name in contract.counts}
 
 

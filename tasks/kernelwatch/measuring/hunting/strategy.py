@@ -10,13 +10,12 @@ from hypothesis import strategies
 from hypothesis.errors import NoSuchExample, Unsatisfiable
 from hypothesis.internal.conjecture.providers import HypothesisProvider
 
-from kernelwatch.ops.cases import Mode
 from kernelwatch.ops.contract import CALL, PLACINGS, SEED, Contract, Trait, Traits
+from kernelwatch.ops.ways import NEED_GPU
 
 ExampleT = TypeVar("ExampleT")
 # Most calls are odd in one way at most, since a call that is odd in all of them is mostly refused.
 _FOCUSES = (*["nothing"] * 8, *["values"] * 5, *["strides"] * 3, "memory", *["call"] * 2, "everything")
-_GPU_WAYS = (Mode.SIDE_STREAM, Mode.GRAPH)
 
 
 def find(
@@ -64,7 +63,7 @@ def calls(contract: Contract, on_gpu: bool) -> strategies.SearchStrategy[Traits]
     allowed = {key: [value for value in choices[key] if contract.allows_strides({key: value})] for key in placings}
     allowed = {key: values for key, values in allowed.items() if values}
     strides = {key: sometimes(values, min(200 // len(allowed), 70)) for key, values in allowed.items()}
-    call = {CALL: strategies.sampled_from([way for way in choices[CALL] if on_gpu or way not in _GPU_WAYS])}
+    call = {CALL: strategies.sampled_from([way for way in choices[CALL] if on_gpu or way not in NEED_GPU])}
     focused: dict[str, dict[str, strategies.SearchStrategy[Trait | None]]] = {
         "nothing": {},
         "values": values,

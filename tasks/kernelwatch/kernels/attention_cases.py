@@ -1,0 +1,19 @@
+"""What the cases of Sage2 and Sol share."""
+
+from kernelwatch.ops import Case, Layout, Mode
+from kernelwatch.ops.cases import Given
+
+MOST_SCORES_ON_CPU = 2**28
+
+
+def from_qkv_file(case: Case, path: str) -> Case:
+    return case.variant(case.name, {"file": path}, given=Given(path, {name: name for name in "qkv"}), own_inputs=True)
+
+
+def large_offset_cases(case: Case, memory_gib: tuple[int, int] = (22, 42)) -> list[Case]:
+    """Real fused-QKV buffers of 56 heads of 128, just past 2^31 and 2^32 elements."""
+    fused = case.variant("", mode=Mode.EQUALS_CONTIGUOUS, layout=Layout.FUSED, full_size=True)
+    return [
+        fused.variant(f"large/{tokens}", {"tokens": tokens, "heads": 56}, memory_gib=gib)
+        for tokens, gib in zip((102_400, 200_704), memory_gib, strict=True)
+    ]

@@ -1,0 +1,151 @@
+"""An op: one function of a kernel, declared once. Its cases, its hunts and its captures all follow from this."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from typing import Any
+
+from kernelwatch.ops.cases import Case
+from kernelwatch.ops.parts import (
+    NO_DEFAULT,
+    TYPES,
+    Axis,
+    Capturing,
+    NamedImplementation,
+    Option,
+    Strides,
+    Tensor,
+    Value,
+)
+from kernelwatch.ops.spec import Fields, Spec, evaluate, field_names, spec_with
+
+BY_REFERENCE = "kernelwatch.worker.reference:ByReference"
+_LARGER_LENGTH = 300
+_MEMBERS = 3
+_MOST_ELEMENTS_ON_CPU = 2**26
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    name: str
+    """`KERNEL.NAME`."""
+    function: str | None
+    reference: str | None = None
+    """Plain PyTorch with the same arguments. It gives the right answer, and its own error sets the limits."""
+    _: KW_ONLY
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    """Passed by position. Each is a `Tensor`, a `Value` or a plain value."""
+    keywords: Mapping[str, Any] = field(default_factory=dict)
+    outputs: Mapping[str, Tensor] = field(default_factory=dict)
+    """What the function returns. Several come as a tuple."""
+    dtypes: Sequence[str] = ("bfloat16",)
+    """The first is the usual one, and each other is an option."""
+    axes: Mapping[str, Axis] = field(default_factory=dict)
+    """The first is the length, which real callers change from call to call."""
+    options: Mapping[str, Option] = field(default_factory=dict)
+    independent: Sequence[str] | Mapping[str, Fields] = ()
+    """The axes along which no member may affect another. A mapping says what gives each of them several members."""
+    aliases: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """Named groups of tensors for which real callers pass one."""
+    larger: Mapping[str, int] = field(default_factory=dict)
+    """Sizes that span several of the kernel's tiles. By default the length is 300."""
+    timed: Mapping[str, Fields] = field(default_factory=lambda: {"timed": {}})
+    """Named cases to time, by how each differs from the larger call."""
+    past_grid: Mapping[str, Fields] = field(default_factory=dict)
+    """Named calls with a size past 65,535, by their sizes and options."""
+    compiled_for: Sequence[str] = ()
+    """The axes for each size of which the GPU kernel compiles. A hunt keeps those for many calls in a row."""
+    least_architecture: int | None = None
+    """The oldest card that the function runs on: 89 for sm_89. On an older one its cases are not run."""
+    stand_in: str | None = None
+    """Runs in its place on `quick`, when the function needs a GPU that is absent, or is not installed."""
+    implementations: Sequence[NamedImplementation] = ()
+    capturing: Capturing = field(default_factory=Capturing)
+    # What is particular to a kernel, and so written by hand.
+    spec: type[Spec] | None = None
+    subject: str | None = None
+    """A `Subject` that draws or judges in a way of its own, in place of a reference."""
+    cases: Callable[[Case, Any], Iterable[Case]] = lambda larger, options: ()
+    """Further cases, from the larger call and the kernel's settings. One replaces a derived case of its name."""
+
+    @cached_property
+    def parameters(self) -> dict[str, Tensor | Value]:
+        return {
+            name: each if isinstance(each, Tensor | Value) else Value(name, each)
+            for name, each in {**self.arguments, **self.keywords}.items()
+        }
+
+    @cached_property
+    def tensors(self) -> dict[str, Tensor]:
+        """The inputs and buffers."""
+        return {name: each for name, each in self.parameters.items() if isinstance(each, Tensor)}
+
+    @cached_property
+    def values(self) -> dict[str, Value]:
+        return {name: each for name, each in self.parameters.items() if isinstance(each, Value)}
+
+    @cached_property
+    def all_options(self) -> dict[str, Option]:
+        return {**self.options} | {name: Option({"dtype": name}) for name in self.dtypes[1:]}
+
+    @cached_property
+    def independent_axes(self) -> Mapping[str, Fields]:
+        if isinstance(self.independent, Mapping):
+            return self.independent
+        axes = {name: self.axes[name] for name in self.independent}
+        return {name: {name: axis.allowed(max(axis.usual, _MEMBERS))} for name, axis in axes.items()}
+
+    @property
+    def larger_sizes(self) -> Mapping[str, int]:
+        return self.larger or {name: axis.allowed(_LARGER_LENGTH) for name, axis in list(self.axes.items())[:1]}
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        """The fields of a spec that the op makes itself, besides its axes."""
+        if self.spec:
+            return {}
+        switches = [each.when for each in (*self.tensors.values(), *self.outputs.values()) if each.when != "True"]
+        plain = {each.expression: each.default for each in self.values.values() if each.default is not NO_DEFAULT}
+        fields = {"dtype": self.dtypes[0]} | dict.fromkeys(switches, False) | plain
+        return {name: default for name, default in fields.items() if name.isidentifier() and name not in self.axes}
+
+    @cached_property
+    def spec_class(self) -> type[Spec]:
+        return self.spec or spec_with((*self.axes, *self.defaults))
+
+    @cached_property
+    def fields(self) -> list[str]:
+        return field_names(self.spec_class)
+
+    def new_spec(self, fields: Fields) -> Spec:
+        return self.spec_class(**{**self.defaults, **fields})
+
+    def present(self, tensors: Mapping[str, Tensor], spec: Spec) -> dict[str, Tensor]:
+        """Those of these that this call has."""
+        return {name: each for name, each in tensors.items() if evaluate(each.when, spec)}
+
+    def dtype_of(self, tensor: Tensor, spec: Spec) -> str:
+        if tensor.dtype is None:
+            return getattr(spec, "dtype", self.dtypes[0])
+        return tensor.dtype if tensor.dtype in TYPES else str(evaluate(tensor.dtype, spec))
+
+    def views(self, spec: Spec) -> list[str]:
+        """Up to three inputs of one form that may be strided, as q, k and v are after one projection."""
+        tensors = self.present(self.tensors, spec).items()
+        strided = {name: each for name, each in tensors if each.strides != Strides.CONTIGUOUS and each.rank > 1}
+        forms = {name: (each.sizes(spec), each.dtype) for name, each in strided.items() if not each.written}
+        return [name for name, form in forms.items() if form == next(iter(forms.values()))][:3]
+
+    def needs_gpu(self, spec: Spec) -> bool:
+        inputs = (each for each in self.present(self.tensors, spec).values() if not each.written)
+        return spec.is_too_slow_for_cpu or any(math.prod(each.sizes(spec)) > _MOST_ELEMENTS_ON_CPU for each in inputs)
+
+    def optional_keywords(self, spec: Spec) -> list[str]:
+        """Those that this call passes, and that a build may lack."""
+        if not isinstance(spec, self.spec_class):
+            return []
+        passed = {*self.present(self.tensors, spec)} | {
+            name for name, each in self.values.items() if each.of(spec) != each.default
+        }
+        return [name for name, each in self.parameters.items() if each.optional and name in passed]
