@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from kernelwatch.alerts.channels import Courier, Message, capped, send
-from kernelwatch.archive.summaries import newest_sound
+from kernelwatch.archive.reading import newest_sound
 from kernelwatch.history import logs
 from kernelwatch.history.series import weight
 from kernelwatch.judging.model import CaseVerdict, CheckVerdict, Report

@@ -2,23 +2,19 @@
 
 import re
 import uuid
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import takewhile
-from typing import TypeVar
 
-from kernelwatch.archive.summaries import SummaryReader, read_if_sound
+from kernelwatch.archive.reading import in_threads, read_if_sound
+from kernelwatch.archive.summaries import SummaryReader
 from kernelwatch.history import RunSummary
 from kernelwatch.history.summaries import SummaryKey, recent_keys
 from kernelwatch.history.timeline import SHARDS, Block, BlockHead, Shard, Timeline, shard_of
 from kernelwatch.settings import Settings
 from kernelwatch.store import Store
 from kernelwatch.support.order import newest_first
-
-ItemT = TypeVar("ItemT")
-ResultT = TypeVar("ResultT")
 
 HEAD_NAME = re.compile(r"\d{16}_[0-9a-f]{8}\.json")
 BLOCK_SIZES = (32, 4)
@@ -27,11 +23,6 @@ SHOWN_DAYS, MOST_SHOWN = 366, 2000
 _LISTED_AT_FIRST = 40
 _MOST_NEW_RUNS = 400
 """For one run to index, so that an upgrade does not hold up its first night for long."""
-
-
-def in_threads(function: Callable[[ItemT], ResultT], items: Iterable[ItemT]) -> list[ResultT]:
-    with ThreadPoolExecutor(8) as pool:
-        return list(pool.map(function, items))
 
 
 def shown_keys(store: Store) -> list[str]:

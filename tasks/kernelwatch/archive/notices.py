@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Literal
 
-from kernelwatch.archive.summaries import newest_sound
+from kernelwatch.archive.reading import newest_sound
 from kernelwatch.history import logs
 from kernelwatch.settings import Settings
 from kernelwatch.store import Store

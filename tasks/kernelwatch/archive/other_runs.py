@@ -3,9 +3,8 @@
 import re
 from itertools import islice
 
-from kernelwatch.archive.index import in_threads
+from kernelwatch.archive.reading import in_threads, read_if_sound
 from kernelwatch.archive.run_folder import RunFolder
-from kernelwatch.archive.summaries import read_if_sound
 from kernelwatch.history.summaries import SummaryKey, summary_keys
 from kernelwatch.judging.model import Report
 from kernelwatch.plan import Kind

@@ -4,8 +4,8 @@ from itertools import islice
 from pathlib import Path
 
 from kernelwatch.archive.past import deed_of, with_past
+from kernelwatch.archive.reading import newest_if_sound, read_if_sound
 from kernelwatch.archive.run_folder import RunFolder
-from kernelwatch.archive.summaries import newest_if_sound, read_if_sound
 from kernelwatch.history import logs
 from kernelwatch.history.deeds import DEEDS, Deed
 from kernelwatch.history.summaries import SummaryKey, summary_keys

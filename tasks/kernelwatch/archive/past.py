@@ -5,7 +5,8 @@ from datetime import datetime
 from itertools import islice
 from pathlib import Path
 
-from kernelwatch.archive.summaries import SummaryReader, newest_sound, read_if_sound, read_sound_summaries
+from kernelwatch.archive.reading import newest_sound, read_if_sound
+from kernelwatch.archive.summaries import SummaryReader, read_sound_summaries
 from kernelwatch.history import RunSummary, baselines
 from kernelwatch.history.checkpoints import REMEMBERED_KEYS, ledger_and_rest, store_ledger
 from kernelwatch.history.deeds import DEEDS, Deed

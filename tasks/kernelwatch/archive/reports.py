@@ -4,8 +4,8 @@ from functools import partial
 from itertools import chain
 
 from kernelwatch import history
+from kernelwatch.archive.reading import read_if_sound
 from kernelwatch.archive.run_folder import RunFolder
-from kernelwatch.archive.summaries import read_if_sound
 from kernelwatch.history.summaries import SummaryKey, summary_keys
 from kernelwatch.judging.model import Report
 from kernelwatch.store import Store

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
-from typing import TypeVar
 
-from kernelwatch.history import CheckSummary, RunSummary, logs
+from kernelwatch.archive.reading import read_if_sound
+from kernelwatch.history import CheckSummary, RunSummary
 from kernelwatch.history.summaries import SummaryKey
 from kernelwatch.judging.model import Report
 from kernelwatch.judging.summary import summarize
@@ -15,28 +15,8 @@ from kernelwatch.ops.registry import all_kernels, all_slots
 from kernelwatch.settings import Settings
 from kernelwatch.store import Store
 from kernelwatch.support.collector import collector_paused
-from kernelwatch.support.errors import CorruptError
-from kernelwatch.support.records import Document
 
-DocumentT = TypeVar("DocumentT", bound=Document)
 _AT_ONCE = 8
-
-
-def read_if_sound(store: Store, key: str, kind: type[DocumentT]) -> DocumentT | None:
-    try:
-        return store.read(key, kind)
-    except CorruptError:
-        return None
-
-
-def newest_sound(store: Store, log: str, kind: type[DocumentT]) -> DocumentT | None:
-    return next(filter(None, (read_if_sound(store, key, kind) for key in logs.entries(store, log))), None)
-
-
-def newest_if_sound(store: Store, log: str, kind: type[DocumentT]) -> DocumentT | None:
-    """For where the entry before a torn one would mislead, as with an old owner or an old "safe"."""
-    key = next(logs.entries(store, log), None)
-    return read_if_sound(store, key, kind) if key else None
 
 
 @collector_paused()

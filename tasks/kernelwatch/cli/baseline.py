@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from kernelwatch.archive.summaries import read_if_sound
+from kernelwatch.archive.reading import read_if_sound
 from kernelwatch.cli import common
 from kernelwatch.history import baselines
 from kernelwatch.history.summaries import EVIDENCE

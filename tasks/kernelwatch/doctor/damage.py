@@ -6,7 +6,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from kernelwatch.alerts.news import Told
-from kernelwatch.archive.summaries import read_if_sound, rebuilt
+from kernelwatch.archive.reading import read_if_sound
+from kernelwatch.archive.summaries import rebuilt
 from kernelwatch.history import RunSummary, baselines, logs
 from kernelwatch.history.checkpoints import LEDGER_NAME
 from kernelwatch.history.ledger import Ledger

@@ -6,10 +6,11 @@ from datetime import UTC, datetime
 from functools import cached_property, partial
 from itertools import islice
 
-from kernelwatch.archive.index import in_threads, read_timeline
+from kernelwatch.archive.index import read_timeline
 from kernelwatch.archive.notices import open_notices
 from kernelwatch.archive.other_runs import read_other_runs
 from kernelwatch.archive.past import past_of_now
+from kernelwatch.archive.reading import in_threads
 from kernelwatch.archive.run_folder import RunFolder
 from kernelwatch.archive.summaries import SummaryReader
 from kernelwatch.history import RunSummary

@@ -3,12 +3,10 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import TypeVar
 
 from kernelwatch.support.errors import UsageError
-from kernelwatch.support.records import Document
+from kernelwatch.support.records import Document, DocumentT
 
-DocumentT = TypeVar("DocumentT", bound=Document)
 MARKER_KEY, MARKER = "runs/.store", b"kernelwatch\n"
 FIRST_LISTING = 250
 

@@ -72,6 +72,9 @@ class Document(Record):
             raise CorruptError(f"{origin} is not a valid {cls.__name__} ({detail})") from error
 
 
+DocumentT = TypeVar("DocumentT", bound=Document)
+
+
 class Section(BaseModel):
     """A table of the settings file."""
 

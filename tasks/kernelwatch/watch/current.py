@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
-from kernelwatch.archive.summaries import read_if_sound
+from kernelwatch.archive.reading import read_if_sound
 from kernelwatch.history import RunSummary
 from kernelwatch.history.summaries import summary_keys
 from kernelwatch.ops.registry import get_kernel

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from kernelwatch.archive.summaries import newest_if_sound, read_if_sound
+from kernelwatch.archive.reading import newest_if_sound, read_if_sound
 from kernelwatch.history import Verdict, logs
 from kernelwatch.results import Profile
 from kernelwatch.store import Store
