@@ -3,9 +3,10 @@
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from kernelwatch.archive import baseline_log
 from kernelwatch.archive.past import load_past, with_past
 from kernelwatch.archive.run_folder import RunFolder
-from kernelwatch.history import add_to_history, baselines
+from kernelwatch.history import add_to_history
 from kernelwatch.judging.summary import summarize
 from kernelwatch.results import Build, CaseResult, CheckResult, Environment, Implementation, Profile, Timing, WholeError
 from kernelwatch.run.result_files import judge_results, plan_for_results
@@ -70,7 +71,7 @@ class Nights:
         return [self.judge(case(ms=ms * (1 + 0.001 * (index * 7 % 5 - 2)))) for index in range(nights)]
 
     def accept(self, pattern="*"):
-        baselines.accept(self.store, self.summary, [pattern], "me", "it is meant")
+        baseline_log.accept(self.store, self.summary, [pattern], "me", "it is meant")
 
 
 def days_ago(days):

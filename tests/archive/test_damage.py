@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from kernelwatch.history import baselines
+from kernelwatch.archive import baseline_log
 from kernelwatch.store import open_store
 from made_up import Nights, case, days_ago, twice
 from services import kernelwatch
@@ -18,7 +18,7 @@ CHECK = ("check", "sage2", "--case", "*prepare_v/length/33", "--store", "store")
 def nights(tmp_path):
     made = Nights(open_store(str(tmp_path / "store")), days_ago(10))
     made.steady(7)
-    baselines.promote(made.store, made.summary, "me", "first")
+    baseline_log.promote(made.store, made.summary, "me", "first")
     return made
 
 
@@ -53,7 +53,7 @@ def test_a_torn_summary_is_rebuilt_or_skipped_with_a_warning(nights, tmp_path, r
 
 
 def test_a_regression_outlives_every_ledger_and_all_the_good_nights(nights, tmp_path):
-    baselines.revert(nights.store, "NVIDIA H100", "me", "so that only the nights know")
+    baseline_log.revert(nights.store, "NVIDIA H100", "me", "so that only the nights know")
     nights.judge(twice(1.5))
     tear(*(tmp_path / "store/ledger").iterdir(), *sorted((tmp_path / "store/history").iterdir())[1:])
     shutil.rmtree(tmp_path / "store/runs")

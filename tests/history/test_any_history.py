@@ -11,9 +11,9 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
+from kernelwatch.archive import baseline_log
 from kernelwatch.archive.past import load_past, past_of_now, with_past
 from kernelwatch.archive.reports import read_report
-from kernelwatch.history import baselines
 from kernelwatch.judging.summary import summarize
 from kernelwatch.results import Override, WholeError, Yardstick
 from kernelwatch.review.accepting import start_afresh
@@ -203,9 +203,9 @@ class TwoStores(RuleBasedStateMachine):
     def accept(self, id):
         summaries, build = self.last
         seen = summaries[0].checks[0].cases.get(id)
-        if seen and seen.status.is_regression and baselines.is_acceptable(seen):
+        if seen and seen.status.is_regression and baseline_log.is_acceptable(seen):
             for store, summary in zip(self.stores, summaries, strict=True):
-                baselines.accept(store, summary, [id], "me", "meant")
+                baseline_log.accept(store, summary, [id], "me", "meant")
             self.allowed.append(
                 self.allowed[-1]
                 | {(id, m): build[id, m] for m in METRICS if any(name.startswith(m) for name in seen.exceeded)}
@@ -215,7 +215,7 @@ class TwoStores(RuleBasedStateMachine):
     @rule()
     def revert(self):
         for store in self.stores:
-            baselines.revert(store, "NVIDIA H100", "me", "not meant")
+            baseline_log.revert(store, "NVIDIA H100", "me", "not meant")
         self.allowed.pop()
         self.baseline_is_torn = False
 

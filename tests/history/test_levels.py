@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import kernelwatch as api
-from kernelwatch.history import baselines
+from kernelwatch.archive import baseline_log
 from kernelwatch.results import Gate
 from kernelwatch.store import open_store
 from made_up import Nights, by, case, days_ago, erring, timing, twice
@@ -197,7 +197,7 @@ def test_accepting_lasts_creep_counts_from_there_and_a_revert_is_red_again(night
     assert [nights.judge(twice(1.03), version="2.3.0").status for _ in range(12)] == ["pass"] * 12
     assert nights.judge(twice(1.06), version="2.4.0").status == "slower"
     nights.judge(twice(1.03), version="2.3.0")
-    baselines.revert(nights.store, "NVIDIA H100", "me", "oops")
+    baseline_log.revert(nights.store, "NVIDIA H100", "me", "oops")
     assert nights.judge(twice(1.03), version="2.3.0").status == "slower"
 
 

@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from kernelwatch.alerts.news import news_for
-from kernelwatch.history import baselines
+from kernelwatch.archive import baseline_log
 from kernelwatch.results import Override
 from kernelwatch.run.result_files import plan_for_results
 from made_up import by, case, result, status, twice
@@ -109,7 +109,7 @@ def test_a_job_that_only_makes_experiments_keeps_history_status_alerts_and_basel
 def test_a_function_that_moves_into_the_settings_brings_its_levels_and_its_baseline(recent):
     nights = recent(6)
     nights.judge(twice(1, **MINE), twice(1, "sage2.attention/b", **MINE))
-    baselines.promote(nights.store, nights.summary, "me", "first")
+    baseline_log.promote(nights.store, nights.summary, "me", "first")
     nights.judge(twice(2, **MINE))
     nights.settings = nights.settings.with_impl("sage2.attention", "mine:f")
     moved = nights.judge(twice(2, output_hash="other", **MINE))

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from kernelwatch.archive import baseline_log
 from kernelwatch.archive.reading import read_if_sound
 from kernelwatch.cli import common
 from kernelwatch.history import baselines
@@ -110,7 +111,7 @@ def revert(
         raise UsageError(
             f"name one with --device: {', '.join(devices)}" if devices else "there is no baseline to revert"
         )
-    common.say(_describe(baselines.revert(opened, devices[0], *signed(by, why))))
+    common.say(_describe(baseline_log.revert(opened, devices[0], *signed(by, why))))
 
 
 @app.command()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from kernelwatch.archive import baseline_log
 from kernelwatch.archive.past import deed_of, existing_store, past_of_now
 from kernelwatch.archive.reports import read_report, revision_of
 from kernelwatch.archive.summaries import SummaryReader
@@ -27,14 +28,14 @@ def promote_run(settings: Settings, run: str | None, by: str, why: str) -> list[
             raise UsageError(
                 f"run {summary.run} is green on stand-ins, while the real build is red in {case} on {red.key.target}"
             )
-    return baselines.promote(settings.open_store(), summary, by, why)
+    return baseline_log.promote(settings.open_store(), summary, by, why)
 
 
 def accept_run(
     settings: Settings, run: str | None, cases: Sequence[str], by: str, why: str
 ) -> list[baselines.Baseline]:
     """What is accepted of an experiment holds only for experiments with its function."""
-    return baselines.accept(settings.open_store(), _chosen(settings, run)[1], cases, by, why)
+    return baseline_log.accept(settings.open_store(), _chosen(settings, run)[1], cases, by, why)
 
 
 def start_afresh(settings: Settings, by: str, why: str) -> None:
@@ -46,7 +47,7 @@ def start_afresh(settings: Settings, by: str, why: str) -> None:
     if past.loss:
         logs.append(store, DEEDS, Deed(owner=deed_of(store).owner, afresh=past.ledger.last_lost, by=by, why=why))
     for folder in past.accepted.torn:
-        baselines.revert(store, folder.rpartition("/")[2], by, why)
+        baseline_log.revert(store, folder.rpartition("/")[2], by, why)
 
 
 def _chosen(settings: Settings, run: str | None) -> tuple[Report, RunSummary, Ledger]:
