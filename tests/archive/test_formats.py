@@ -14,7 +14,6 @@ from datetime import timedelta
 
 import pytest
 
-from kernelwatch.alerts.news import Told
 from kernelwatch.archive.notices import Notice
 from kernelwatch.calls.model import Workload
 from kernelwatch.calls.workloads.stored import read_stored
@@ -23,6 +22,7 @@ from kernelwatch.history.baselines import Baseline
 from kernelwatch.history.deeds import Deed
 from kernelwatch.history.ledger import Ledger
 from kernelwatch.history.timeline import BlockHead, Shard
+from kernelwatch.history.told import Told
 from kernelwatch.judging.model import Report
 from kernelwatch.plan import Plan
 from kernelwatch.report.history.other_runs import OtherRun

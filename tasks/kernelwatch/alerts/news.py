@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from typing import NamedTuple
 
 from kernelwatch.alerts.channels import Courier, Message, capped, send
 from kernelwatch.archive.reading import newest_sound
 from kernelwatch.history import logs
 from kernelwatch.history.series import weight
+from kernelwatch.history.told import Told
 from kernelwatch.judging.model import CaseVerdict, CheckVerdict, Report
 from kernelwatch.report.causes import causes
 from kernelwatch.report.view import LABELS, and_more, scope, title_of
@@ -17,20 +17,9 @@ from kernelwatch.results import Profile, Status
 from kernelwatch.settings.model import Alert
 from kernelwatch.store import Store
 from kernelwatch.support.errors import StoreError
-from kernelwatch.support.records import Document
 from kernelwatch.support.turns import turn_at
 
 _WHOLE_RUN = "the run"
-
-
-class Told(Document):
-    """The problems that a channel knows of. Stored only once an alert is delivered, so a lost one is resent."""
-
-    as_of: datetime
-    problems: dict[str, Status]
-    weights: dict[str, int] = {}
-    """How good the evidence for each was. Only as good evidence ends it."""
-    expiring: list[str] = []
 
 
 @dataclass(frozen=True)

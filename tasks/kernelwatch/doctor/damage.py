@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from kernelwatch.alerts.news import Told
 from kernelwatch.archive.reading import read_if_sound
 from kernelwatch.archive.summaries import rebuilt
 from kernelwatch.history import RunSummary, baselines, logs
 from kernelwatch.history.checkpoints import LEDGER_NAME
 from kernelwatch.history.ledger import Ledger
 from kernelwatch.history.summaries import SUMMARY_NAME, summary_keys
+from kernelwatch.history.told import Told
 from kernelwatch.store import Store
 
 _NEWEST_SUMMARIES = 400
