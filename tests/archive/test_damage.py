@@ -18,7 +18,7 @@ CHECK = ("check", "sage2", "--case", "*prepare_v/length/33", "--store", "store")
 def nights(tmp_path):
     made = Nights(open_store(str(tmp_path / "store")), days_ago(10))
     made.steady(7)
-    baseline_log.promote(made.store, made.summary, "me", "first")
+    baseline_log.accept(made.store, made.summary, None, "me", "first")
     return made
 
 

@@ -109,7 +109,7 @@ def test_a_job_that_only_makes_experiments_keeps_history_status_alerts_and_basel
 def test_a_function_that_moves_into_the_settings_brings_its_levels_and_its_baseline(recent):
     nights = recent(6)
     nights.judge(twice(1, **MINE), twice(1, "sage2.attention/b", **MINE))
-    baseline_log.promote(nights.store, nights.summary, "me", "first")
+    baseline_log.accept(nights.store, nights.summary, None, "me", "first")
     nights.judge(twice(2, **MINE))
     nights.settings = nights.settings.with_impl("sage2.attention", "mine:f")
     moved = nights.judge(twice(2, output_hash="other", **MINE))

@@ -134,7 +134,7 @@ def test_a_step_too_small_for_one_night_shows_after_several(nights):
 
 def test_a_slow_creep_is_caught_by_the_baseline(nights):
     nights.steady(10)
-    baseline_log.promote(nights.store, nights.summary, "me", "because")
+    baseline_log.accept(nights.store, nights.summary, None, "me", "because")
     last = [nights.judge(case(ms=ms, again=ms)) for ms in 1.001 ** np.arange(45)][-1]
     assert last.status == "slower"
 
@@ -154,7 +154,7 @@ def test_promoting_accepts_a_listed_slowdown(tmp_path):
     nights.settings = Nights(nights.store, known_failures=[entry]).settings
     assert nights.judge(case(ms=1.5, again=1.5)).status == "slower"
     assert nights.judge(case(ms=1.2, again=1.2)).status == "known"
-    baseline_log.promote(nights.store, nights.summary, "me", "the price of a fix")
+    baseline_log.accept(nights.store, nights.summary, None, "me", "the price of a fix")
     assert nights.judge(case(ms=1.2)).status == "pass"
 
 

@@ -116,7 +116,7 @@ def test_a_failure_has_its_last_good_and_first_bad_run_and_what_changed(nights):
 def test_changed_bits_are_drift(tmp_path, drift_is_red, status):
     nights = Nights(open_store(str(tmp_path)), drift_is_red=drift_is_red)
     nights.judge(case())
-    baseline_log.promote(nights.store, nights.summary, "me", "because")
+    baseline_log.accept(nights.store, nights.summary, None, "me", "because")
     assert nights.judge(case()).drift is None
     assert nights.judge(case(output_hash="other"), device="NVIDIA B200").drift is None
     drifted = nights.judge(case(output_hash="other"), version="2.3.0")
@@ -126,10 +126,10 @@ def test_changed_bits_are_drift(tmp_path, drift_is_red, status):
 def test_a_red_run_cannot_be_promoted_and_a_partial_one_keeps_the_other_cases(nights):
     nights.judge(case(status="fail"))
     with pytest.raises(UsageError, match="only a green run"):
-        baseline_log.promote(nights.store, nights.summary, "me", "because")
+        baseline_log.accept(nights.store, nights.summary, None, "me", "because")
     for cases in ([case(), case("b")], [case("b", output_hash="new")]):
         nights.judge(*cases)
-        baseline_log.promote(nights.store, nights.summary, "me", "because")
+        baseline_log.accept(nights.store, nights.summary, None, "me", "because")
     assert nights.judge(case(output_hash="other")).drift
     assert not nights.judge(case("b", output_hash="new")).drift
     baseline_log.revert(nights.store, "NVIDIA H100", "me", "oops")

@@ -1,16 +1,16 @@
 """Adds to the log of baselines: what a person accepts of a run, or takes back."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from fnmatch import fnmatchcase
-from typing import Literal
 
+from kernelwatch.archive.reading import read_if_sound
 from kernelwatch.history.baselines import AcceptedCheck, Baseline, entry_keys, folder_of
 from kernelwatch.history.receipts import add_receipt
 from kernelwatch.history.summaries import CaseSummary, RunSummary, Verdict
+from kernelwatch.plan import matches
 from kernelwatch.results import Status
 from kernelwatch.store import Store
-from kernelwatch.support.errors import CorruptError, UsageError
+from kernelwatch.support.errors import UsageError
 
 _LAST_ENTRY = 999_999
 
@@ -20,92 +20,89 @@ def is_acceptable(case: CaseSummary) -> bool:
     return bool(case.exceeded) and (case.measured is not Status.FAIL or case.status is Status.ERROR)
 
 
-def read_baseline(store: Store, key: str) -> Baseline:
-    if baseline := store.read(key, Baseline):
-        return baseline
-    raise CorruptError(f"{store.locate(key)} is gone")
+def accept(store: Store, summary: RunSummary, patterns: Sequence[str] | None, by: str, why: str) -> list[Baseline]:
+    """Add an entry for each GPU model in a run. What the entry does not cover stays as it was.
+
+    With patterns, it covers what those cases exceeded. With None it is a promotion, and covers all that was measured.
+    """
+    checks = _all_measured(summary) if patterns is None else _exceeded(summary, patterns)
+    entries = []
+    for device in sorted({check.device for check in checks if check.device}):
+        new = [check for check in checks if check.device == device]
+        current = next(iter(entry_keys(store, device, 1)), None)
+        entries.append(
+            Baseline(
+                device=device,
+                action="promote" if patterns is None else "accept",
+                by=by,
+                why=why,
+                at=datetime.now(UTC),
+                run=summary.run,
+                checks=[*new, *_not_superseded(_standing_checks(store, current), new)],
+                replaces=current,
+            )
+        )
+    return [_append(store, entry, entry.replaces) for entry in entries]
 
 
-def promote(store: Store, summary: RunSummary, by: str, why: str) -> list[Baseline]:
-    """Make a green run the baseline of each GPU model in it. Cases that it left out keep their entries."""
+def _all_measured(summary: RunSummary) -> list[AcceptedCheck]:
     if summary.verdict is not Verdict.GREEN:
         raise UsageError(
             f"run {summary.run} is red ({summary.verdict}); only a green run can be a baseline, "
             "but `kernelwatch baseline accept` takes one that is no wrong answer"
         )
-    return _add(store, [AcceptedCheck(**dict(check)) for check in summary.checks], "promote", by, why)
+    return [AcceptedCheck(**dict(check)) for check in summary.checks]
 
 
-def accept(store: Store, summary: RunSummary, patterns: Sequence[str], by: str, why: str) -> list[Baseline]:
-    """Make what some cases exceeded in a run their new levels. Their other metrics stay as they were."""
+def _exceeded(summary: RunSummary, patterns: Sequence[str]) -> list[AcceptedCheck]:
     for pattern in patterns:
-        matching = [
-            (id, case) for check in summary.checks for id, case in check.cases.items() if fnmatchcase(id, pattern)
-        ]
-        if any(is_acceptable(case) for _, case in matching):
-            continue
-        for wrong in (id for id, case in matching if case.measured is Status.FAIL):
-            raise UsageError(f"{wrong} is wrong in run {summary.run}; fix it, or list it under known_failures")
-        raise UsageError(f"run {summary.run} has no {'regression in a ' * bool(matching)}case that matches {pattern!r}")
+        _require_something_to_accept(summary, pattern)
     checks = []
     for check in summary.checks:
-        named = {id: case for id, case in check.cases.items() if any(fnmatchcase(id, each) for each in patterns)}
-        if cases := {id: case for id, case in named.items() if is_acceptable(case)}:
+        if cases := {id: case for id, case in check.cases.items() if matches(id, patterns) and is_acceptable(case)}:
             checks.append(AcceptedCheck(**(dict(check) | {"cases": cases}), only_exceeded=True))
-    return _add(store, checks, "accept", by, why)
+    return checks
+
+
+def _require_something_to_accept(summary: RunSummary, pattern: str) -> None:
+    matching = [(id, case) for check in summary.checks for id, case in check.cases.items() if matches(id, [pattern])]
+    if any(is_acceptable(case) for _, case in matching):
+        return
+    for wrong in (id for id, case in matching if case.measured is Status.FAIL):
+        raise UsageError(f"{wrong} is wrong in run {summary.run}; fix it, or list it under known_failures")
+    raise UsageError(f"run {summary.run} has no {'regression in a ' * bool(matching)}case that matches {pattern!r}")
+
+
+def _standing_checks(store: Store, current: str | None) -> list[AcceptedCheck]:
+    if current is None:
+        return []
+    if (entry := read_if_sound(store, current, Baseline)) is None:
+        raise UsageError(
+            f"{store.locate(current)} is torn or gone; `kernelwatch baseline revert` goes back to the entry before it"
+        )
+    return entry.checks
 
 
 def revert(store: Store, device: str, by: str, why: str) -> Baseline:
     """Undo the last entry. If that is torn, go back to the last one that can be read."""
     keys = entry_keys(store, device)
-    standing = next(_readable(store, keys[:1]), None)
+    standing = read_if_sound(store, keys[0], Baseline) if keys else None
     if not keys or (standing and standing.run is None):
         raise UsageError(f"{device} has no baseline to revert")
     before = keys[1:] if standing is None else [key for key in keys if standing.replaces and key >= standing.replaces]
-    changes = {"action": "revert", "by": by, "why": why, "at": datetime.now(UTC)}
-    nothing: dict[str, object] = {
-        "device": standing.device if standing else device,
-        "run": None,
-        "checks": [],
-        "replaces": None,
-    }
-    earlier = next(_readable(store, before), None)
-    restored = earlier.model_dump(exclude={"format_version"}) if earlier else nothing
-    return _append(store, Baseline.model_validate(restored | changes), keys[0])
-
-
-def _readable(store: Store, keys: Iterable[str]) -> Iterator[Baseline]:
-    for key in keys:
-        try:
-            yield read_baseline(store, key)
-        except CorruptError:
-            continue
-
-
-def _add(
-    store: Store, checks: Sequence[AcceptedCheck], action: Literal["promote", "accept"], by: str, why: str
-) -> list[Baseline]:
-    entries = []
-    for device in sorted({check.device for check in checks if check.device}):
-        new = [check for check in checks if check.device == device]
-        current = next(iter(entry_keys(store, device, 1)), None)
-        try:
-            old = read_baseline(store, current).checks if current else []
-        except CorruptError as error:
-            raise UsageError(f"{error}; `kernelwatch baseline revert` goes back to the entry before it") from error
-        signed = Baseline(
-            device=device,
-            action=action,
-            by=by,
-            why=why,
-            at=datetime.now(UTC),
-            run=new[0].run,
-            checks=new,
-            replaces=current,
-        )
-        signed.checks += _not_superseded(old, new)
-        entries.append(signed)
-    return [_append(store, entry, entry.replaces) for entry in entries]
+    earlier = next(filter(None, (read_if_sound(store, key, Baseline) for key in before)), None)
+    known = earlier or standing
+    restored = Baseline(
+        device=known.device if known else device,
+        action="revert",
+        by=by,
+        why=why,
+        at=datetime.now(UTC),
+        run=earlier.run if earlier else None,
+        checks=earlier.checks if earlier else [],
+        replaces=earlier.replaces if earlier else None,
+    )
+    return _append(store, restored, keys[0])
 
 
 def _not_superseded(old: Sequence[AcceptedCheck], new: Sequence[AcceptedCheck]) -> Iterator[AcceptedCheck]:

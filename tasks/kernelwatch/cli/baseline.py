@@ -12,7 +12,7 @@ from kernelwatch.cli import common
 from kernelwatch.history import baselines
 from kernelwatch.history.summaries import EVIDENCE
 from kernelwatch.report.view import and_more
-from kernelwatch.review.accepting import accept_run, promote_run, start_afresh
+from kernelwatch.review.accepting import accept_run, start_afresh
 from kernelwatch.store import Store
 from kernelwatch.support.errors import UsageError
 
@@ -20,6 +20,7 @@ app = typer.Typer(
     help="The accepted outputs and timings of each GPU model.", no_args_is_help=True, rich_markup_mode=None
 )
 Why = Annotated[str, typer.Option("--why", "--reason", help="Kept with the change.")]
+Run = Annotated[str | None, typer.Argument(metavar="[RUN]", help="Default: the latest official run.")]
 By = Annotated[str | None, typer.Option("--by", "--who", help="Default: your user name.")]
 
 
@@ -56,13 +57,13 @@ def _say_with_new_levels(entry: baselines.Baseline) -> None:
 @app.command()
 def promote(
     why: Why,
-    run: Annotated[str | None, typer.Argument(metavar="[RUN]", help="Default: the latest official run.")] = None,
+    run: Run = None,
     by: By = None,
     store: common.StoreUri = None,
     settings_file: common.SettingsFile = None,
 ) -> None:
     """Make a green run the baseline of its GPU models."""
-    for entry in promote_run(common.settings_from(settings_file, store), run, *signed(by, why)):
+    for entry in accept_run(common.settings_from(settings_file, store), run, None, *signed(by, why)):
         _say_with_new_levels(entry)
 
 
@@ -70,7 +71,7 @@ def promote(
 def accept(
     why: Why,
     case: Annotated[list[str], typer.Option(metavar="GLOB", help="The cases to accept. Repeatable.")],
-    run: Annotated[str | None, typer.Argument(metavar="[RUN]", help="Default: the latest official run.")] = None,
+    run: Run = None,
     by: By = None,
     store: common.StoreUri = None,
     settings_file: common.SettingsFile = None,

@@ -6,7 +6,7 @@ from kernelwatch.archive import baseline_log
 from kernelwatch.archive.past import deed_of, existing_store, past_of_now
 from kernelwatch.archive.reports import read_report, revision_of
 from kernelwatch.archive.summaries import SummaryReader
-from kernelwatch.history import RunSummary, baselines, logs
+from kernelwatch.history import RunSummary, Verdict, baselines, logs
 from kernelwatch.history.deeds import DEEDS, Deed
 from kernelwatch.history.ledger import Brief, Ledger
 from kernelwatch.judging.model import Report
@@ -17,40 +17,10 @@ from kernelwatch.settings import Settings
 from kernelwatch.support.errors import UsageError
 
 
-def promote_run(settings: Settings, run: str | None, by: str, why: str) -> list[baselines.Baseline]:
-    report, summary, ledger = _chosen(settings, run)
-    if summary.experiment and ledger.has_official:
-        raise UsageError(
-            f"run {summary.run} is an experiment; name its build in the settings, and promote a run of that"
-        )
-    if any(check.stand_ins for check in report.checks) and not summary.verdict.exit_status:
-        for case, red in open_regressions(ledger, Brief.of(summary), settings, settings.default_profile):
-            raise UsageError(
-                f"run {summary.run} is green on stand-ins, while the real build is red in {case} on {red.key.target}"
-            )
-    return baseline_log.promote(settings.open_store(), summary, by, why)
-
-
 def accept_run(
-    settings: Settings, run: str | None, cases: Sequence[str], by: str, why: str
+    settings: Settings, run: str | None, cases: Sequence[str] | None, by: str, why: str
 ) -> list[baselines.Baseline]:
-    """What is accepted of an experiment holds only for experiments with its function."""
-    return baseline_log.accept(settings.open_store(), _chosen(settings, run)[1], cases, by, why)
-
-
-def start_afresh(settings: Settings, by: str, why: str) -> None:
-    """Gives up the runs and baselines that are lost. All that remains goes on counting."""
-    store = existing_store(settings)
-    past = past_of_now(store, settings)
-    if not (past.loss or past.accepted.torn):
-        raise UsageError(f"{settings.store} has lost nothing")
-    if past.loss:
-        logs.append(store, DEEDS, Deed(owner=deed_of(store).owner, afresh=past.ledger.last_lost, by=by, why=why))
-    for folder in past.accepted.torn:
-        baseline_log.revert(store, folder.rpartition("/")[2], by, why)
-
-
-def _chosen(settings: Settings, run: str | None) -> tuple[Report, RunSummary, Ledger]:
+    """With no cases named, the run is promoted. What is accepted of an experiment holds only for its function."""
     store = settings.open_store()
     ledger = past_of_now(store, settings).ledger
     latest = ledger.counting.latest
@@ -63,4 +33,30 @@ def _chosen(settings: Settings, run: str | None) -> tuple[Report, RunSummary, Le
         raise UsageError(f"run {report.run} is another installation's; use a run of the store's owner")
     if report.format_version == 1:
         SummaryReader(store, settings).tell_experiments(summary)
-    return report, summary, ledger
+    if cases is None:
+        _require_promotable(report, summary, ledger, settings)
+    return baseline_log.accept(store, summary, cases, by, why)
+
+
+def _require_promotable(report: Report, summary: RunSummary, ledger: Ledger, settings: Settings) -> None:
+    if summary.experiment and ledger.has_official:
+        raise UsageError(
+            f"run {summary.run} is an experiment; name its build in the settings, and promote a run of that"
+        )
+    if any(check.stand_ins for check in report.checks) and summary.verdict is Verdict.GREEN:
+        for case, red in open_regressions(ledger, Brief.of(summary), settings, settings.default_profile):
+            raise UsageError(
+                f"run {summary.run} is green on stand-ins, while the real build is red in {case} on {red.key.target}"
+            )
+
+
+def start_afresh(settings: Settings, by: str, why: str) -> None:
+    """Gives up the runs and baselines that are lost. All that remains goes on counting."""
+    store = existing_store(settings)
+    past = past_of_now(store, settings)
+    if not (past.loss or past.accepted.torn):
+        raise UsageError(f"{settings.store} has lost nothing")
+    if past.loss:
+        logs.append(store, DEEDS, Deed(owner=deed_of(store).owner, afresh=past.ledger.last_lost, by=by, why=why))
+    for folder in past.accepted.torn:
+        baseline_log.revert(store, folder.rpartition("/")[2], by, why)
