@@ -5,6 +5,7 @@ from pathlib import Path
 
 from kernelwatch.archive import baseline_log
 from kernelwatch.archive.past import load_past, with_past
+from kernelwatch.archive.reading import parse
 from kernelwatch.archive.run_folder import RunFolder
 from kernelwatch.history import add_to_history
 from kernelwatch.judging.summary import summarize
@@ -59,6 +60,7 @@ class Nights:
     def judge(self, *cases, **fields):
         """Returns the first case's verdict."""
         made = result(*cases, **({"started": self.start + timedelta(days=self.count)} | fields))
+        made = parse(CheckResult, made.to_bytes(), "")
         self.count += 1
         plan = with_past(plan_for_results([made], self.settings), self.store, keep_ledger=True)
         self.past = load_past(plan, self.store)

@@ -1,9 +1,10 @@
-"""Reads stored documents, whatever state they are in."""
+"""Reads stored documents, whatever state they are in and whichever release wrote them."""
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from kernelwatch.archive.old_formats.documents import upgrade
 from kernelwatch.history import logs
 from kernelwatch.store import Store
 from kernelwatch.support.errors import CorruptError
@@ -13,9 +14,20 @@ ItemT = TypeVar("ItemT")
 ResultT = TypeVar("ResultT")
 
 
+def parse(kind: type[DocumentT], data: bytes, origin: str) -> DocumentT:
+    document = kind.from_bytes(data, origin)
+    upgrade(document, data)
+    return document
+
+
+def read(store: Store, key: str, kind: type[DocumentT]) -> DocumentT | None:
+    data = store.get(key)
+    return None if data is None else parse(kind, data, store.locate(key))
+
+
 def read_if_sound(store: Store, key: str, kind: type[DocumentT]) -> DocumentT | None:
     try:
-        return store.read(key, kind)
+        return read(store, key, kind)
     except CorruptError:
         return None
 

@@ -4,7 +4,7 @@ from functools import partial
 from itertools import chain
 
 from kernelwatch import history
-from kernelwatch.archive.reading import read_if_sound
+from kernelwatch.archive.reading import read, read_if_sound
 from kernelwatch.archive.run_folder import RunFolder
 from kernelwatch.history.summaries import SummaryKey, summary_keys
 from kernelwatch.judging.model import Report
@@ -13,7 +13,7 @@ from kernelwatch.support.errors import UsageError
 
 
 def read_report(store: Store, revision: str) -> Report:
-    if report := store.read(f"{revision}/report.json", Report):
+    if report := read(store, f"{revision}/report.json", Report):
         return report
     raise UsageError(f"there is no report at {store.locate(revision)}")
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from kernelwatch.archive import reading
 from kernelwatch.plan import Plan
 from kernelwatch.results import Attempt, CheckResult, Ending, Progress
 from kernelwatch.store import Store
@@ -45,17 +46,17 @@ class AttemptFolder:
         self.store.write(f"{self.key}/ending.json", ending)
 
     def read_ending(self) -> Ending | None:
-        return self.store.read(f"{self.key}/ending.json", Ending)
+        return reading.read(self.store, f"{self.key}/ending.json", Ending)
 
     def read_progress(self, skip: int = 0) -> list[Progress]:
         names = list(self.store.matching(f"{self.key}/progress", _PROGRESS))[skip:]
-        return [each for name in names if (each := self.store.read(f"{self.key}/progress/{name}", Progress))]
+        return [each for name in names if (each := reading.read(self.store, f"{self.key}/progress/{name}", Progress))]
 
     def read(self) -> Attempt:
         attempt = Attempt(self.number)
         try:
             attempt.ending = self.read_ending()
-            if result := self.store.read(f"{self.key}/result.json", CheckResult):
+            if result := reading.read(self.store, f"{self.key}/result.json", CheckResult):
                 return Attempt.of(result, attempt.ending, self.number)
         except CorruptError as error:
             attempt.corrupt = str(error)
@@ -81,7 +82,7 @@ class RunFolder:
         return plan if self.store.write(f"{self.key}/plan.json", plan) else self.plan()
 
     def find_plan(self) -> Plan | None:
-        return self.store.read(f"{self.key}/plan.json", Plan)
+        return reading.read(self.store, f"{self.key}/plan.json", Plan)
 
     def plan(self) -> Plan:
         if plan := self.find_plan():

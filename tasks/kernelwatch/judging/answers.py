@@ -45,7 +45,7 @@ def drifted(case: Context) -> Iterator[Finding]:
 
 def grown_errors(case: Context, levels: Mapping[str, float], against: str) -> Iterator[Finding]:
     """An error is red inside its tolerance too, once it has grown by more than another rounding could explain."""
-    for output, error in case.result.whole_errors.items() if case.result.status is Status.PASS else ():
+    for output, error in case.result.errors.items() if case.result.status is Status.PASS else ():
         if (level := levels.get(output)) is None:
             continue
         chance = 1 + _CHANCE_SIGMAS / math.sqrt(error.rows) if error.rows else 1

@@ -40,9 +40,7 @@ def _lost_option(case: Context) -> Iterator[Finding]:
 def _less_accurate(case: Context) -> Iterator[Finding]:
     base = case.base
     if base and base.status is Status.PASS and base.stood_in == case.result.stood_in:
-        yield from grown_errors(
-            case, {name: each.value for name, each in base.whole_errors.items()}, "the base's level"
-        )
+        yield from grown_errors(case, {name: each.value for name, each in base.errors.items()}, "the base's level")
 
 
 def _lost_the_race(case: Context) -> Iterator[Finding]:

@@ -64,7 +64,7 @@ def _profile_before(case: Context) -> LaunchProfile | None:
 
 
 def _levels(case: Context) -> dict[str, float]:
-    metrics = [MEMORY, *map(error_metric, list(case.result.whole_errors)[:1])]
+    metrics = [MEMORY, *map(error_metric, list(case.result.errors)[:1])]
     levels = {metric: level.value for metric in metrics if case.series and (level := case.series.level(metric))}
     if case.speed and case.speed.reference_ms:
         levels[TIME] = six_digits(case.speed.reference_ms * case.speed.card_factor)

@@ -45,8 +45,8 @@ def what_was_shown(case: Context, findings: Sequence[Finding]) -> dict[str, Show
     is_answered = result.status is Status.PASS and not result.stood_in
     levels = {*series.own, *series.accepted} if series else set()
     held = {_ANSWER: True}
-    if result.whole_errors:
-        held[ERROR] = any(name.startswith(ERROR) for name in levels) or bool(case.base and case.base.whole_errors)
+    if result.errors:
+        held[ERROR] = any(name.startswith(ERROR) for name in levels) or bool(case.base and case.base.errors)
     if result.timing or race:
         held[TIME] = bool(race or (case.speed and case.speed.reference_ms))
         held[MEMORY] = bool(race and race.memory) or MEMORY in levels

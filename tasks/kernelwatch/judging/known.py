@@ -164,7 +164,7 @@ def _objection(case: Context, findings: Sequence[Finding], entry: KnownFailure) 
 
 
 def _worst_error(result: CaseResult) -> float:
-    return max((error.value for error in result.whole_errors.values()), default=0)
+    return max((error.value for error in result.errors.values()), default=0)
 
 
 def _earlier_error(case: Context) -> float | None:

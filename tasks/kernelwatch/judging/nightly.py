@@ -20,7 +20,7 @@ def _lost_option(case: Context) -> Iterator[Finding]:
 
 
 def _less_accurate(case: Context) -> Iterator[Finding]:
-    levels = {output: _level(case, error_metric(output)) for output in case.result.whole_errors}
+    levels = {output: _level(case, error_metric(output)) for output in case.result.errors}
     return grown_errors(case, {output: level for output, level in levels.items() if level is not None}, "a level")
 
 
@@ -54,7 +54,7 @@ def _resting_on_a_torn_baseline(case: Context) -> Iterator[Finding]:
     message = "the baseline is torn or gone, so nothing is known of what was accepted; see `kernelwatch doctor`"
     for finding in (finding for rule in _LEVEL_RULES for finding in rule(case)):
         yield Finding(None, message, None, finding.metric, finding.level)
-    is_measured = (case.speed and case.speed.reference_ms) or (case.result.output_hash and case.result.whole_errors)
+    is_measured = (case.speed and case.speed.reference_ms) or (case.result.output_hash and case.result.errors)
     if is_measured or (case.result.output_hash and case.plan.settings.drift_is_red):
         yield Finding(None, message)
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 
 from kernelwatch.history import CaseSummary, CheckSummary, RunSummary
-from kernelwatch.history.summaries import BITS, LACKS_OPTION, MEMORY, TIME, error_metric
-from kernelwatch.judging.model import CaseVerdict, CheckVerdict, Report
+from kernelwatch.history.summaries import MEMORY, TIME, error_metric
+from kernelwatch.judging.model import CheckVerdict, Report
 from kernelwatch.plan import Plan
-from kernelwatch.results import CaseResult, Fault, Override, Status
+from kernelwatch.results import CaseResult, Override, Status
 from kernelwatch.results.launches import by_short_name
 from kernelwatch.results.overrides import is_foreign
 from kernelwatch.support.records import six_digits
@@ -70,7 +70,7 @@ def as_measured(result: CaseResult) -> CaseSummary:
         function=result.implementation.name if result.implementation else None,
         stand_in=result.stood_in,
         data=result.data,
-        errors={output: six_digits(error.value) for output, error in result.whole_errors.items()},
+        errors={output: six_digits(error.value) for output, error in result.errors.items()},
         throttled=bool(timing and timing.throttle_reasons),
         host_ms=six_digits(timing.host_ms) if timing else None,
         first_call_ms=first_call if timing and isinstance(first_call, float) else None,
@@ -83,11 +83,11 @@ def _judged_cases(check: CheckVerdict) -> Iterable[tuple[str, CaseSummary]]:
         if case.result and (case.result.status is not Status.NOT_RUN or case.result.is_declined):
             summary = as_measured(case.result)._replace(
                 status=case.status,
-                exceeded=case.exceeded or _in_format_1(case),
+                exceeded=case.exceeded,
                 launches=tuple(by_short_name(case.result.launches)),
-                level_ms=case.levels.get(TIME, case.speed.reference_ms if case.speed else None),
+                level_ms=case.levels.get(TIME),
                 level_bytes=case.levels.get(MEMORY),
-                level_error=case.levels.get(error_metric(next(iter(case.result.whole_errors), ""))),
+                level_error=case.levels.get(error_metric(next(iter(case.result.errors), ""))),
             )
             if speed := case.speed:
                 summary = summary._replace(
@@ -101,14 +101,3 @@ def _judged_cases(check: CheckVerdict) -> Iterable[tuple[str, CaseSummary]]:
                 case.id,
                 as_measured(case.result)._replace(status=case.status, measured=case.status, exceeded=case.exceeded),
             )
-
-
-def _in_format_1(case: CaseVerdict) -> dict[str, float | None]:
-    """Its reports say what was exceeded only by their faults."""
-    levels: dict[Fault, tuple[str, float | None]] = {
-        Fault.SLOWER: (TIME, case.speed.reference_ms if case.speed else None),
-        Fault.MEMORY: (MEMORY, None),
-        Fault.LOST_OPTION: (LACKS_OPTION, 0),
-        Fault.DRIFT: (BITS, None),
-    }
-    return dict(levels[fault] for fault in case.faults if fault in levels)

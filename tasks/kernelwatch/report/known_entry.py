@@ -37,7 +37,7 @@ def _entry(report: Report, build: str, faults: tuple[Fault, ...], cases: list[Ca
         "faults": faults,
         "reason": plain(cases[0].message.partition(";")[0])[:_LONGEST_REASON] or "It fails.",
     }
-    errors = [error.value for case in cases if case.result for error in case.result.whole_errors.values()]
+    errors = [error.value for case in cases if case.result for error in case.result.errors.values()]
     if any(case.result and case.result.recurred is False for case in cases):
         table["intermittent"] = True
     # A finding stands for larger calls too, whose whole error its own says nothing about.

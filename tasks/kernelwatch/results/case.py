@@ -10,7 +10,6 @@ WHOLE_ERROR = ": whole error"
 HOW = "how "
 """Begins a trait that is no field of the spec. The rest is a phrase, such as "with strided inputs"."""
 Trait = bool | int | float | str
-_FORMAT_1_FLOOR = 0.02
 
 
 class ErrorMap(Record):
@@ -125,12 +124,3 @@ class CaseResult(Record):
     def is_declined(self) -> bool:
         """By the build itself, which is red once an earlier build has answered this case rightly."""
         return self.skip in (Skip.MISSING_OPTION, Skip.REFUSED)
-
-    @property
-    def whole_errors(self) -> dict[str, WholeError]:
-        """Format 1 kept these only as gates, with no count of rows and no type."""
-        return self.errors or {
-            gate.name.removesuffix(WHOLE_ERROR): WholeError(value=gate.value, floor=_FORMAT_1_FLOOR * gate.limit)
-            for gate in self.gates
-            if gate.name.endswith(WHOLE_ERROR)
-        }

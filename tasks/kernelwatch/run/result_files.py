@@ -5,6 +5,7 @@ from pathlib import Path
 
 from kernelwatch.archive.ownership import admit
 from kernelwatch.archive.past import load_past
+from kernelwatch.archive.reading import parse
 from kernelwatch.archive.run_folder import RunFolder
 from kernelwatch.judging.model import Report
 from kernelwatch.judging.past import Past
@@ -26,7 +27,7 @@ def read_results(paths: Sequence[Path]) -> list[CheckResult]:
     try:
         for path in (path for path in paths if path.stat().st_size > _LARGEST_FILE):
             raise UsageError(f"{path} is no result: a result file may be {_LARGEST_FILE >> 20} MiB at most")
-        return [CheckResult.from_bytes(path.read_bytes(), str(path)) for path in paths]
+        return [parse(CheckResult, path.read_bytes(), str(path)) for path in paths]
     except OSError as error:
         raise UsageError(f"cannot read {error.filename}: {error.strerror}") from error
     except CorruptError as error:
@@ -80,9 +81,6 @@ def _departures(result: CheckResult, settings: Settings) -> Iterator[Override]:
     yield from (each.model_copy(update={"named": pin}) for each in result.overrides if each.flag == "--source")
     yield from (each for each in result.overrides if not each.value or each.flag == "--set")
     yield from (each for each in result.overrides if each.flag == "--workload" and each.value not in settings.workloads)
-    words = result.reproduce
-    if result.format_version == 1 and "--source" in words[:-1] and "--settings" not in words:
-        yield Override(flag="--source", of=result.kernel, value=words[words.index("--source") + 1], named=pin)
 
 
 def judge_results(plan: Plan, results: Sequence[CheckResult], past: Past) -> Report:

@@ -1,0 +1,60 @@
+"""Fills in what an old document lacks, as it is read.
+
+Most steps do not go by the document's version, because a new document can carry an old part: a report holds the
+results of an older check image, and a baseline holds the entries before it.
+"""
+
+from kernelwatch.history.summaries import BITS, LACKS_OPTION, MEMORY, TIME
+from kernelwatch.judging.model import CaseVerdict, Report
+from kernelwatch.plan import Kind
+from kernelwatch.results import WHOLE_ERROR, CaseResult, CheckResult, Fault, Override, Progress, WholeError
+from kernelwatch.support.records import Document
+
+_FLOOR_OF_LIMIT = 0.02
+
+
+def upgrade(document: Document, data: bytes) -> None:
+    """`data` is what the document was parsed from."""
+    match document:
+        case CheckResult():
+            _result(document)
+        case Progress(case=CaseResult() as case):
+            _case_result(case)
+        case Report():
+            for _, verdict in document.cases():
+                if verdict.result:
+                    _case_result(verdict.result)
+                if document.kind is Kind.REGULAR:
+                    _levels(verdict)
+
+
+def _result(result: CheckResult) -> None:
+    """Format 1 shows a `--source` only in the command that repeats the check."""
+    words = result.reproduce
+    if result.format_version == 1 and "--source" in words[:-1] and "--settings" not in words:
+        result.overrides = [Override(flag="--source", of=result.kernel, value=words[words.index("--source") + 1])]
+    for case in (*result.cases, *(result.comparison.cases if result.comparison else ())):
+        _case_result(case)
+
+
+def _case_result(case: CaseResult) -> None:
+    """Format 1 kept whole errors only as gates, with no count of rows and no type."""
+    case.errors = case.errors or {
+        gate.name.removesuffix(WHOLE_ERROR): WholeError(value=gate.value, floor=_FLOOR_OF_LIMIT * gate.limit)
+        for gate in case.gates
+        if gate.name.endswith(WHOLE_ERROR)
+    }
+
+
+def _levels(case: CaseVerdict) -> None:
+    """Format 1 says what was exceeded only by its faults, and has no level but that of time."""
+    level_ms = case.speed.reference_ms if case.speed else None
+    if level_ms:
+        case.levels.setdefault(TIME, level_ms)
+    by_fault: dict[Fault, tuple[str, float | None]] = {
+        Fault.SLOWER: (TIME, level_ms),
+        Fault.MEMORY: (MEMORY, None),
+        Fault.LOST_OPTION: (LACKS_OPTION, 0),
+        Fault.DRIFT: (BITS, None),
+    }
+    case.exceeded = case.exceeded or dict(by_fault[fault] for fault in case.faults if fault in by_fault)
