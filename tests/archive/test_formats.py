@@ -15,6 +15,8 @@ from datetime import timedelta
 import pytest
 
 from kernelwatch.archive.notices import Notice
+from kernelwatch.archive.reading import parse
+from kernelwatch.archive.run_folder import RunFolder
 from kernelwatch.calls.model import Workload
 from kernelwatch.calls.workloads.stored import read_stored
 from kernelwatch.history import RunSummary
@@ -28,6 +30,7 @@ from kernelwatch.plan import Plan
 from kernelwatch.report.history.other_runs import OtherRun
 from kernelwatch.results import CheckResult, Ending, Progress
 from kernelwatch.run.compiled.archive import Archive
+from kernelwatch.run.steps import aggregate, publish
 from kernelwatch.store import open_store
 from kernelwatch.watch.records import HeadFolder, Heard, Outcome, Request
 from made_up import timing
@@ -62,8 +65,11 @@ def test_a_stored_object_opens_with_nothing_lost(pattern):
     newest = [*STORE_2.glob(pattern), *RECORDS.glob(pattern)]
     assert newest
     for path in (*STORE.glob(pattern), *newest):
-        reopened = KINDS[pattern].from_bytes(path.read_bytes(), path.name)
-        assert missing(json.loads(path.read_bytes()), json.loads(reopened.to_bytes())) == []
+        recorded, reopened = json.loads(path.read_bytes()), parse(KINDS[pattern], path.read_bytes(), path.name)
+        if isinstance(reopened, Plan):
+            moved = {"summaries": recorded.pop("history"), "baselines": recorded.pop("baselines")}
+            recorded |= {"past": moved} if any(moved.values()) else {}
+        assert missing(recorded, json.loads(reopened.to_bytes())) == []
 
 
 def missing(recorded, found, place=""):
@@ -83,6 +89,19 @@ def test_each_model_in_the_docs_table_has_a_sample():
     documented = re.findall(r"^\| `.+?` \| (`.+`) \|", (REPOSITORY / "docs/formats.md").read_text(), re.MULTILINE)
     names = {name for cell in documented for name in re.findall(r"(\w+)`(?:,|$)", cell)}
     assert names == {kind.__name__ for kind in KINDS.values()} | {"Manifest"}
+
+
+def test_a_plan_with_a_setting_that_has_gone_can_still_be_run_and_judged(tmp_path):
+    (path,) = STORE.glob("runs/20261201T02*/plan.json")
+    shutil.copytree(path.parent, tmp_path / "store/runs" / path.parent.name)
+    stored = json.loads(path.read_bytes())
+    stored["settings"]["kernels"] = {"sage2": {"captured_tolerance_factor": 3.0, "source": "sageattention==2.2.0"}}
+    (tmp_path / "store" / path.relative_to(STORE)).write_text(json.dumps(stored))
+    folder = RunFolder(open_store("store"), path.parent.name)
+    plan = folder.plan()
+    assert plan.settings.kernels == {"sage2": {"source": "sageattention==2.2.0"}}
+    assert plan.source("sage2") == "sageattention==2.2.0"
+    assert publish(folder, aggregate(folder, plan)).verdict == "green"
 
 
 def test_a_stored_compile_cache_unpacks(tmp_path):

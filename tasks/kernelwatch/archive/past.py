@@ -69,7 +69,7 @@ def against_store(plan: Plan, any_target: bool) -> Plan:
 def load_past(plan: Plan, store: Store) -> Past:
     if plan.kind in (Kind.COMPARISON, Kind.HUNT):
         return Past()
-    keys = plan.past or PastKeys(summaries=plan.history, baselines=plan.baselines)
+    keys = plan.past or PastKeys()
     return _load(store, plan.settings, keys, plan.place, plan.run)
 
 

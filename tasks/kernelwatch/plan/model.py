@@ -96,9 +96,6 @@ class Plan(Document):
     """As they were when the run was planned, by the names that the settings give them."""
     problem: str | None = None
     past: PastKeys | None = None
-    # Release 0.1 named its past in these two.
-    history: list[str] = []
-    baselines: list[str] = []
 
     @field_serializer("settings")
     def _only_what_was_set(self, settings: Settings) -> dict[str, Any]:

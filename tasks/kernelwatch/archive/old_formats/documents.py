@@ -6,7 +6,7 @@ results of an older check image, and a baseline holds the entries before it.
 
 from kernelwatch.history.summaries import BITS, LACKS_OPTION, MEMORY, TIME
 from kernelwatch.judging.model import CaseVerdict, Report
-from kernelwatch.plan import Kind
+from kernelwatch.plan import Kind, PastKeys, Plan
 from kernelwatch.results import WHOLE_ERROR, CaseResult, CheckResult, Fault, Override, Progress, WholeError
 from kernelwatch.support.records import Document
 
@@ -16,6 +16,8 @@ _FLOOR_OF_LIMIT = 0.02
 def upgrade(document: Document, data: bytes) -> None:
     """`data` is what the document was parsed from."""
     match document:
+        case Plan():
+            _plan(document, data)
         case CheckResult():
             _result(document)
         case Progress(case=CaseResult() as case):
@@ -26,6 +28,21 @@ def upgrade(document: Document, data: bytes) -> None:
                     _case_result(verdict.result)
                 if document.kind is Kind.REGULAR:
                     _levels(verdict)
+
+
+class _PastInPlan(Document):
+    """Where release 0.1 named it."""
+
+    history: list[str] = []
+    baselines: list[str] = []
+
+
+def _plan(plan: Plan, data: bytes) -> None:
+    plan.settings.kernels.get("sage2", {}).pop("captured_tolerance_factor", None)
+    if plan.past is None:
+        old = _PastInPlan.from_bytes(data, f"the plan of run {plan.run}")
+        if old.history or old.baselines:
+            plan.past = PastKeys(summaries=old.history, baselines=old.baselines)
 
 
 def _result(result: CheckResult) -> None:
