@@ -8,7 +8,7 @@ from datetime import datetime
 from kernelwatch.history.baselines import AcceptedCheck, Baseline, folder_of
 from kernelwatch.history.cards import Machine
 from kernelwatch.history.series import OFFICIAL, STAND_IN, Level, Series
-from kernelwatch.history.summaries import BITS, EVIDENCE, KNOWN_ERROR, TIME, CaseSummary, CheckSummary
+from kernelwatch.history.summaries import BITS, EVIDENCE, KNOWN_ERROR, TIME, CaseSummary
 
 Entry = tuple[AcceptedCheck, CaseSummary]
 
@@ -88,15 +88,10 @@ class Accepted:
                 yield check, case
 
 
-def _is_of(check: CheckSummary, case: CaseSummary, series: Series) -> bool:
-    if case.measured is not None:
-        same_data = case.data == series.data or (case.data is None and series.first_package is not None)
-        is_inherited = series.counted_until is not None and check.place <= series.counted_until
-        return same_data and lineage(case, check.experiment) in (
-            series.key.lineage,
-            is_inherited and series.inherited_from,
-        )
-    # Format 1 names no function, but it does name the packages that were loaded.
-    return series.first_package is not None and (
-        not series.first_package or f"{series.first_package} code" in check.environment
-    )
+def _is_of(check: AcceptedCheck, case: CaseSummary, series: Series) -> bool:
+    package = series.first_package
+    if check.by_package:
+        return package is not None and (not package or f"{package} code" in check.environment)
+    same_data = case.data == series.data or (case.data is None and package is not None)
+    is_inherited = series.counted_until is not None and check.place <= series.counted_until
+    return same_data and lineage(case, check.experiment) in (series.key.lineage, is_inherited and series.inherited_from)

@@ -17,6 +17,8 @@ FOLDER_NAME = re.compile(r"[a-z0-9-]+")
 class AcceptedCheck(CheckSummary):
     only_exceeded: bool = False
     """Only what was over its limit was accepted, and not all that the run measured."""
+    by_package: bool = False
+    """It names no function or data, so it holds for each series whose first package it had loaded."""
 
     def covered(self, case: CaseSummary) -> set[str]:
         return set(case.exceeded) if self.only_exceeded else {BITS, *case.metrics()}

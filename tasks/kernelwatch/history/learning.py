@@ -5,7 +5,6 @@ import math
 from kernelwatch.history.cards import FOUNDING_CARDS, TIMER_SLACK_MS, Effect, Machine
 from kernelwatch.history.series import CHANCE_SIGMAS, FIRST_NIGHTS, LASTING_NIGHTS, Card, Level, Pace, Reading, Series
 from kernelwatch.history.summaries import KNOWN_ERROR, LACKS_OPTION, MEMORY, TIME, CaseSummary
-from kernelwatch.results import Status
 from kernelwatch.results.launches import LaunchProfile
 from kernelwatch.stats.noise import spread
 from kernelwatch.stats.ratios import GROSS
@@ -23,8 +22,6 @@ _EARLY, _RECENT, _MOVES, _CARDS = 25, 7, 20, 2 * FOUNDING_CARDS
 def learn(series: Series, case: CaseSummary, machine: Machine, effect: Effect, is_right: bool) -> None:
     """Only a right build sets or moves a level: a wrong one may be quick because it leaves work out."""
     metrics, exceeded = case.metrics(), case.exceeded
-    if case.measured is None and case.status is not Status.PASS:  # Format 1 does not say which metric was over.
-        exceeded = dict.fromkeys((TIME, MEMORY, *[LACKS_OPTION] * (case.status is Status.KNOWN)))
     if case.output_hash:
         series.own.pop(KNOWN_ERROR, None)
     for metric, value in metrics.items():

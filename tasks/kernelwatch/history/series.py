@@ -182,7 +182,7 @@ class Series:
     data: str | None = None
     function: str | None = None
     first_package: str | None = None
-    """A format 1 baseline names no function or data, and is matched by this. None if other data came first."""
+    """That of its first function, for a baseline that names none. None if other data came first."""
     counted_until: datetime | None = None
     """The last night on which experiments with its function stood in for official runs."""
     inherited_from: str | None = None

@@ -49,7 +49,6 @@ class CaseSummary(NamedTuple):
     method: str | None = None
     median_ms: float | None = None
     peak_bytes: int | None = None
-    # Format 1 ends here.
     measured: Status | None = None
     """The result's own status, before any history or known failure."""
     function: str | None = None
@@ -76,13 +75,12 @@ class CaseSummary(NamedTuple):
         return next(iter(self.errors.values()), None)
 
     def metrics(self) -> dict[str, float]:
-        measured = self.measured or self._measured_in_format_1()
-        if measured is Status.ERROR:
+        if self.measured is Status.ERROR:
             return {}
         found: dict[str, float] = {}
-        if measured is not Status.FAIL:  # To refuse what was only ever answered wrongly is a fix.
-            found[LACKS_OPTION] = measured is Status.NOT_RUN
-        if measured is Status.PASS:
+        if self.measured is not Status.FAIL:  # To refuse what was only ever answered wrongly is a fix.
+            found[LACKS_OPTION] = self.measured is Status.NOT_RUN
+        if self.measured is Status.PASS:
             found |= {error_metric(output): value for output, value in self.errors.items()}
         elif self.status is Status.KNOWN and self.errors:
             found[KNOWN_ERROR] = max(self.errors.values())
@@ -94,18 +92,12 @@ class CaseSummary(NamedTuple):
 
     def shown(self, device: str) -> set[str]:
         """A stand-in says nothing of the kernel."""
-        measured = self.measured or self._measured_in_format_1()
-        if self.stand_in or measured not in (Status.PASS, Status.FAIL):
+        if self.stand_in or self.measured not in (Status.PASS, Status.FAIL):
             return set()
         found = {REAL_BUILD: True, GPU: device != "cpu"}
-        if measured is Status.PASS:
+        if self.measured is Status.PASS:
             found |= {TIME: bool(self.median_ms), MEMORY: self.peak_bytes is not None, ERROR: bool(self.errors)}
         return {name for name, is_shown in found.items() if is_shown}
-
-    def _measured_in_format_1(self) -> Status:
-        if self.output_hash or self.status is Status.SLOWER:
-            return Status.PASS
-        return Status.NOT_RUN if self.status is Status.KNOWN else self.status
 
 
 class CheckSummary(Record):

@@ -4,10 +4,11 @@ Most steps do not go by the document's version, because a new document can carry
 results of an older check image, and a baseline holds the entries before it.
 """
 
-from kernelwatch.history.summaries import BITS, LACKS_OPTION, MEMORY, TIME
+from kernelwatch.history.baselines import Baseline
+from kernelwatch.history.summaries import BITS, LACKS_OPTION, MEMORY, TIME, CaseSummary, RunSummary
 from kernelwatch.judging.model import CaseVerdict, Report
 from kernelwatch.plan import Kind, PastKeys, Plan
-from kernelwatch.results import WHOLE_ERROR, CaseResult, CheckResult, Fault, Override, Progress, WholeError
+from kernelwatch.results import WHOLE_ERROR, CaseResult, CheckResult, Fault, Override, Progress, Status, WholeError
 from kernelwatch.support.records import Document
 
 _FLOOR_OF_LIMIT = 0.02
@@ -28,6 +29,13 @@ def upgrade(document: Document, data: bytes) -> None:
                     _case_result(verdict.result)
                 if document.kind is Kind.REGULAR:
                     _levels(verdict)
+        case RunSummary(format_version=1):
+            for check in document.checks:
+                check.cases = {name: _night(case) for name, case in check.cases.items()}
+        case Baseline():
+            for accepted in document.checks:
+                accepted.by_package |= any(case.measured is None for case in accepted.cases.values())
+                accepted.cases = {name: _as_measured(case) for name, case in accepted.cases.items()}
 
 
 class _PastInPlan(Document):
@@ -75,3 +83,20 @@ def _levels(case: CaseVerdict) -> None:
         Fault.DRIFT: (BITS, None),
     }
     case.exceeded = case.exceeded or dict(by_fault[fault] for fault in case.faults if fault in by_fault)
+
+
+def _as_measured(case: CaseSummary) -> CaseSummary:
+    """Format 1 has only the status after judging."""
+    if case.measured:
+        return case
+    if case.output_hash or case.status is Status.SLOWER:
+        return case._replace(measured=Status.PASS)
+    return case._replace(measured=Status.NOT_RUN if case.status is Status.KNOWN else case.status)
+
+
+def _night(case: CaseSummary) -> CaseSummary:
+    """Format 1 does not say which metric was over its limit, so a night that did not pass sets no level."""
+    if case.measured is None and case.status is not Status.PASS:
+        metrics = (TIME, MEMORY, LACKS_OPTION) if case.status is Status.KNOWN else (TIME, MEMORY)
+        case = case._replace(exceeded=dict.fromkeys(metrics))
+    return _as_measured(case)
