@@ -35,8 +35,6 @@ class _Fact(NamedTuple):
     status: Status
     title: str
     weight: int
-    unless_recorded: int
-    """The weight of a problem that format 1 stored."""
 
 
 def tell_of_run(store: Store, alerts: Sequence[Alert], report: Report, link: str | None, courier: Courier) -> list[str]:
@@ -88,7 +86,7 @@ def news_for(report: Report, told: Told | None) -> News:
     new, recovered = set(), []
     for fact in _facts(report):
         before = problems.get(fact.key)
-        needed = weights.get(fact.key, fact.unless_recorded) if before else 0
+        needed = weights[fact.key] if before else 0
         if fact.status.is_red:
             if before is not fact.status and not (before and fact.status is Status.ERROR):
                 new.add(fact.key)
@@ -126,14 +124,14 @@ def _by_slot(titles: Sequence[str]) -> list[str]:
 def _facts(report: Report) -> Iterator[_Fact]:
     whole = 2 * (report.profile is Profile.NIGHTLY) + (report.case_filter is None)
     status = Status.ERROR if report.problem else Status.PASS
-    yield _Fact(_WHOLE_RUN, status, _WHOLE_RUN, 0, 0)
+    yield _Fact(_WHOLE_RUN, status, _WHOLE_RUN, 0)
     for check in report.checks:
         name = _key(check)
-        yield _Fact(name, Status.ERROR if check.problem else Status.PASS, name, whole, 0)
+        yield _Fact(name, Status.ERROR if check.problem else Status.PASS, name, whole)
         for case in check.cases:
             is_answer = case.status is not Status.NOT_RUN or (case.result and case.result.is_declined)
             if is_answer and (case.result or not check.problem):
                 device = check.environment.device if check.environment else "cpu"
                 evidence = weight(device, bool(case.result and case.result.stood_in))
                 title = title_of(report, check, case.id)
-                yield _Fact(_key(check, case), case.status, title, evidence, 1)
+                yield _Fact(_key(check, case), case.status, title, evidence)

@@ -39,7 +39,7 @@ class Accepted:
 
     def has_given_up(self, case_id: str, series: Series, for_experiment: bool) -> bool:
         """Whether a person has accepted weaker evidence since the series last answered."""
-        answered = series.trail.last_answered
+        answered = series.trail.answered
         return any(
             EVIDENCE in case.exceeded
             and series.was_on(check.target, check.place)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import NamedTuple
 
-from kernelwatch.history.summaries import GPU, REAL_BUILD, CheckSummary
+from kernelwatch.history.summaries import CheckSummary
 from kernelwatch.results import Status
 from kernelwatch.results.launches import LaunchProfile
 from kernelwatch.stats.noise import spread
@@ -135,7 +135,6 @@ class Trail:
                 self.status = self.answer = Status.NOT_RUN
                 self.seen, self.answered, self.first_bad = check.place, check.place, None
             return
-        self.answered = self.last_answered
         self.seen, self.status, self.median_ms = check.place, case.status, case.median_ms
         if case.status is Status.ERROR:
             return
@@ -156,10 +155,6 @@ class Trail:
     @property
     def has_passed(self) -> bool:
         return self.answer is Status.PASS or self.listed_before is not None
-
-    @property
-    def last_answered(self) -> datetime | None:
-        return self.answered or (self.seen if self.answer else None)
 
 
 def weight(device: str, stand_in: bool) -> int:
@@ -207,7 +202,4 @@ class Series:
         return replace(deepcopy(self), key=self.key._replace(target=target), former_targets=former, is_renamed=False)
 
     def shown(self) -> set[str]:
-        """A ledger may not have recorded it, and then the key tells the most of it."""
-        if self.trail.shown is None and self.trail.answer and self.key.lineage == OFFICIAL:
-            return {REAL_BUILD} if self.key.device == "cpu" else {REAL_BUILD, GPU}
         return set(self.trail.shown or ())

@@ -52,9 +52,9 @@ def open_regressions(ledger: Ledger, run: Brief, settings: Settings, awaited: Pr
     for case_id, listed in ledger.series.items():
         official = [each for each in listed if each.key.lineage in (OFFICIAL, STAND_IN) and not each.is_renamed]
         for red in (each for each in official if each.trail.answer and each.trail.answer.is_regression):
-            if red.trail.last_answered != run.place and any(matches(case_id, rule.cases) for rule in settings.skip):
+            if red.trail.answered != run.place and any(matches(case_id, rule.cases) for rule in settings.skip):
                 continue
-            if awaited is Profile.NIGHTLY and red.key.device == "cpu" and red.trail.last_answered != run.place:
+            if awaited is Profile.NIGHTLY and red.key.device == "cpu" and red.trail.answered != run.place:
                 continue  # Someone's quick run, on no card of the nightly's.
             alike = [each for each in official if each.key.target == red.key.target]
             if _stands(red, alike, run, settings, partial(_is_expected, settings, red, case_id, expected)):
@@ -65,9 +65,9 @@ def _stands(red: Series, alike: list[Series], run: Brief, settings: Settings, is
     def weight_of(series: Series) -> int:
         return weight(series.key.device, series.key.lineage == STAND_IN)
 
-    seen = red.trail.last_answered
+    seen = red.trail.answered
     assert seen
-    later = [each for each in alike if (answered := each.trail.last_answered) and answered > seen]
+    later = [each for each in alike if (answered := each.trail.answered) and answered > seen]
     as_good = [each for each in later if weight_of(each) >= weight_of(red)]
     if any(each.key.device == red.key.device or weight_of(each) > weight_of(red) for each in as_good):
         return False

@@ -4,8 +4,13 @@ Most steps do not go by the document's version, because a new document can carry
 results of an older check image, and a baseline holds the entries before it.
 """
 
+from itertools import chain
+
 from kernelwatch.history.baselines import Baseline
-from kernelwatch.history.summaries import BITS, LACKS_OPTION, MEMORY, TIME, CaseSummary, RunSummary
+from kernelwatch.history.ledger import Ledger
+from kernelwatch.history.series import OFFICIAL, Series, weight
+from kernelwatch.history.summaries import BITS, GPU, LACKS_OPTION, MEMORY, REAL_BUILD, TIME, CaseSummary, RunSummary
+from kernelwatch.history.told import Told
 from kernelwatch.judging.model import CaseVerdict, Report
 from kernelwatch.plan import Kind, PastKeys, Plan
 from kernelwatch.results import WHOLE_ERROR, CaseResult, CheckResult, Fault, Override, Progress, Status, WholeError
@@ -36,6 +41,11 @@ def upgrade(document: Document, data: bytes) -> None:
             for accepted in document.checks:
                 accepted.by_package |= any(case.measured is None for case in accepted.cases.values())
                 accepted.cases = {name: _as_measured(case) for name, case in accepted.cases.items()}
+        case Ledger():
+            for series in chain.from_iterable(document.series.values()):
+                _series(series)
+        case Told():
+            _told(document)
 
 
 class _PastInPlan(Document):
@@ -100,3 +110,18 @@ def _night(case: CaseSummary) -> CaseSummary:
         metrics = (TIME, MEMORY, LACKS_OPTION) if case.status is Status.KNOWN else (TIME, MEMORY)
         case = case._replace(exceeded=dict.fromkeys(metrics))
     return _as_measured(case)
+
+
+def _series(series: Series) -> None:
+    """Release 0.2 kept neither when a series last answered nor what that rested on. Its key tells the most of it."""
+    trail = series.trail
+    if trail.answer:
+        trail.answered = trail.answered or trail.seen
+        if trail.shown is None and series.key.lineage == OFFICIAL:
+            trail.shown = [REAL_BUILD] if series.key.device == "cpu" else [GPU, REAL_BUILD]
+
+
+def _told(told: Told) -> None:
+    """Format 1 has no weights. No stand-in may end a case's problem, and only a case has a slash in its name."""
+    for problem in told.problems:
+        told.weights.setdefault(problem, weight("cpu", stand_in=False) if "/" in problem else 0)
