@@ -21,7 +21,7 @@ def add_other_run(store: Store, report: Report, revision: str) -> None:
 
 
 def read_other_runs(store: Store) -> list[OtherRun]:
-    """Newest first. One with no record, as format 1 left them, is read from its report."""
+    """Newest first. One whose record is torn or missing is read from its report."""
     records = {name.rpartition("_")[0]: name for name in store.matching("other-runs", RECORD_NAME)}
     regular = {SummaryKey.parse(key).run for key in summary_keys(store)}
     runs = sorted({*records, *store.matching("runs", RUN_NAME)} - regular, reverse=True)

@@ -3,6 +3,7 @@
 from itertools import islice
 from pathlib import Path
 
+from kernelwatch.archive.old_formats.owners import other_settings_file
 from kernelwatch.archive.past import deed_of, with_past
 from kernelwatch.archive.reading import newest_if_sound, read_if_sound
 from kernelwatch.archive.run_folder import RunFolder
@@ -14,7 +15,6 @@ from kernelwatch.results import Override
 from kernelwatch.results.overrides import is_foreign
 from kernelwatch.settings import Settings
 from kernelwatch.settings.installation import Installation
-from kernelwatch.settings.loading import DEFAULT_FILE
 from kernelwatch.store import Store
 from kernelwatch.support.errors import UsageError
 
@@ -42,25 +42,17 @@ def other_owner(store: Store, installation: Installation, settings: Settings) ->
     runs = (SummaryKey.parse(key).run for key in islice(summary_keys(store), _PLANS_LOOKED_AT))
     plans = (read_if_sound(store, f"{RunFolder(store, run).key}/plan.json", Plan) for run in runs)
     last = next((plan for plan in plans if plan and _names_the_owner(plan)), None)
-    if last and last.installation:
-        return None if installation.continues(last.installation) else str(last.installation)
-    if last is None or _alike(last.settings, settings):
+    if last is None:
         return None
-    beside_its_home = Path(last.settings.airflow_home).parent.parent / DEFAULT_FILE
-    file = last.settings_file or (str(beside_its_home) if beside_its_home.is_file() else None)
-    return None if file in installation.paths else file
+    if last.installation is None:
+        return other_settings_file(last, installation, settings)
+    return None if installation.continues(last.installation) else str(last.installation)
 
 
 def _names_the_owner(plan: Plan) -> bool:
     """Where a plan does not say who made it, an experiment or a failure may be anyone's."""
     overrides = plan.settings.overrides
     return not is_foreign(overrides) if plan.installation else not (overrides or plan.problem)
-
-
-def _alike(one: Settings, other: Settings) -> bool:
-    """Wherever each was saved."""
-    placed = {"store", "airflow_home", "overrides"}
-    return one.model_dump(exclude=placed) == other.model_dump(exclude=placed)
 
 
 def installation_of(store: Store, run: str) -> Installation:

@@ -102,7 +102,7 @@ class Ledger(LedgerHead):
         return self.official if self.has_official else self.experiments
 
     def find(self, key: SeriesKey, case_id: str, data: str | None) -> Series | None:
-        """Format 1 has no hash of the data, and nor has a case that died, so either goes with any."""
+        """A night or a series with no hash of the data, as when the case died, goes with any."""
         alike = [series for series in self.series.get(case_id, ()) if series.key == key]
         exact = (series for series in reversed(alike) if data in (None, series.data))
         return next(exact, None) or next((series for series in alike if series.data is None), None)
@@ -217,7 +217,7 @@ def _learnt(
             note_clearing(series.pace, check.cleared.get(case_id, 0))
         standing[case_id] = series = accepted.over(case_id, series, check.place)
         if case.median_ms and (level := series.accepted.get(TIME)) and level.origin == check.run:
-            level.nights = [case.median_ms / effect.factor]  # Format 1 did not know the card's part.
+            level.nights = [case.median_ms / effect.factor]  # With the card's part as it is known now.
         keep_profile(series, case, check.run, effect)
     return standing
 

@@ -38,7 +38,7 @@ def with_function(environment: dict[str, str], function: str | None) -> dict[str
 
 
 def differences(before: dict[str, str], after: dict[str, str]) -> Differences:
-    """The function comes first. One that was not recorded, as in format 1, is not said to have changed."""
+    """The function comes first. One that was not recorded is not said to have changed."""
     names = [FUNCTION] * (FUNCTION in before and FUNCTION in after) + sorted(
         (before.keys() | after.keys()) - {FUNCTION}
     )

@@ -14,6 +14,7 @@ from kernelwatch.support.records import six_digits
 
 def summarize(report: Report, folder: str) -> RunSummary:
     return RunSummary(
+        format_version=report.format_version,
         run=report.run,
         created=report.created,
         place=report.place,

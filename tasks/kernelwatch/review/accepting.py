@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from kernelwatch.archive import baseline_log
+from kernelwatch.archive.old_formats.runs import UnmarkedExperiments
 from kernelwatch.archive.past import deed_of, existing_store, past_of_now
 from kernelwatch.archive.reports import read_report, revision_of
-from kernelwatch.archive.summaries import SummaryReader
 from kernelwatch.history import RunSummary, Verdict, baselines, logs
 from kernelwatch.history.deeds import DEEDS, Deed
 from kernelwatch.history.ledger import Brief, Ledger
@@ -31,8 +31,7 @@ def accept_run(
     summary = summarize(report, revision)
     if summary.foreign:
         raise UsageError(f"run {report.run} is another installation's; use a run of the store's owner")
-    if report.format_version == 1:
-        SummaryReader(store, settings).tell_experiments(summary)
+    UnmarkedExperiments(settings).mark(summary)
     if cases is None:
         _require_promotable(report, summary, ledger, settings)
     return baseline_log.accept(store, summary, cases, by, why)
