@@ -2,13 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from datetime import datetime
 from enum import StrEnum
 
 from pydantic import Field
 
 from kernelwatch.history import Verdict
-from kernelwatch.plan import Bump, Hunt, Kind
+from kernelwatch.plan.model import RunRequest
 from kernelwatch.results import (
     CaseResult,
     Cause,
@@ -16,7 +15,6 @@ from kernelwatch.results import (
     Fault,
     Override,
     Problem,
-    Profile,
     Race,
     Status,
     Yardstick,
@@ -24,8 +22,7 @@ from kernelwatch.results import (
 from kernelwatch.results.launches import LaunchProfile
 from kernelwatch.settings.known import KnownFailure
 from kernelwatch.support.errors import Exit
-from kernelwatch.support.order import by_its_date
-from kernelwatch.support.records import Document, Record
+from kernelwatch.support.records import Record
 
 Differences = dict[str, tuple[str | None, str | None]]
 
@@ -195,18 +192,9 @@ class CheckVerdict(Record):
         return sorted({each.name for each in used if each and each.portable})
 
 
-class Report(Document):
-    run: str
-    created: datetime
-    place: datetime = Field(default_factory=by_its_date)
-    profile: Profile
-    case_filter: str | None = None
-    complete: bool = False
-    bump: Bump | None = None
-    hunt: Hunt | None = None
+class Report(RunRequest):
     verdict: Verdict
     headline: str
-    problem: str | None = None
     checks: list[CheckVerdict] = []
     overrides: list[Override] = []
     """Any makes the run an experiment."""
@@ -218,10 +206,6 @@ class Report(Document):
     warnings: list[str] = []
     expiring: list[str] = []
     """Those of the warnings that tell of known failures near their end."""
-
-    @property
-    def kind(self) -> Kind:
-        return Kind.of(self.bump, self.hunt)
 
     @property
     def misconfiguration(self) -> Problem | None:

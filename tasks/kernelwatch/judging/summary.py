@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from kernelwatch.history import CaseSummary, CheckSummary, RunSummary
 from kernelwatch.history.summaries import MEMORY, TIME, error_metric
 from kernelwatch.judging.model import CheckVerdict, Report
-from kernelwatch.plan import Plan
+from kernelwatch.plan.model import RunRequest
 from kernelwatch.results import CaseResult, Override, Status
 from kernelwatch.results.launches import by_short_name
 from kernelwatch.results.overrides import is_foreign
@@ -32,7 +32,7 @@ def summarize(report: Report, folder: str) -> RunSummary:
 
 
 def check_summary(
-    of: Plan | Report,
+    of: RunRequest,
     overrides: Sequence[Override],
     check: CheckVerdict,
     cases: Iterable[tuple[str, CaseSummary]],

@@ -15,6 +15,7 @@ from kernelwatch.judging.renaming import former_name
 from kernelwatch.judging.workloads import never_saved, side_by_side, untested
 from kernelwatch.ops.findings import is_finding, is_hunt
 from kernelwatch.plan import Kind, Plan, PlannedCheck, only
+from kernelwatch.plan.model import RunRequest
 from kernelwatch.results import Attempt, Cause, Problem, Status
 from kernelwatch.results.overrides import is_foreign
 from kernelwatch.settings.known import expiring_soon
@@ -163,17 +164,9 @@ def judge_run(plan: Plan, checks: list[CheckVerdict], past: Past | None = None) 
         )
     expiring = expiring_soon(plan.settings.known_failures, plan.created.date())
     return Report(
-        run=plan.run,
-        created=plan.created,
-        place=plan.place,
-        profile=plan.profile,
-        case_filter=plan.case_filter,
-        complete=plan.complete,
-        bump=plan.bump,
-        hunt=plan.hunt,
+        **plan.model_dump(include=RunRequest.model_fields.keys() - {"format_version"}),
         verdict=verdict,
         headline=_headline(verdict, checks) + f" {EXPERIMENT}" * bool(overrides),
-        problem=plan.problem,
         checks=checks,
         overrides=overrides,
         counts=not (is_foreign(overrides) or (overrides and past.ledger.has_official) or plan.is_mistaken),

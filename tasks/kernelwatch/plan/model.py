@@ -35,12 +35,6 @@ class Kind(StrEnum):
     HUNT = "hunt"
     """Is there any call that the current build gets wrong?"""
 
-    @classmethod
-    def of(cls, bump: "Bump | None", hunt: "Hunt | None" = None) -> "Kind":
-        if bump is None:
-            return cls.HUNT if hunt else cls.REGULAR
-        return cls.COMPARISON if bump.head else cls.NEW_IMAGE
-
 
 class Bump(Record):
     """A proposed change: a kernel's source, the image, or both."""
@@ -75,26 +69,43 @@ class PastKeys(Record):
     """No target was named, so one that has the same GPU model will do."""
 
 
-class Plan(Document):
-    format_version: Literal[1] = 1
-    """A check image of any release can run a plan, so it only ever gains fields that a check may ignore."""
+class RunRequest(Document):
+    """What a run was asked, which its plan and its report both say."""
+
     run: str
     created: datetime
     place: datetime = Field(default_factory=by_its_date)
     """In the store's order: after every run that was there when this one was planned."""
     profile: Profile
-    settings: Settings = Field(default_factory=Settings)
-    settings_file: str | None = None
-    installation: Installation | None = None
     case_filter: str | None = None
     complete: bool = False
     """Every enabled kernel, unfiltered: only such a run can say that all is well."""
-    checks: list[PlannedCheck] = []
     bump: Bump | None = None
     hunt: Hunt | None = None
+    problem: str | None = None
+    """Why it could not be planned."""
+
+    @property
+    def kind(self) -> Kind:
+        if self.bump is None:
+            return Kind.HUNT if self.hunt else Kind.REGULAR
+        return Kind.COMPARISON if self.bump.head else Kind.NEW_IMAGE
+
+    @property
+    def is_mistaken(self) -> bool:
+        """Someone asked for a part of a night that could not be planned, as with a typo in a filter. It is no night."""
+        return bool(self.problem) and not self.complete
+
+
+class Plan(RunRequest):
+    format_version: Literal[1] = 1
+    """A check image of any release can run a plan, so it only ever gains fields that a check may ignore."""
+    settings: Settings = Field(default_factory=Settings)
+    settings_file: str | None = None
+    installation: Installation | None = None
+    checks: list[PlannedCheck] = []
     workloads: dict[str, Workload] = {}
     """As they were when the run was planned, by the names that the settings give them."""
-    problem: str | None = None
     past: PastKeys | None = None
 
     @field_serializer("settings")
@@ -104,15 +115,6 @@ class Plan(Document):
         for table in (written, *written.get("kernels", {}).values()):
             table.pop("watch", None)
         return written
-
-    @property
-    def kind(self) -> Kind:
-        return Kind.of(self.bump, self.hunt)
-
-    @property
-    def is_mistaken(self) -> bool:
-        """Someone asked for a part of a night that could not be planned, as with a typo in a filter. It is no night."""
-        return bool(self.problem) and not self.complete
 
     @property
     def proposed(self) -> Bump:

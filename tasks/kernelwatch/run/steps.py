@@ -58,12 +58,10 @@ def write_forms(folder: RunFolder, revision: str, past: Past | None = None) -> R
 def publish(folder: RunFolder, revision: str, past: Past | None = None) -> Report:
     """Write the report's forms, and list the run. A bump stays out of the nightly's history."""
     store, report = folder.store, write_forms(folder, revision, past)
-    if report.kind is Kind.REGULAR:
-        if report.problem and not report.complete:  # A mistake in a form is no night.
-            return report
+    if report.kind is not Kind.REGULAR:
+        add_other_run(store, report, revision)
+    elif not report.is_mistaken:
         history.add_to_history(store, summarize(report, revision))
         if not report.problem:  # Its plan may be what could not be read.
             update_index(store, folder.plan().settings)
-    else:
-        add_other_run(store, report, revision)
     return report
