@@ -15,13 +15,26 @@ from kernelwatch.plan import Plan
 from kernelwatch.results import Attempt, CaseResult, CheckResult, Environment, Skip, Status
 
 
-def environment_of(attempt: Attempt) -> Environment | None:
+def _environment_of(attempt: Attempt) -> Environment | None:
     """With what only the launcher could see."""
     if not (attempt.environment and attempt.ending):
         return attempt.environment
     seen = {"node": attempt.ending.node, "image digest": attempt.ending.image}
     facts = attempt.environment.facts | {name: value for name, value in seen.items() if value}
     return attempt.environment.model_copy(update={"facts": facts})
+
+
+def unjudged_check(plan: Plan, kernel: str, target: str, attempt: Attempt, past: Past) -> CheckVerdict:
+    """Where an attempt ran, which is known before any of its cases is judged."""
+    environment = _environment_of(attempt)
+    return CheckVerdict(
+        kernel=kernel,
+        target=target,
+        formerly=former_name(plan, kernel, target, environment, past.ledger),
+        status=Status.ERROR,
+        environment=environment,
+        yardstick=attempt.result.yardstick if attempt.result else None,
+    )
 
 
 def comparison_contexts(plan: Plan, attempt: Attempt) -> dict[str, Context]:
@@ -42,15 +55,10 @@ def comparison_contexts(plan: Plan, attempt: Attempt) -> dict[str, Context]:
     return {head.id: context(head) for head in attempt.cases}
 
 
-def night_contexts(plan: Plan, kernel: str, target: str, attempt: Attempt, past: Past) -> dict[str, Context]:
-    results, environment = {result.id: result for result in attempt.cases}, environment_of(attempt)
+def night_contexts(plan: Plan, unjudged: CheckVerdict, attempt: Attempt, past: Past) -> dict[str, Context]:
+    results, environment = {result.id: result for result in attempt.cases}, unjudged.environment
     if environment is None:
         return {case_id: Context(plan, result) for case_id, result in results.items()}
-    yardsticks = (attempt.result.yardstick, attempt.result.second_yardstick) if attempt.result else (None, None)
-    unjudged = CheckVerdict(
-        kernel=kernel, target=target, status=Status.ERROR, environment=environment, yardstick=yardsticks[0]
-    )
-    unjudged.formerly = former_name(plan, kernel, target, environment, past.ledger)
     measured = ((case_id, as_measured(result)) for case_id, result in results.items())
     tonight = check_summary(plan, plan.settings.overrides, unjudged, measured)
     any_target = bool(plan.past and plan.past.any_target)
@@ -60,7 +68,8 @@ def night_contexts(plan: Plan, kernel: str, target: str, attempt: Attempt, past:
         for case_id, result in results.items()
         if result.timing
     }
-    speeds = _speeds(plan, past, tonight, environment, timed, slowed_between(*yardsticks))
+    card_change = slowed_between(unjudged.yardstick, attempt.result.second_yardstick if attempt.result else None)
+    speeds = _speeds(plan, past, tonight, environment, timed, card_change)
     torn = past.accepted.is_torn(environment.device)
     tried = {each.of: each.value for each in plan.settings.overrides}
 
@@ -88,7 +97,8 @@ def night_contexts(plan: Plan, kernel: str, target: str, attempt: Attempt, past:
 
 def suspects(plan: Plan, result: CheckResult, past: Past) -> list[str]:
     """The cases that look slower, and so must be measured again."""
-    contexts = night_contexts(plan, result.kernel, result.target, Attempt.of(result, None), past)
+    attempt = Attempt.of(result, None)
+    contexts = night_contexts(plan, unjudged_check(plan, result.kernel, result.target, attempt, past), attempt, past)
     return [case_id for case_id, case in contexts.items() if case.speed and case.speed.needs_timing]
 
 

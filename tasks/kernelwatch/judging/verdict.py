@@ -8,10 +8,9 @@ from collections.abc import Sequence
 from kernelwatch.history import Verdict
 from kernelwatch.judging.bump import what_was_not_compared, what_was_not_two_builds
 from kernelwatch.judging.cases import judge_case
-from kernelwatch.judging.contexts import comparison_contexts, environment_of, night_contexts
+from kernelwatch.judging.contexts import comparison_contexts, night_contexts, unjudged_check
 from kernelwatch.judging.model import AttemptNote, CaseVerdict, CheckVerdict, Report, worst
 from kernelwatch.judging.past import Past
-from kernelwatch.judging.renaming import former_name
 from kernelwatch.judging.workloads import never_saved, side_by_side, untested
 from kernelwatch.ops.findings import is_finding, is_hunt
 from kernelwatch.plan import Kind, Plan, PlannedCheck, only
@@ -43,22 +42,22 @@ def problem_of(attempt: Attempt) -> Problem:
 
 @collector_paused()
 def judge_check(plan: Plan, planned: PlannedCheck, attempts: Sequence[Attempt], past: Past) -> CheckVerdict:
-    check = CheckVerdict(kernel=planned.kernel, target=planned.target, status=Status.ERROR)
+    last = attempts[-1] if attempts else Attempt(0)
+    check = unjudged_check(plan, planned.kernel, planned.target, last, past)
     check.attempts = [
         AttemptNote(number=each.number, problem=problem_of(each), node=each.ending.node if each.ending else None)
         for each in attempts
     ]
-    last = attempts[-1] if attempts else Attempt(0)
-    check.environment, check.log = environment_of(last), last.log[-_LOG_TAIL:]
-    check.formerly = former_name(plan, planned.kernel, planned.target, check.environment, past.ledger)
+    check.log = last.log[-_LOG_TAIL:]
     if result := last.result:
-        check.figures, check.seconds, check.yardstick = result.figures, result.seconds, result.yardstick
+        check.figures, check.seconds = result.figures, result.seconds
         check.base_environment = result.comparison.environment if result.comparison else None
 
-    cases = _judge_cases(plan, planned, last, past)
+    cases = _judge_cases(plan, planned, check, last, past)
     carried = []
     for earlier in attempts[:-1]:
-        for case in _judge_cases(plan, planned, earlier, past).values():
+        as_it_ran = unjudged_check(plan, planned.kernel, planned.target, earlier, past)
+        for case in _judge_cases(plan, planned, as_it_ran, earlier, past).values():
             if case.status is Status.FAIL and (case.id not in cases or cases[case.id].status is not Status.FAIL):
                 case.message = f"in attempt {earlier.number}: {case.message}"
                 cases[case.id] = case
@@ -123,11 +122,13 @@ def _slow_card(plan: Plan, check: CheckVerdict) -> list[str]:
     ]
 
 
-def _judge_cases(plan: Plan, planned: PlannedCheck, attempt: Attempt, past: Past) -> dict[str, CaseVerdict]:
+def _judge_cases(
+    plan: Plan, planned: PlannedCheck, unjudged: CheckVerdict, attempt: Attempt, past: Past
+) -> dict[str, CaseVerdict]:
     if plan.kind is Kind.COMPARISON:
         contexts = comparison_contexts(plan, attempt)
     else:
-        contexts = night_contexts(plan, planned.kernel, planned.target, attempt, past)
+        contexts = night_contexts(plan, unjudged, attempt, past)
     command = attempt.result.reproduce if attempt.result else plan.command(planned.kernel)
     unlisted = [each.flag for each in plan.settings.overrides if not each.value and each.flag not in command]
     with_past = ["--store", plan.settings.store, "--target", planned.target]
