@@ -13,6 +13,7 @@ from kernelwatch.history.series import Trail
 from kernelwatch.history.summaries import KNOWN_ERROR
 from kernelwatch.judging.bump import fails_alike
 from kernelwatch.judging.findings import Context, Finding
+from kernelwatch.judging.workloads import is_of_a_workload
 from kernelwatch.ops.cases import WARM
 from kernelwatch.ops.registry import all_slots
 from kernelwatch.plan import matches
@@ -103,7 +104,7 @@ def _is_written_for(case: Context, listing: _Listing) -> bool:
     result, (entry, pattern, _) = case.result, listing
     if not (case.environment and matches(case.environment.device, entry.devices)):
         return False
-    is_workload, labels = result.id.split("/")[1:2] == [WORKLOAD], build_labels(result, case.environment)
+    is_workload, labels = is_of_a_workload(result.id), build_labels(result, case.environment)
     if entry.expires:
         return (WORKLOAD in pattern or not is_workload) and any(matches(label, entry.builds) for label in labels)
     upstream = [label.partition("+")[0] for label in labels]  # A local version marks a rebuild of the same code.

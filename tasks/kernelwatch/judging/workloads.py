@@ -14,6 +14,10 @@ Figures = Mapping[str, float | None]
 """By the name of a call's case."""
 
 
+def is_of_a_workload(case_id: str) -> bool:
+    return case_id.split("/")[1:2] == [WORKLOAD]
+
+
 def side_by_side(workloads: Iterable[WorkloadShares], cases: Sequence[CaseVerdict]) -> Iterator[SideBySide]:
     by_callee: dict[str, dict[str, CaseVerdict]] = defaultdict(dict)
     for case in cases:
@@ -43,9 +47,8 @@ def side_by_side(workloads: Iterable[WorkloadShares], cases: Sequence[CaseVerdic
 
 def untested(check: CheckVerdict, settings: Settings) -> tuple[Problem | None, list[str]]:
     """A green must not rest on calls that were refused or left out. It says nothing if that is all of them."""
-
     tables = check.workloads
-    is_refused = any(case.result.is_declined for case in check.cases if case.result and f"/{WORKLOAD}/" in case.id)
+    is_refused = any(case.result.is_declined for case in check.cases if case.result and is_of_a_workload(case.id))
 
     def is_chosen(variant: Variant) -> bool:
         return variant.status is not None and ((path := settings.path(variant.name)) is None or not path.is_shipped)

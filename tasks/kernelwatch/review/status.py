@@ -6,12 +6,12 @@ from functools import cache, partial
 
 from kernelwatch.archive.notices import undelivered_alerts
 from kernelwatch.calls.cases import read_workloads
-from kernelwatch.calls.workloads.folder import WORKLOAD
 from kernelwatch.history.ledger import Brief, Ledger, is_as_thorough
 from kernelwatch.history.series import OFFICIAL, STAND_IN, Series, weight
 from kernelwatch.history.standing import USUAL_MAX_AGE, Standing, is_recent
 from kernelwatch.history.summaries import Verdict
 from kernelwatch.judging.past import Past
+from kernelwatch.judging.workloads import is_of_a_workload
 from kernelwatch.plan import all_cases, matches
 from kernelwatch.results import Profile
 from kernelwatch.settings import Settings
@@ -93,6 +93,6 @@ def _is_expected(settings: Settings, series: Series, case_id: str, ids: Callable
     if kernel not in settings.enabled_kernels or (target and not target.runs(kernel)):
         return False
     try:
-        return case_id in ids(kernel, f"/{WORKLOAD}/" in case_id)
+        return case_id in ids(kernel, is_of_a_workload(case_id))
     except UsageError:  # A workload that cannot be read here may still hold it.
         return True
