@@ -31,11 +31,15 @@ def set_notice(store: Store, subject: str, text: str | None) -> None:
 
 def open_notices(store: Store, settings: Settings) -> list[str]:
     """Only of what the settings still name."""
-    return undelivered_alerts(store, settings) + _open(store, map(watch_subject, settings.watched_kernels))
+    return undelivered_alerts(store, settings) + failed_watches(store, settings)
 
 
 def undelivered_alerts(store: Store, settings: Settings) -> list[str]:
     return _open(store, (alert.channel for alert in settings.alerts))
+
+
+def failed_watches(store: Store, settings: Settings) -> list[str]:
+    return _open(store, map(watch_subject, settings.watched_kernels))
 
 
 def _open(store: Store, subjects: Iterable[str]) -> list[str]:

@@ -9,7 +9,6 @@ from typing import Annotated
 import durationpy
 import typer
 
-from kernelwatch.archive.notices import open_notices
 from kernelwatch.archive.past import past_of_now
 from kernelwatch.archive.reports import read_report, revision_of
 from kernelwatch.cli import common
@@ -78,9 +77,9 @@ def status(
     past = past_of_now(opened, settings)
     for warning in past.warnings:
         print(plain(warning), file=sys.stderr)
-    for notice in (*open_notices(opened, settings), *expiring_soon(settings.known_failures, datetime.now(UTC).date())):
-        common.say(notice)
     standing = standing_of(opened, past, settings, profile, oldest)
+    for notice in (*standing.notices, *expiring_soon(settings.known_failures, datetime.now(UTC).date())):
+        common.say(notice)
     if (foreign := past.ledger.foreign) and not (standing.run and standing.run.place > foreign.place):
         common.say(
             f"Run {foreign.run} is another installation's, and does not count. "

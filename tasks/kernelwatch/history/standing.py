@@ -25,6 +25,8 @@ class Standing(NamedTuple):
     doubts: Sequence[str]
     """Why it cannot be green, whatever that run found."""
     is_stale: bool
+    notices: Sequence[str]
+    """The open ones, of trouble that is no kernel's."""
 
     @property
     def verdict(self) -> Verdict:

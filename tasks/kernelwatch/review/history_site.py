@@ -7,7 +7,6 @@ from functools import cached_property, partial
 from itertools import islice
 
 from kernelwatch.archive.index import read_timeline
-from kernelwatch.archive.notices import open_notices
 from kernelwatch.archive.other_runs import read_other_runs
 from kernelwatch.archive.past import past_of_now
 from kernelwatch.archive.reading import in_threads
@@ -91,7 +90,7 @@ class HistorySite:
     def _overview(self) -> str:
         in_threads(partial(getattr, self), ["_timeline", "_past"])  # Each waits for the store much of the time.
         known = self._settings.known_failures
-        warnings = [*open_notices(self._store, self._settings), *self._past.warnings, *filter(None, [self._only])]
+        warnings = [*self._standing.notices, *self._past.warnings, *filter(None, [self._only])]
         return overview.render_overview(self._timeline, self._standing, known, datetime.now(UTC), warnings)
 
     def _case(self, case_id: str, shard: Mapping[str, Sequence[Sighting]]) -> str:

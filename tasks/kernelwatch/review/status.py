@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from functools import cache, partial
 
-from kernelwatch.archive.notices import undelivered_alerts
+from kernelwatch.archive.notices import failed_watches, undelivered_alerts
 from kernelwatch.calls.cases import read_workloads
 from kernelwatch.history.ledger import Brief, Ledger, is_as_thorough
 from kernelwatch.history.series import OFFICIAL, STAND_IN, Series, weight
@@ -41,9 +41,10 @@ def standing_of(
     ]
     doubts += [past.loss] if past.loss else []
     doubts += [f"{folder} is torn or gone; see `kernelwatch doctor`." for folder in sorted(past.accepted.torn)]
-    doubts += ["an alert was not delivered."] * bool(undelivered_alerts(store, settings))
+    undelivered = undelivered_alerts(store, settings)
+    doubts += ["an alert was not delivered."] * bool(undelivered)
     regressions = list(open_regressions(ledger, judged_by, settings, awaited)) if judged_by else []
-    return Standing(run, regressions, doubts, is_stale)
+    return Standing(run, regressions, doubts, is_stale, undelivered + failed_watches(store, settings))
 
 
 def open_regressions(ledger: Ledger, run: Brief, settings: Settings, awaited: Profile) -> Iterator[tuple[str, Series]]:
