@@ -3,19 +3,17 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 from pydantic import NonNegativeInt, PositiveInt, ValidationError
 
 from kernelwatch.calls.model import MOST_JSON_BYTES, Argument, LeftOut, Sha256, UnfitError
 from kernelwatch.support.errors import CorruptError, UsageError, file_error
-from kernelwatch.support.records import Document, Record
+from kernelwatch.support.records import Document, DocumentT, Record
 
 CALL_FILE, TENSOR_FILE, TALLIES = "call.json", "tensors.safetensors", "tally-*.json"
 MAIN = "main"
 _MOST_TALLY_BYTES = 64 * 2**20
-
-DocumentT = TypeVar("DocumentT", bound=Document)
 
 
 class Place(Record):
