@@ -13,7 +13,8 @@ from markdown_it import MarkdownIt
 
 from impls.trouble import MARKUP
 from kernelwatch.alerts.news import news_for
-from kernelwatch.history.timeline import Timeline, tag_of
+from kernelwatch.archive.index import read_timeline
+from kernelwatch.history.timeline import tag_of
 from kernelwatch.judging.model import SideBySide, Variant
 from kernelwatch.judging.past import Past
 from kernelwatch.ops import Chart, Kernel, Point
@@ -109,7 +110,7 @@ def test_a_slowdown_opens_to_its_plot_its_first_bad_run_and_its_command(tmp_path
         "kernelwatch check sage2 --store",
     ):
         assert words in page.text
-    timeline = Timeline.of([nights.summary])
+    timeline = read_timeline(nights.store, nights.settings)
     sightings = timeline.shard(tag_of(MARKUP)[0])[MARKUP]
     for html in (render_overview(timeline, None, (), nights.summary.created), render_case(MARKUP, sightings, timeline)):
         assert "<script>" not in html

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from kernelwatch import history
 from kernelwatch.archive.run_folder import RunFolder
+from kernelwatch.archive.summaries import read_sound_summaries
 from kernelwatch.results import Ending, Problem, Progress, Running
 from kernelwatch.store import open_store
 from kernelwatch.support.errors import CorruptError, StoreError, UsageError
@@ -67,7 +68,7 @@ def test_history_gives_the_newest_revision_of_the_newest_runs(store):
         for revision in range(1, 25):
             changes = {"run": f"r{day}", "place": START + timedelta(days=day), "report": f"x/{revision}"}
             history.add_to_history(store, nights.summary.model_copy(update=changes))
-    newest = history.read_summaries(store, history.recent_keys(store, 2))
+    newest = read_sound_summaries(store, history.recent_keys(store, 2))
     assert [(summary.run, summary.report) for summary in newest] == [("r3", "x/24"), ("r2", "x/24")]
 
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
 from kernelwatch.archive.old_formats.runs import UnmarkedExperiments, needs_its_report, within_reach
-from kernelwatch.archive.reading import read_if_sound
+from kernelwatch.archive.reading import in_threads, read_if_sound
 from kernelwatch.history import RunSummary
 from kernelwatch.history.summaries import SummaryKey
 from kernelwatch.judging.model import Report
@@ -21,8 +21,7 @@ _AT_ONCE = 8
 @collector_paused()
 def read_sound_summaries(store: Store, keys: Sequence[str]) -> list[RunSummary]:
     """For pages, which can do without one."""
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
-        return list(filter(None, pool.map(lambda key: read_if_sound(store, key, RunSummary), keys)))
+    return list(filter(None, in_threads(lambda key: read_if_sound(store, key, RunSummary), keys)))
 
 
 def rebuilt(store: Store, key: str) -> RunSummary | None:

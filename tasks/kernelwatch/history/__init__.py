@@ -1,14 +1,6 @@
 """What the store remembers from one run to the next."""
 
-from kernelwatch.history.summaries import (
-    CaseSummary,
-    CheckSummary,
-    RunSummary,
-    Verdict,
-    add_to_history,
-    read_summaries,
-    recent_keys,
-)
+from kernelwatch.history.summaries import CaseSummary, CheckSummary, RunSummary, Verdict, add_to_history, recent_keys
 
 __all__ = [
     "CaseSummary",
@@ -16,6 +8,5 @@ __all__ = [
     "RunSummary",
     "Verdict",
     "add_to_history",
-    "read_summaries",
     "recent_keys",
 ]

@@ -1,8 +1,7 @@
 """One small summary a run, keyed so that the newest come first in a listing."""
 
 import re
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from datetime import datetime
 from enum import StrEnum
 from itertools import groupby, islice
@@ -13,7 +12,7 @@ from pydantic import Field
 from kernelwatch.history.receipts import add_receipt, ever_stored
 from kernelwatch.results import GpuLaunch, Profile, Status, Yardstick
 from kernelwatch.store import Store
-from kernelwatch.support.errors import CorruptError, Exit
+from kernelwatch.support.errors import Exit
 from kernelwatch.support.order import by_its_date, newest_first, next_place, place_of
 from kernelwatch.support.records import Document, Record
 
@@ -186,13 +185,3 @@ def _latest_revisions(names: Iterator[str]) -> Iterator[str]:
 
 def recent_keys(store: Store, runs: int) -> list[str]:
     return list(islice(_latest_revisions(ever_stored(store, "history", SUMMARY_NAME, runs + 1)), runs))
-
-
-def read_summaries(store: Store, keys: Sequence[str]) -> list[RunSummary]:
-    def read(key: str) -> RunSummary:
-        if summary := store.read(key, RunSummary):
-            return summary
-        raise CorruptError(f"{store.locate(key)} is gone")
-
-    with ThreadPoolExecutor(8) as pool:
-        return list(pool.map(read, keys))

@@ -83,18 +83,11 @@ class Sighting(NamedTuple):
 
 
 class Timeline:
-    def __init__(
-        self, blocks: Sequence[Block], keys: Iterable[str], each: Callable[..., Iterable[Shard]] = map
-    ) -> None:
+    def __init__(self, blocks: Sequence[Block], keys: Iterable[str], each: Callable[..., Iterable[Shard]]) -> None:
         """`keys` are the runs to show, newest first. `each` maps as `map` does, and may do so in threads."""
         self._blocks, self._each = blocks, each
         heads = {head.key: head for block in blocks for head in block.runs}
         self.runs = [heads[key] for key in keys if key in heads]
-
-    @classmethod
-    def of(cls, summaries: Sequence[RunSummary]) -> Self:
-        by_key = {summary.report + summary.run: summary for summary in summaries}
-        return cls([Block.of(by_key)], by_key)
 
     def shard(self, digit: str) -> dict[str, list[Sighting]]:
         """The cases whose tag starts so, each oldest first. A misdated run has no place in that order."""
