@@ -1,7 +1,7 @@
 """From one case's context to its verdict."""
 
 from kernelwatch.history.ledger import Ledger
-from kernelwatch.history.series import Moment, Trail
+from kernelwatch.history.series import Moment
 from kernelwatch.history.summaries import BITS, MEMORY, TIME, error_metric
 from kernelwatch.judging.answers import ANSWER_RULES
 from kernelwatch.judging.bump import COMPARISON_RULES
@@ -24,7 +24,7 @@ def judge_case(case: Context, ledger: Ledger) -> CaseVerdict:
     status = status_of(result, findings, excuse.holds)
     message = "; ".join(dict.fromkeys(filter(None, (finding.message for finding in findings)))) or result.message
 
-    trail, passes = case.series.trail if case.series else Trail(), status is Status.PASS
+    trail, passes = case.trail, status is Status.PASS
     before = trail.answer if status.is_regression else trail.status
     is_heir = case.is_own_series or not ledger.has_official
     speed = case.speed
@@ -44,9 +44,7 @@ def judge_case(case: Context, ledger: Ledger) -> CaseVerdict:
         fixed=passes and (excuse.entry is not None or (case.base is not None and case.base.status is Status.FAIL)),
         is_new=status.is_red and status is not before,
         recovered=passes and is_heir and any(each is not None and each.is_red for each in (trail.status, trail.answer)),
-        since=_since(case, status, trail, ledger)
-        if status.is_regression and not (is_comparison or case.plan.hunt)
-        else None,
+        since=_since(case, status, ledger) if status.is_regression and not (is_comparison or case.plan.hunt) else None,
         drift=case.drift,
         speed=speed.model_copy(update={"note": ""}) if speed and status is Status.SLOWER else speed,
         race=case.race,
@@ -65,19 +63,19 @@ def _profile_before(case: Context) -> LaunchProfile | None:
 
 def _levels(case: Context) -> dict[str, float]:
     metrics = [MEMORY, *map(error_metric, list(case.result.errors)[:1])]
-    levels = {metric: level.value for metric in metrics if case.series and (level := case.series.level(metric))}
+    levels = {metric: level for metric in metrics if (level := case.level(metric)) is not None}
     if case.speed and case.speed.reference_ms:
         levels[TIME] = six_digits(case.speed.reference_ms * case.speed.card_factor)
     return levels
 
 
-def _since(case: Context, status: Status, trail: Trail, ledger: Ledger) -> Since:
+def _since(case: Context, status: Status, ledger: Ledger) -> Since:
     def environment(moment: Moment | None) -> dict[str, str]:
         if moment:
             return with_function(ledger.environments[moment.environment], moment.function)
         return with_function(case.environment.flattened() if case.environment else {}, ran.name if ran else None)
 
-    ran = case.result.implementation
+    ran, trail = case.result.implementation, case.trail
     good, bad = trail.last_good, trail.first_bad if trail.answer is status else None
     return Since(
         last_good=good.run if good else None,

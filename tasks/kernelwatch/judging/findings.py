@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kernelwatch.history.series import Series
+from kernelwatch.history.series import Series, Trail
 from kernelwatch.judging.model import Drift, Speed, worst
 from kernelwatch.plan import Plan
 from kernelwatch.results import CaseResult, Environment, Fault, Race, Status
@@ -27,6 +27,14 @@ class Context:
     """What earlier nights, or the base, have shown of it."""
     base: CaseResult | None = None
     race: Race | None = None
+
+    @property
+    def trail(self) -> Trail:
+        return self.series.trail if self.series else Trail()
+
+    def level(self, metric: str) -> float | None:
+        level = self.series.level(metric) if self.series else None
+        return level.value if level else None
 
 
 class Finding(NamedTuple):

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from kernelwatch.calls.workloads.folder import WORKLOAD
 from kernelwatch.history.cards import digest
 from kernelwatch.history.ledger import Ledger
-from kernelwatch.history.series import Trail
 from kernelwatch.history.summaries import KNOWN_ERROR
 from kernelwatch.judging.bump import fails_alike
 from kernelwatch.judging.findings import Context, Finding
@@ -113,8 +112,8 @@ def _is_written_for(case: Context, listing: _Listing) -> bool:
 
 def _was_passing(case: Context, listing: _Listing, ledger: Ledger) -> str:
     """What has passed is excused only by a person who lists it once it has failed, or names it as it begins to."""
-    trail, entry = case.series.trail if case.series else Trail(), listing.entry
-    if not trail.has_passed or (entry.intermittent and (trail.was_known or _is_same_build(case, trail, ledger))):
+    trail, entry = case.trail, listing.entry
+    if not trail.has_passed or (entry.intermittent and (trail.was_known or _is_same_build(case, ledger))):
         return ""
     is_new = entry.expires and listing.mark not in (trail.listed_before or ())
     if is_new and (listing.is_by_name or trail.answer is not Status.PASS):
@@ -122,11 +121,11 @@ def _was_passing(case: Context, listing: _Listing, ledger: Ledger) -> str:
     return "it has passed here before, so only a known failure that is listed anew, with a new reason, excuses it"
 
 
-def _is_same_build(case: Context, trail: Trail, ledger: Ledger) -> bool:
+def _is_same_build(case: Context, ledger: Ledger) -> bool:
     """As on its last good night. Which binaries are loaded depends on the cases that run."""
-    if not (trail.last_good and case.environment and case.result.implementation):
+    if not (case.trail.last_good and case.environment and case.result.implementation):
         return False
-    before, package = ledger.environments[trail.last_good.environment], case.result.implementation.package
+    before, package = ledger.environments[case.trail.last_good.environment], case.result.implementation.package
     now = {name: value for name, value in case.environment.flattened().items() if name.partition(" ")[0] == package}
     return bool(now) and all(before.get(name, value) == value for name, value in now.items())
 
@@ -154,7 +153,7 @@ def _objection(case: Context, findings: Sequence[Finding], entry: KnownFailure) 
         return f"it fails in a way that its known failure does not list ({', '.join(unlisted)})"
     if entry.max_ratio and any(each.ratio and each.ratio > entry.max_ratio for each in findings):
         return f"it is beyond its known failure's max_ratio of {entry.max_ratio:g}"
-    error, earlier = _worst_error(case.result), _earlier_error(case)
+    error, earlier = _worst_error(case.result), _worst_error(case.base) if case.base else case.level(KNOWN_ERROR)
     if entry.max_error and error > entry.max_error:
         return f"its error of {error:.3g} is beyond its known failure's max_error of {entry.max_error:g}"
     if not entry.max_error and earlier and case.result.status is Status.FAIL and error > _ANOTHER_BUG * earlier:
@@ -166,10 +165,3 @@ def _objection(case: Context, findings: Sequence[Finding], entry: KnownFailure) 
 
 def _worst_error(result: CaseResult) -> float:
     return max((error.value for error in result.errors.values()), default=0)
-
-
-def _earlier_error(case: Context) -> float | None:
-    level = case.series.level(KNOWN_ERROR) if case.series else None
-    if case.base:
-        return _worst_error(case.base)
-    return level.value if level else None

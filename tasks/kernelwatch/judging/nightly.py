@@ -9,23 +9,18 @@ from kernelwatch.judging.speed import is_over
 from kernelwatch.results import Fault
 
 
-def _level(case: Context, metric: str) -> float | None:
-    level = case.series.level(metric) if case.series else None
-    return level.value if level else None
-
-
 def _lost_option(case: Context) -> Iterator[Finding]:
-    if case.result.is_declined and _level(case, LACKS_OPTION) == 0:
+    if case.result.is_declined and case.level(LACKS_OPTION) == 0:
         yield lost_answer(case)._replace(metric=LACKS_OPTION, level=0)
 
 
 def _less_accurate(case: Context) -> Iterator[Finding]:
-    levels = {output: _level(case, error_metric(output)) for output in case.result.errors}
+    levels = {output: case.level(error_metric(output)) for output in case.result.errors}
     return grown_errors(case, {output: level for output, level in levels.items() if level is not None}, "a level")
 
 
 def _more_memory(case: Context) -> Iterator[Finding]:
-    peak, level = case.result.timing and case.result.timing.peak_bytes, _level(case, MEMORY)
+    peak, level = case.result.timing and case.result.timing.peak_bytes, case.level(MEMORY)
     if peak and level is not None and peak > case.plan.settings.slowdown.peak_limit(level):
         message = f"peak memory grew from {level / 2**20:.1f} to {peak / 2**20:.1f} MiB"
         yield Finding(Fault.MEMORY, message, peak / max(level, 1), MEMORY, level)
