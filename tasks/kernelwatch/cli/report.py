@@ -1,7 +1,7 @@
 """`report` and `status`."""
 
 import sys
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated
@@ -47,9 +47,12 @@ def report(
             files = {name: text.encode() for name, text in render_all(verdict, Past()).items()}
             folder = output or Path(".kernelwatch", "reports", plan.run)
             common.finish(verdict, _write(folder, files | {"report.json": verdict.to_bytes()}))
-    with common.waiting_for_store() if results else nullcontext():
+        with common.waiting_for_store():
+            opened = settings.open_store()
+        revision = import_results(opened, plan, loaded)
+    else:
         opened = settings.open_store()
-    revision = import_results(opened, plan, loaded) if results else revision_of(opened, run)
+        revision = revision_of(opened, run)
     where = f"Report: {opened.locate(f'{revision}/report.html')}"
     if output:
         where = _write(output, {name: opened.get(f"{revision}/{name}") or b"" for name in opened.names(revision)})
