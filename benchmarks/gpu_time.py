@@ -1,15 +1,14 @@
-"""Times the nightly's checks beside a release's, warm and in a fresh pod, and compares their answers.
+"""Times the nightly's checks, warm and in a fresh pod, and compares their answers.
 
-    python benchmarks/gpu_time.py --release CHECKOUT [--before CHECKOUT] [--warm] [--folder FOLDER] [KERNEL...]
+    python benchmarks/gpu_time.py [--warm] [--folder FOLDER] [KERNEL...]
 
 Needs a GPU, and settings that name each kernel's build. Each check is a process of its own, timed from start to exit.
 The checks' home is FOLDER/home. An untimed run first fills its caches, unless --warm says that they are full.
-A fresh pod is a stored plan's check with that home emptied, and a store in a local folder. --before names another
-checkout whose whole nightly is timed and compared too. The exit status is 1 if a check is red or an answer differs.
+A fresh pod is a stored plan's check with that home emptied, and a store in a local folder.
+The exit status is 1 if a check is red or an answer differs.
 """
 
 import argparse
-import glob
 import json
 import os
 import shutil
@@ -27,10 +26,7 @@ from kernelwatch.settings import load_settings
 from kernelwatch.settings.targets import Target
 from kernelwatch.store import open_store
 
-THIS = Path(__file__).parents[1]
-RELEASE, SAME_CASES = "The release", "Its cases now"
-BEFORE, WARM, FRESH = "The whole nightly before", "The whole nightly, warm", "The whole nightly, fresh pod"
-COMPARED = ((RELEASE, SAME_CASES), (BEFORE, WARM), (WARM, FRESH))
+WARM, FRESH = "Warm", "In a fresh pod"
 
 
 class Check(NamedTuple):
@@ -41,9 +37,6 @@ class Check(NamedTuple):
     def answers(self):
         return {case["id"]: (case["status"], case["faults"], case["output_hash"]) for case in self.result["cases"]}
 
-    def medians(self):
-        return {case["id"]: case["timing"]["median_ms"] for case in self.result["cases"] if case["timing"]}
-
 
 class Bench:
     def __init__(self, folder, profile):
@@ -51,21 +44,13 @@ class Bench:
         self.home, self.store = folder / "home", open_store(str(folder / "store"))
         self.home.mkdir(parents=True, exist_ok=True)
 
-    def _run(self, checkout, arguments, result, on_line=lambda line: None, **more):
-        path = os.pathsep.join(filter(None, [str(checkout.resolve() / "tasks"), os.environ.get("PYTHONPATH")]))
-        variables = os.environ | {"HOME": str(self.home), "PYTHONPATH": path, "PYTHONUNBUFFERED": "1"} | more
+    def _run(self, arguments, result, on_line):
+        variables = os.environ | {"HOME": str(self.home), "PYTHONUNBUFFERED": "1"}
         command, started = [sys.executable, "-P", "-m", "kernelwatch", *arguments], time.monotonic()
         with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, text=True) as process:
             for line in process.stdout:
                 on_line(line)
         return Check(time.monotonic() - started, process.returncode, json.loads(result.read_bytes()))
-
-    def by_hand(self, checkout, kernel, name, cases=()):
-        result = self.folder / f"{kernel}-{name}.json"
-        filters = [word for case in cases for word in ("--case", glob.escape(case))]
-        arguments = ["check", kernel, "--profile", self.profile, "--output", result, *filters]
-        # A pod calls its compilers through a launcher, so ninja would build a shared extension again each time.
-        return self._run(checkout, arguments, result, TORCH_EXTENSIONS_DIR=str(self.folder / "extensions"))
 
     def as_pod(self, kernel, warm):
         """A pod claims only empty caches. A warm one then gets the full ones, and is not timed saving them."""
@@ -87,42 +72,23 @@ class Bench:
                 saving[0] = time.time() - result.stat().st_mtime
 
         try:
-            check = self._run(THIS, check_arguments(kernel, self.store.locate(), plan.run, "gpu", 1), result, on_line)
+            check = self._run(check_arguments(kernel, self.store.locate(), plan.run, "gpu", 1), result, on_line)
         finally:
             shutil.rmtree(full if warm else self.home)
             if not warm:
                 full.rename(self.home)
         return check._replace(seconds=check.seconds - saving[0])
 
-    def measure(self, kernel, release, before):
-        yield WARM, self.as_pod(kernel, warm=True)
-        yield RELEASE, (released := self.by_hand(release, kernel, "release"))
-        yield SAME_CASES, self.by_hand(THIS, kernel, "same", released.result["planned"])
-        yield FRESH, self.as_pod(kernel, warm=False)
-        if before:
-            yield BEFORE, self.by_hand(before, kernel, "before")
-
 
 def differences(checks):
-    for first, second in (pair for pair in COMPARED if checks.keys() >= set(pair)):
-        old, new = checks[first].answers(), checks[second].answers()
-        for case in (case for case in old if old[case] != new.get(case)):
-            yield f"{first} -> {second}: {case}: {old[case]} -> {new.get(case)}"
+    warm, fresh = checks[WARM].answers(), checks[FRESH].answers()
+    yield from (f"{case}: {warm[case]} -> {fresh.get(case)}" for case in warm if warm[case] != fresh.get(case))
     yield from (f"{name} exited {check.status}" for name, check in checks.items() if check.status)
-
-
-def shift(checks):
-    """A quicker check can read other times, since a card's clocks follow its load."""
-    old, new = checks[RELEASE].medians(), checks[SAME_CASES].medians()
-    ratios = sorted((new[case] / old[case], case) for case in old.keys() & new.keys())
-    return " to ".join(f"{ratio:.3f} ({case})" for ratio, case in ratios[:1] + ratios[-1:]) or "none was timed"
 
 
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("kernels", nargs="*", default=["sage2", "flashkda", "sol", "nvfp4"])
-    parser.add_argument("--release", type=Path, required=True)
-    parser.add_argument("--before", type=Path)
     parser.add_argument("--warm", action="store_true")
     parser.add_argument("--profile", default="nightly")
     parser.add_argument("--folder", type=Path, default=Path(".kernelwatch/gpu-time"))
@@ -131,21 +97,16 @@ def main():
     for kernel in arguments.kernels:
         if not arguments.warm:
             bench.as_pod(kernel, warm=True)
-            bench.by_hand(arguments.release, kernel, "untimed")
-        if arguments.before and not arguments.warm:
-            bench.by_hand(arguments.before, kernel, "untimed")
-        measured[kernel] = {}
-        for name, check in bench.measure(kernel, arguments.release, arguments.before):
-            measured[kernel][name] = check
+        measured[kernel] = {WARM: bench.as_pod(kernel, warm=True), FRESH: bench.as_pod(kernel, warm=False)}
+        for name, check in measured[kernel].items():
             print(f"{kernel}: {name}: {check.seconds:.1f} s on {check.result['environment']['device']}", flush=True)
 
     print(f"\n| Seconds | Cases | {' | '.join(measured)} | All |\n{'|---' * (len(measured) + 3)}|")
-    for name in (RELEASE, SAME_CASES, *[BEFORE] * bool(arguments.before), WARM, FRESH):
+    for name in (WARM, FRESH):
         row = [checks[name] for checks in measured.values()]
         seconds = [*(check.seconds for check in row), sum(check.seconds for check in row)]
         cases = sum(len(check.result["cases"]) for check in row)
         print(f"| {name} | {cases} | {' | '.join(f'{each:.0f}' for each in seconds)} |")
-    print("\nMedian times over the release's:", *(f"{k}: {shift(checks)}" for k, checks in measured.items()), sep="\n")
     lines = [f"{kernel}: {line}" for kernel, checks in measured.items() for line in differences(checks)]
     print("", *lines or ["Every status, fault and output hash is the same."], sep="\n")
     return bool(lines)
