@@ -85,10 +85,11 @@ def missing(recorded, found, place=""):
     ]
 
 
-def test_each_model_in_the_docs_table_has_a_sample():
-    documented = re.findall(r"^\| `.+?` \| (`.+`) \|", (REPOSITORY / "docs/formats.md").read_text(), re.MULTILINE)
-    names = {name for cell in documented for name in re.findall(r"(\w+)`(?:,|$)", cell)}
-    assert names == {kind.__name__ for kind in KINDS.values()} | {"Manifest"}
+def test_each_folder_in_the_docs_table_has_a_sample():
+    table = (REPOSITORY / "docs/formats.md").read_text().partition("## The store")[2]
+    documented = set(re.findall(r"^\| `([\w-]+)/", table, re.MULTILINE))
+    sampled = {path.name for store in (STORE_2, RECORDS) for path in store.iterdir()}
+    assert documented == sampled | {"receipts"}  # Those are empty.
 
 
 def test_a_plan_with_a_setting_that_has_gone_can_still_be_run_and_judged(tmp_path):
