@@ -14,6 +14,7 @@ from datetime import timedelta
 
 import pytest
 
+from kernelwatch.alerts.news import news_for
 from kernelwatch.archive.notices import Notice
 from kernelwatch.archive.reading import parse
 from kernelwatch.archive.run_folder import RunFolder
@@ -33,7 +34,7 @@ from kernelwatch.run.compiled.archive import Archive
 from kernelwatch.run.steps import aggregate, publish
 from kernelwatch.store import open_store
 from kernelwatch.watch.records import HeadFolder, Heard, Outcome, Request
-from made_up import timing
+from made_up import by, case, timing
 from services import REPOSITORY, kernelwatch
 
 STORE, STORE_2 = (REPOSITORY / f"tests/data/store-v{version}" for version in (1, 2))
@@ -216,3 +217,29 @@ def test_format_2_goes_on_judging_from_its_ledger(tmp_path):
         (tmp_path / "r.json").write_bytes(tonight.to_bytes())
         statuses.append(kernelwatch("report", "r.json", "--store", "store").returncode)
     assert statuses == [0, 1]
+
+
+def test_a_problem_that_format_1_told_of_is_ended_by_the_real_build_alone(nights):
+    problems = {"sage2.attention/a on h100": "fail", "sage2 on h100": "error", "the run": "error"}
+    told = parse(
+        Told, json.dumps({"format_version": 1, "as_of": "2026-11-01T00:00Z", "problems": problems}).encode(), ""
+    )
+    nights.judge(case(**by("portable:f", stand_in=True)), profile="quick", case_filter="*")
+    assert list(news_for(nights.report, told).told.problems) == ["sage2.attention/a on h100"]
+    nights.judge(case())
+    assert news_for(nights.report, told).told.problems == {}
+
+
+def test_a_ledger_of_release_0_2_still_expects_the_real_build_on_a_gpu():
+    path = min(STORE_2.glob("ledger/*.json"))
+    series = parse(Ledger, path.read_bytes(), "").series["flashkda.fwd/short"][0]
+    assert (series.shown(), series.trail.answered) == ({"real build", "GPU"}, series.trail.seen)
+
+
+def test_a_format_1_baseline_holds_after_a_later_entry_has_carried_it_forward(upgraded):
+    def slower(cases):
+        cases[2].timing = cases[2].second_timing = timing(2)
+
+    assert upgraded(slower).returncode == 1
+    assert kernelwatch("baseline", "accept", "--case", "*/long", "--why", "w", "--store", "store").returncode == 0
+    assert "Changed bits (drift): flashkda.fwd/length/1" in upgraded(other_bits).stdout
