@@ -1,6 +1,6 @@
 """How long the history's pages take to load from Airflow, with a year of nights on S3.
 
-    python benchmarks/history.py [--nights 365] [--cases 1000]
+    python benchmarks/history.py [--nights 365] [--cases 1000] [--no-index]
 
 It needs `minio` and `chromium` on the PATH. Every case is timed, and has a launch profile. The last five runs are in no
 ledger, which is the most that a page ever finds.
@@ -56,7 +56,6 @@ def fill(store, nights, cases):
         history.add_to_history(store, summary.model_copy(update=when | {"checks": [check.model_copy(update=changes)]}))
         if age == NOT_IN_THE_LEDGER + 1:
             with_past(plan, store, keep_ledger=True)
-    update_index(store, plan.settings)
 
 
 def load_times(api, pages):
@@ -74,7 +73,7 @@ def load_times(api, pages):
             )
 
 
-def main(nights, cases):
+def main(nights, cases, no_index):
     os.environ |= {
         "AWS_ACCESS_KEY_ID": Minio.USER,
         "AWS_SECRET_ACCESS_KEY": Minio.PASSWORD,
@@ -82,6 +81,8 @@ def main(nights, cases):
     }
     with tempfile.TemporaryDirectory() as scratch, Minio("minio", f"{scratch}/minio") as minio:
         fill(store := minio.new_store(), nights, cases)
+        if not no_index:
+            update_index(store, Settings())
         Path(scratch, "kernelwatch.toml").write_text(f'store = "{store.locate()}"\nstore_endpoint_url = "{minio.url}"')
         port = free_port()
         with subprocess.Popen([BIN / "kernelwatch", "ui", "--port", str(port)], cwd=scratch) as ui:
@@ -104,4 +105,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--nights", type=int, default=365)
     parser.add_argument("--cases", type=int, default=1000)
+    parser.add_argument("--no-index", action="store_true", help="read every summary, to see what the index saves")
     main(**vars(parser.parse_args()))
