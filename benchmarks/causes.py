@@ -17,6 +17,7 @@ from kernelwatch.report.causes import causes
 
 os.environ["PYTHONPATH"] = str(Path(__file__).parents[1] / "tests")
 sys.path.insert(0, os.environ["PYTHONPATH"])
+sys.path.insert(0, str(Path(os.environ["PYTHONPATH"], "kernels")))
 from test_mutants import BROKEN
 
 
