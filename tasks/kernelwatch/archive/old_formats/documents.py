@@ -56,7 +56,7 @@ class _PastInPlan(Document):
 
 
 def _plan(plan: Plan, data: bytes) -> None:
-    plan.settings.kernels.get("sage2", {}).pop("captured_tolerance_factor", None)
+    plan.settings.kernels.get("sage2", {}).pop("captured_tolerance_factor", None)  # The setting has gone.
     if plan.past is None:
         old = _PastInPlan.from_bytes(data, f"the plan of run {plan.run}")
         if old.history or old.baselines:
