@@ -1,5 +1,5 @@
 # Compares a pull request's build of a kernel with the pin, on your own GPU runner.
-# Copy it to .github/workflows/. kernelwatch's docs/pull-requests.md says how to set it up.
+# Copy it to .github/workflows/. kernelwatch's docs/bumps.md says how to set it up.
 name: kernelwatch
 
 on:
