@@ -50,21 +50,19 @@ def test_right_functions_pass_every_class_in_every_type(example):
     done = example(types, "check", "rmsnorm", "--set", named, "--output", "result.json")
     assert done.returncode == 0, done.output
     classes = {case["id"].split("/")[1] for case in results() if case["status"] == "pass"}
-    assert classes == set(
-        [
-            "values",
-            "execution",
-            "views",
-            "timed",
-            "counts",
-            "options",
-            "range",
-            "memory",
-            "isolation",
-            "in-a-row",
-            "callers",
-        ]
-    )
+    assert classes == {
+        "values",
+        "execution",
+        "views",
+        "timed",
+        "counts",
+        "options",
+        "range",
+        "memory",
+        "isolation",
+        "in-a-row",
+        "callers",
+    }
     unanswered = [case["id"] for case in results() if case["status"] != "pass" and case["skip"] not in NEEDS_MORE]
     assert unanswered == ["rmsnorm.forward@llama/callers/compile-fullgraph"]  # It looks for a file.
 
