@@ -6,9 +6,9 @@ from pathlib import Path
 from services import REPOSITORY
 
 
-def write_example(changes=(), package="rmsnorm_checks"):
+def write_example(changes=(), package="rmsnorm_checks", source="docs/adding-a-kernel.md"):
     """Into the current folder, with some texts replaced."""
-    page = (REPOSITORY / "docs/adding-a-kernel.md").read_text()
+    page = (REPOSITORY / source).read_text()
     for old, new in dict(changes).items():
         assert old in page
         page = page.replace(old, new)

@@ -90,6 +90,13 @@ def test_a_wrong_function_is_caught_and_its_script_fails_until_the_fix(example, 
     assert status_of(script) == 0
 
 
+def test_the_changelogs_rewritten_example_runs(example):
+    example({}, "cases", "rmsnorm")
+    write_example(source="CHANGELOG.md")
+    done = kernelwatch("check", "rmsnorm", "--case", "*/counts/*", "--case", "*/options/large-epsilon")
+    assert (done.returncode, "8 passed" in done.stdout) == (0, True), done.output
+
+
 def test_a_hunt_finds_what_no_case_lists(example):
     Path("mine.py").write_text(MINE.format("-right if eps > 0.1 and len(x) == 3 else right"))
     done = example({}, "hunt", "rmsnorm", *WITH_MINE, "--seconds", "5", "--seed", "1")
