@@ -90,6 +90,15 @@ def test_a_second_night_compiles_nothing_and_a_build_that_broke_is_red(home, tmp
     assert outcome == (1, 2, 1), said
 
 
+def test_a_ccache_that_happens_to_be_installed_builds_nothing(home, tmp_path, monkeypatch):
+    Path("ccache").write_text("#!/bin/sh\nexit 1\n")
+    Path("ccache").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    Path("mine.py").write_text(KERNEL.replace("HEADER", str(tmp_path / "header.h")).replace("COMPILER", "g++"))
+    done = process(BIN / "kernelwatch", "check", "flashkda", "--impl=flashkda.fwd=mine:fwd", "--case=*/length/2")
+    assert done.returncode == 0, done.output
+
+
 PROBE = '#if __has_include("tuning.h")\nint tuned;\n#endif\n#include "f.h"\nint answer = F;\n'
 EDITS = {
     "a system header": ("system/f.h", "#define F 2"),

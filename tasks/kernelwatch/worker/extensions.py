@@ -14,6 +14,7 @@ _BEFORE_COMPILER = re.compile(r"(?<=^  command = )(?=\$(?:cxx|nvcc) )", re.MULTI
 
 def compile_through_launcher() -> None:
     """Not by setting CXX, which would overrule a build that picks a compiler or a toolkit of its own."""
+    os.environ.setdefault("TORCH_NO_COMPILER_WRAPPER", "1")  # Or torch uses any ccache on the PATH, stale or not.
     if launcher := os.environ.get(COMPILER_LAUNCHER_VARIABLE):
         when_imported("torch.utils.cpp_extension", lambda module: _edit_rules(module, launcher.replace("$", "$$")))
 

@@ -4,6 +4,9 @@
 
 The preprocessor runs every time, as does any command that makes no object, such as a link. So nothing rests on
 files' times, or on what an earlier night found on the include path. It imports only the standard library.
+
+Not ccache, which in each of its modes hands back some stale objects: its key may miss a `.cu` file's host code, a
+header that shadows another, or a flag that a variable or a wrapper script adds.
 """
 
 import hashlib
