@@ -20,7 +20,7 @@ from kernelwatch.cli import execute
 from kernelwatch.doctor.damage import inspect_store
 from kernelwatch.history.timeline import SHARDS
 from kernelwatch.report.history.pages import page_of
-from kernelwatch.report.history.trend import lay_out
+from kernelwatch.report.trend import lay_out
 from kernelwatch.results import BaseSide, Override
 from kernelwatch.review.history_site import HistorySite
 from kernelwatch.run.result_files import import_results, judge_results, plan_for_results

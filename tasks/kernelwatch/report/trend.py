@@ -5,10 +5,28 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+from kernelwatch.history import CaseSummary, CheckSummary
+from kernelwatch.history.timeline import Sighting
+from kernelwatch.judging.model import Differences, differences, with_function
+from kernelwatch.report.view import VARIES_NIGHTLY
+
+_ROOM_FOR_A_LABEL = 28
 _TOP, _BOTTOM = 8, 92
 _LEAST_SPAN = 0.02
 """Never zoomed in so far that noise looks like a cliff."""
 _LOGARITHMIC_FROM = 30
+
+
+class Night(NamedTuple):
+    check: CheckSummary
+    case: CaseSummary
+    x: float
+    when: str
+    changed: Differences
+    """The software, since the night before."""
+    new_card: Differences
+    label: str
+    """Of its mark, if there is room."""
 
 
 class Trend(NamedTuple):
@@ -25,6 +43,24 @@ class Trend(NamedTuple):
 
 def across(index: float, nights: int) -> float:
     return round(100 * (index + 0.5) / nights, 2)
+
+
+def nights_of(seen: Sequence[Sighting]) -> list[Night]:
+    nights, before = list[Night](), dict[str, str]()
+    for index, (check, case) in enumerate(seen):
+        now = with_function(check.environment, case.function)
+        changed = differences(before, now) if before and before != now else {}
+        software = {name: pair for name, pair in changed.items() if name not in VARIES_NIGHTLY}
+        card = {name: pair for name, pair in changed.items() if name in ("card", "node")}
+        nights.append(
+            Night(check, case, across(index, len(seen)), f"{check.created:%Y-%m-%d %H:%M}", software, card, "")
+        )
+        before = now
+    next_label = 100.0 + _ROOM_FOR_A_LABEL
+    for index, night in reversed(list(enumerate(nights))):
+        if night.changed and night.x <= next_label - _ROOM_FOR_A_LABEL:
+            nights[index], next_label = night._replace(label=next(iter(night.changed)).split()[0]), night.x
+    return nights
 
 
 def lay_out(title: str, values: Sequence[float | None], levels: Sequence[float | None]) -> Trend | None:
