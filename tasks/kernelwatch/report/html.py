@@ -7,6 +7,7 @@ from markupsafe import Markup
 
 from kernelwatch.history import CheckSummary
 from kernelwatch.history.ledger import key_of
+from kernelwatch.history.timeline import Sighting
 from kernelwatch.judging.model import CaseVerdict, CheckVerdict, Report
 from kernelwatch.judging.past import Past
 from kernelwatch.judging.summary import summarize
@@ -17,6 +18,7 @@ from kernelwatch.report.known_entry import known_entries
 from kernelwatch.report.launches import HEADER, why_slower
 from kernelwatch.report.side_by_side import workload_views
 from kernelwatch.report.templating import render
+from kernelwatch.report.trend import Night, Trend, nights_of, time_trend
 from kernelwatch.results import Gate, Status
 from kernelwatch.support.redaction import redact
 
@@ -30,16 +32,16 @@ class Plot(NamedTuple):
     explanation: str = ""
 
 
+class Timings(NamedTuple):
+    trend: Trend
+    nights: list[Night]
+
+
 def render_html(report: Report, past: Past) -> str:
     tonight = {(check.kernel, check.target): check for check in summarize(report, "").checks}
 
-    def trend(check: CheckVerdict, case: CaseVerdict) -> Markup | None:
-        nights = _nights(past, tonight[check.kernel, check.target], case)
-        return (
-            plots.latency(nights, (case.speed.limit_ms or 0) * case.speed.card_factor)
-            if len(nights) > 1 and case.speed
-            else None
-        )
+    def history_of(check: CheckVerdict, case: CaseVerdict) -> Timings | None:
+        return _timings(past, tonight[check.kernel, check.target], case)
 
     found = causes(report)
     slower = [cause for cause in found[:_MOST_OPENED] if cause.status is Status.SLOWER][:_MOST_TRENDS]
@@ -60,11 +62,11 @@ def render_html(report: Report, past: Past) -> str:
         ),
         most_opened=_MOST_OPENED,
         most_maps=_MOST_MAPS,
-        problem_plots={cause.title: trend(cause.check, cause.case) for cause in slower if cause.case},
+        problem_plots={cause.title: history_of(cause.check, cause.case) for cause in slower if cause.case},
         trends=[
-            Plot(view.title_of(report, check, case.id), drawing)
+            (view.title_of(report, check, case.id), each)
             for check, case in moved_most
-            if (drawing := trend(check, case))
+            if (each := history_of(check, case))
         ],
         timed_count=len(timed),
         charts=[(check, drawn) for check in report.checks if (drawn := list(_charts(check)))],
@@ -78,15 +80,18 @@ def render_html(report: Report, past: Past) -> str:
     )
 
 
-def _nights(past: Past, tonight: CheckSummary, case: CaseVerdict) -> list[plots.Night]:
-    if (now := tonight.cases.get(case.id)) is None:
-        return []
+def _timings(past: Past, tonight: CheckSummary, case: CaseVerdict) -> Timings | None:
+    if case.speed is None or (now := tonight.cases.get(case.id)) is None:
+        return None
     wanted = key_of(tonight, now, tonight.experiment)
-    return [
-        plots.Night(check, seen.median_ms, seen.status)
+    seen = [
+        Sighting(check, each)
         for check in (*past.nights, tonight)
-        if (seen := check.cases.get(case.id)) and seen.median_ms and key_of(check, seen, check.experiment) == wanted
+        if (each := check.cases.get(case.id)) and each.median_ms and key_of(check, each, check.experiment) == wanted
     ]
+    limit_ms = case.speed.limit_ms and case.speed.limit_ms * case.speed.card_factor
+    trend = time_trend([each.case for each in seen], limit_ms)
+    return Timings(trend, nights_of(seen)) if trend and len(seen) > 1 else None
 
 
 def _movement(case: CaseVerdict) -> float:

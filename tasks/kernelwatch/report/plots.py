@@ -1,23 +1,19 @@
-"""The report's plots, as inline SVG that takes its colours from the page."""
+"""The report's charts, as inline SVG that takes its colours from the page."""
 
 import io
-import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import cycle, pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from itertools import cycle
+from typing import TYPE_CHECKING, Any, cast
 
-import numpy as np
 from markupsafe import Markup
 
-from kernelwatch.history import CheckSummary
-from kernelwatch.judging.model import SideBySide, differences
+from kernelwatch.judging.model import SideBySide
 from kernelwatch.ops import Chart
 from kernelwatch.report.side_by_side import label_of
-from kernelwatch.report.view import VARIES_NIGHTLY, plain
-from kernelwatch.results import Race, Status
-from kernelwatch.stats.changes import find_changes, median
+from kernelwatch.report.view import plain
+from kernelwatch.results import Race
 from kernelwatch.stats.ratios import Change
 
 if TYPE_CHECKING:
@@ -39,20 +35,13 @@ _STYLE: Any = {
     **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.labelcolor", "ytick.labelcolor"), _INK),
     **dict.fromkeys(("axes.edgecolor", "xtick.color", "ytick.color"), _MUTED),
 }
-_DRAWING = threading.Lock()  # Matplotlib's style is global, and the history page is served from threads.
-
-
-class Night(NamedTuple):
-    check: CheckSummary
-    milliseconds: float
-    status: Status
 
 
 @contextmanager
 def _axes(height: float, left: float = 0.12) -> Iterator["Axes"]:
     import matplotlib.figure  # It is slow to import, and most pages have no plot.
 
-    with _DRAWING, matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
         figure = matplotlib.figure.Figure(figsize=(6.4, height))
         figure.subplots_adjust(left=left, right=0.97, bottom=0.5 / height, top=1 - 0.35 / height)
         yield figure.add_subplot()
@@ -67,49 +56,6 @@ def _svg(axes: "Axes") -> Markup:
     for placeholder, variable in _VARIABLES.items():
         drawing = drawing.replace(placeholder, f"var({variable})")
     return Markup(drawing[drawing.index("<svg") :])
-
-
-def _legend(axes: "Axes") -> None:
-    axes.legend(
-        loc="lower left", bbox_to_anchor=(-0.02, 1), ncols=5, handletextpad=0.4, columnspacing=1.2, borderaxespad=0
-    )
-
-
-def bumps(nights: Sequence[Night]) -> list[tuple[int, list[str]]]:
-    """The nights on which the software changed, and what did."""
-    changes = (
-        (index, [name for name in differences(a.check.environment, b.check.environment) if name not in VARIES_NIGHTLY])
-        for index, (a, b) in enumerate(pairwise(nights), 1)
-    )
-    return [(index, names) for index, names in changes if names]
-
-
-def latency(nights: Sequence[Night], limit_ms: float | None = None) -> Markup:
-    values = np.array([night.milliseconds for night in nights])
-    with _axes(2.5) as axes:
-        axes.plot(values, ".-", color=_ACCENT, linewidth=0.8, label="median")
-        if slow := [index for index, night in enumerate(nights) if night.status is Status.SLOWER]:
-            axes.plot(slow, values[slow], "^", color=_BAD, label="slower")
-        steps = find_changes(values)
-        bounds = list(pairwise([0, *(step.index for step in steps), len(values)]))
-        for step, (start, end) in zip(steps, bounds[1:], strict=True):
-            level = median(values[start:end])
-            axes.hlines(
-                level, start - 0.5, end - 0.5, color=_INK, linewidth=1.2, label="step" if step is steps[0] else ""
-            )
-            axes.annotate(f"{step.ratio - 1:+.0%} ", (start - 0.5, level), ha="right", va="center", weight="bold")
-        for order, (index, _) in enumerate(bumps(nights)):
-            axes.axvline(index - 0.5, color=_MUTED, linestyle=":", label=None if order else "software changed")
-        if limit_ms and limit_ms < 1.5 * values.max():
-            axes.axhline(limit_ms, color=_BAD, linestyle="--", linewidth=0.8, label="limit")
-        # Never zoomed in so far that noise looks like a cliff.
-        low, high = axes.get_ylim()
-        axes.set_ylim(min(low, values.min() * 0.98), max(high, values.max() * 1.02))
-        ticks = sorted({round(share * (len(nights) - 1) / 4) for share in range(5)})
-        axes.set_xticks(ticks, [f"{nights[index].check.created:%b %d}" for index in ticks])
-        axes.set_ylabel("ms")
-        _legend(axes)
-        return _svg(axes)
 
 
 def chart(wanted: Chart) -> Markup:
@@ -127,7 +73,9 @@ def chart(wanted: Chart) -> Markup:
         if wanted.y_is_share:
             axes.set_ylim(bottom=0)
             axes.yaxis.set_major_formatter(lambda value, _: f"{100 * value:g}%")
-        _legend(axes)
+        axes.legend(
+            loc="lower left", bbox_to_anchor=(-0.02, 1), ncols=5, handletextpad=0.4, columnspacing=1.2, borderaxespad=0
+        )
         return _svg(axes)
 
 

@@ -1,7 +1,7 @@
 """Lays out one metric of one case over its nights. Places are percentages, so the drawing fits any width."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -9,12 +9,15 @@ from kernelwatch.history import CaseSummary, CheckSummary
 from kernelwatch.history.timeline import Sighting
 from kernelwatch.judging.model import Differences, differences, with_function
 from kernelwatch.report.view import VARIES_NIGHTLY
+from kernelwatch.stats import find_changes
 
 _ROOM_FOR_A_LABEL = 28
 _TOP, _BOTTOM = 8, 92
 _LEAST_SPAN = 0.02
 """Never zoomed in so far that noise looks like a cliff."""
 _LOGARITHMIC_FROM = 30
+_FARTHEST_LIMIT = 1.5
+"""Times the largest value. A limit beyond that would flatten the line."""
 
 
 class Night(NamedTuple):
@@ -39,6 +42,10 @@ class Trend(NamedTuple):
     """This and `line` are SVG paths."""
     ticks: list[tuple[float, str]]
     is_logarithmic: bool
+    limit: float | None
+    """Its height."""
+    steps: Mapping[int, float] = {}
+    """By the first night at each new level, its ratio to the old."""
 
 
 def across(index: float, nights: int) -> float:
@@ -63,8 +70,19 @@ def nights_of(seen: Sequence[Sighting]) -> list[Night]:
     return nights
 
 
-def lay_out(title: str, values: Sequence[float | None], levels: Sequence[float | None]) -> Trend | None:
-    finite = [value for value in (*values, *levels) if value is not None and math.isfinite(value)]
+def time_trend(cases: Sequence[CaseSummary], limit_ms: float | None = None) -> Trend | None:
+    timed = {index: case.median_ms for index, case in enumerate(cases) if case.median_ms and case.median_ms < math.inf}
+    if limit_ms and limit_ms >= _FARTHEST_LIMIT * max(timed.values(), default=0):
+        limit_ms = None
+    trend = lay_out("Time, ms", [case.median_ms for case in cases], [case.level_ms for case in cases], limit_ms)
+    steps = {list(timed)[step.index]: step.ratio for step in find_changes(list(timed.values()))}
+    return trend and trend._replace(steps=steps)
+
+
+def lay_out(
+    title: str, values: Sequence[float | None], levels: Sequence[float | None], limit: float | None = None
+) -> Trend | None:
+    finite = [value for value in (*values, *levels, limit) if value is not None and math.isfinite(value)]
     if all(value is None for value in values):
         return None
     low, high = min(finite, default=0), max(finite, default=0)
@@ -84,11 +102,11 @@ def lay_out(title: str, values: Sequence[float | None], levels: Sequence[float |
         for is_drawn, run in groupby(enumerate(heights), lambda point: bool(point[1]))
         if is_drawn
     )
-    steps = [(y, [index for index, _ in run]) for y, run in groupby(enumerate(map(height, levels)), lambda p: p[1])]
-    level = "".join(f"M{across(run[0] - 0.5, count)} {y}H{across(run[-1] + 0.5, count)}" for y, run in steps if y)
+    flats = [(y, [index for index, _ in run]) for y, run in groupby(enumerate(map(height, levels)), lambda p: p[1])]
+    level = "".join(f"M{across(run[0] - 0.5, count)} {y}H{across(run[-1] + 0.5, count)}" for y, run in flats if y)
     middle = math.sqrt(low * high) if is_logarithmic else (low + high) / 2
     ticks = [
         (height(value) or 0, f"{value:.{2 if is_logarithmic else 3}g}".replace("e+0", "e"))
         for value in (low, middle, high)
     ]
-    return Trend(title, values, heights, line, level, ticks, is_logarithmic)
+    return Trend(title, values, heights, line, level, ticks, is_logarithmic, height(limit))

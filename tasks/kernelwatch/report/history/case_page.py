@@ -10,7 +10,7 @@ from kernelwatch.history.series import SeriesKey
 from kernelwatch.history.timeline import Sighting, Timeline
 from kernelwatch.report.history.pages import hides_experiments
 from kernelwatch.report.templating import render
-from kernelwatch.report.trend import Night, Trend, lay_out, nights_of
+from kernelwatch.report.trend import Night, Trend, lay_out, nights_of, time_trend
 from kernelwatch.results import Status
 
 
@@ -62,7 +62,7 @@ def _trends(cases: Sequence[CaseSummary]) -> list[Trend]:
         return size and size / 2**20
 
     laid_out = [
-        lay_out("Time, ms", [case.median_ms for case in cases], [case.level_ms for case in cases]),
+        time_trend(cases),
         lay_out("Peak memory, MiB", [mib(case.peak_bytes) for case in cases], [mib(c.level_bytes) for c in cases]),
         lay_out("Relative error", [case.error for case in cases], [case.level_error for case in cases]),
         lay_out("Loss", [case.loss for case in cases], [None] * len(cases)),
