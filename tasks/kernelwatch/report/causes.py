@@ -99,7 +99,7 @@ def _pool(member: Member) -> object:
     return _owner(case), case.status, case.since.first_bad if case.since else None
 
 
-def _symptoms(case: CaseVerdict, apart: Container[str]) -> list[str]:
+def _symptoms(case: CaseVerdict, apart: Container[str]) -> Sequence[str]:
     def symptom(fault: Fault) -> str:
         if fault in (Fault.EXCEPTION, Fault.CRASH):
             innermost = _FRAME.findall(case.result.stack)[-1:] if case.result else []

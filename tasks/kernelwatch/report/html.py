@@ -15,7 +15,7 @@ from kernelwatch.ops.registry import all_kernels
 from kernelwatch.report import plots, view
 from kernelwatch.report.causes import causes
 from kernelwatch.report.known_entry import known_entries
-from kernelwatch.report.launches import HEADER, why_slower
+from kernelwatch.report.launches import why_slower
 from kernelwatch.report.side_by_side import workload_views
 from kernelwatch.report.templating import render
 from kernelwatch.report.trend import Night, Trend, nights_of, time_trend
@@ -55,7 +55,6 @@ def render_html(report: Report, past: Past) -> str:
         known_entries=known_entries,
         causes=found,
         why_slower=why_slower,
-        LAUNCH_HEADER=HEADER,
         has_past=any(
             past.runs(bool(report.overrides)).last_status(check.kernel, check.target) is not None
             for check in report.checks

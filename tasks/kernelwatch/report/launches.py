@@ -5,13 +5,14 @@ from itertools import product
 from typing import NamedTuple
 
 from kernelwatch.judging.model import CaseVerdict
+from kernelwatch.report.view import Table
 from kernelwatch.results import Fault, GpuLaunch
 from kernelwatch.results.launches import by_short_name
 
 _LEAST_SHARE = 1 / 3
 """Of the measured slowdown, that a launch must account for to be named."""
 _MOST_ROWS = 12
-HEADER = ["Launch", "Calls", "Time, µs", "Grid", "Block", "Registers", "Spilled bytes", "Shared bytes"]
+_HEADER = ["Launch", "Calls", "Time, µs", "Grid", "Block", "Registers", "Spilled bytes", "Shared bytes"]
 
 
 class Pair(NamedTuple):
@@ -33,24 +34,24 @@ class Pair(NamedTuple):
 
 class WhySlower(NamedTuple):
     finding: str
-    blamed: list[str]
-    against: str
-    rows: list[list[str]]
-    """Under `HEADER`, the launch that grew most first. A cell that changed holds both values."""
+    blamed: Sequence[str] = ()
+    against: str = ""
+    launches: Table | None = None
+    """The one that grew most comes first. A cell that changed holds both values."""
 
 
 def why_slower(case: CaseVerdict) -> WhySlower | None:
     if not (Fault.SLOWER in case.faults and case.result and (case.result.launches or case.profile_before)):
         return None
     if not case.result.launches:
-        return WhySlower("This run has no launch profile, so no launch can be named.", [], "", [])
+        return WhySlower("This run has no launch profile, so no launch can be named.")
     after = {each.name: each for each in by_short_name(case.result.launches)}
     if case.profile_before is None:
-        rows = [_row(Pair(name, launch, launch)) for name, launch in after.items()]
-        return WhySlower("No earlier launch profile is stored, so no launch can be named.", [], "", rows[:_MOST_ROWS])
+        table = _table([Pair(name, launch, launch) for name, launch in after.items()])
+        return WhySlower("No earlier launch profile is stored, so no launch can be named.", launches=table)
     before = {each.name: each for each in case.profile_before.launches}
     pairs = sorted(_pairs(before, after), key=lambda pair: -pair.growth)
-    return WhySlower(*_finding(pairs, _slowdown(case)), case.profile_before.of, list(map(_row, pairs[:_MOST_ROWS])))
+    return WhySlower(*_finding(pairs, _slowdown(case)), case.profile_before.of, _table(pairs))
 
 
 def _pairs(before: Mapping[str, GpuLaunch], after: Mapping[str, GpuLaunch]) -> list[Pair]:
@@ -99,6 +100,10 @@ def _change(pair: Pair) -> str:
         change = f"grew from {before.microseconds:,.1f} to {after.microseconds:,.1f} µs"
         change += f", in {after.count} calls and not {before.count}" * (after.count != before.count)
     return f"{name} {change}{f', and {pair.spills}' if pair.spills else ''}."
+
+
+def _table(pairs: Sequence[Pair]) -> Table:
+    return Table(_HEADER, [_row(pair) for pair in pairs[:_MOST_ROWS]])
 
 
 def _row(pair: Pair) -> list[str]:

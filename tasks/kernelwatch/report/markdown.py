@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from kernelwatch.judging.model import Report
 from kernelwatch.report.causes import Trouble, causes
-from kernelwatch.report.launches import HEADER, why_slower
+from kernelwatch.report.launches import why_slower
 from kernelwatch.report.side_by_side import workload_views
-from kernelwatch.report.view import LABELS, device_of, last_words, notes, plain, races, remarks, since_when
+from kernelwatch.report.view import LABELS, Table, device_of, last_words, notes, plain, races, remarks, since_when
 from kernelwatch.results import Status
 
 _MOST_LISTED, _MOST_LAYERS = 20, 5
@@ -33,6 +33,11 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
     return ["", *(f"| {' | '.join(line)} |" for line in cells)]
 
 
+def _figures(table: Table) -> list[str]:
+    """Of its rows, only the first cell holds a user's text."""
+    return _table(table.header, ([code(name), *rest] for name, *rest in table.rows)) if table.rows else []
+
+
 def _cause(cause: Trouble) -> list[str]:
     case = cause.case
     why = why_slower(case) if case else None
@@ -41,8 +46,8 @@ def _cause(cause: Trouble) -> list[str]:
     lines += [f"- {code(text)}" for text in texts if text]
     if case and case.reproduce:
         lines.append(f"- {code(case.reproduce, longest=4000)}")
-    if why and why.rows:
-        lines += _table(HEADER, (list(map(code, row)) for row in why.rows))
+    if why and why.launches:
+        lines += _table(why.launches.header, (list(map(code, row)) for row in why.launches.rows))
     quoted = [case.result.stack if case.result else ""] if case else last_words(cause.check)
     for text in map(plain, filter(None, quoted)):
         fence = "`" * max(3, _longest_ticks(text) + 1)
@@ -77,13 +82,11 @@ def render_markdown(report: Report) -> str:
         for cause in found[:_MOST_LISTED]:
             lines += _cause(cause)
         lines += ["", f"And {len(found) - _MOST_LISTED} more causes."] * (len(found) > _MOST_LISTED)
-    if timed := races(report):
-        header = ["Case", "Base ms", "Head ms", "Time ratio", "Interval", "Memory ratio", "Change"]
-        lines += _table(header, ([code(name), *rest] for name, *rest in timed))
+    lines += _figures(races(report))
     for view in workload_views(report):
         lines += ["", code(view.title)]
-        for header, rows in (view.variants, view.layers._replace(rows=view.layers.rows[:_MOST_LAYERS])):
-            lines += _table(list(map(code, header)), ([code(name), *rest] for name, *rest in rows)) if rows else []
+        for table in (view.variants, view.layers.first(_MOST_LAYERS)):
+            lines += _figures(table._replace(header=list(map(code, table.header))))
     for note in notes(report):
         names = [code(case.id) for _, case in note.cases[:5]] + ["…"] * (len(note.cases) > 5)
         lines += ["", f"**{note.title}** ({len(note.cases)}): {', '.join(names)}"]

@@ -4,13 +4,8 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from kernelwatch.judging.model import Report, SideBySide, Variant
-from kernelwatch.report.view import LABELS, title_of
+from kernelwatch.report.view import LABELS, Table, title_of
 from kernelwatch.results import Status
-
-
-class Table(NamedTuple):
-    header: list[str]
-    rows: list[list[str]]
 
 
 class WorkloadView(NamedTuple):

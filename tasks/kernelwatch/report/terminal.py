@@ -12,7 +12,7 @@ from kernelwatch.judging.model import CaseVerdict, Report
 from kernelwatch.plan import Kind
 from kernelwatch.report.causes import causes
 from kernelwatch.report.known_entry import known_entries
-from kernelwatch.report.launches import HEADER, why_slower
+from kernelwatch.report.launches import why_slower
 from kernelwatch.report.side_by_side import workload_views
 from kernelwatch.report.view import (
     LABELS,
@@ -50,11 +50,11 @@ def print_summary(report: Report, console: Console) -> None:
         line(remark, "yellow")
     if report.checks:
         console.print(_grid(report))
-    if timed := races(report):
-        console.print(_table(["case", "base ms", "head ms", "time ratio", "interval", "memory ratio", "change"], timed))
+    if (timed := races(report)).rows:
+        console.print(_table(*timed))
     for view in workload_views(report):
         line(view.title, "bold")
-        console.print(_table(view.variants.header, view.variants.rows))
+        console.print(_table(*view.variants))
         if len(view.layers.rows) > 1:
             console.print(_table(["Layers that lose most", *view.layers.header[1:]], view.layers.rows[:_MOST_LAYERS]))
     measured = [(case.id, case.result.timing) for _, case in report.cases() if case.result and case.result.timing]
@@ -68,8 +68,8 @@ def print_summary(report: Report, console: Console) -> None:
             line(f"  {text}")
         if cause.case and (why := why_slower(cause.case)):
             line(f"  {why.finding}", "bold")
-            if why.rows:
-                console.print(Padding(_table(HEADER, why.rows[:_MOST_LAUNCHES]), (0, 0, 0, 1), expand=False))
+            if why.launches:
+                console.print(Padding(_table(*why.launches.first(_MOST_LAUNCHES)), (0, 0, 0, 1), expand=False))
         last_lines = (f"| {text}" for each in last_words(cause.check) for text in each.splitlines()[-_MOST_OF_A_STACK:])
         for text in _evidence(cause.case) if cause.case else last_lines:
             line(f"  {text}", "dim")

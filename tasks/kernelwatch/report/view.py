@@ -36,6 +36,14 @@ def plain(text: str) -> str:
     return _CONTROL.sub("\ufffd", text)
 
 
+class Table(NamedTuple):
+    header: list[str]
+    rows: list[list[str]]
+
+    def first(self, rows: int) -> "Table":
+        return self._replace(rows=self.rows[:rows])
+
+
 class Note(NamedTuple):
     title: str
     explanation: str
@@ -202,9 +210,9 @@ def by_reason(report: Report, note: Note) -> list[tuple[str, str | None, list[st
     return [(*key, listed) for key, listed in names.items()]
 
 
-def races(report: Report) -> list[tuple[str, ...]]:
-    return [
-        (
+def races(report: Report) -> Table:
+    rows = [
+        [
             title_of(report, check, case.id),
             f"{statistics.median(race.base_ms):.4g}",
             f"{statistics.median(race.head_ms):.4g}",
@@ -212,7 +220,8 @@ def races(report: Report) -> list[tuple[str, ...]]:
             f"{race.speed.low:.3f} to {race.speed.high:.3f}",
             f"{race.memory.value:.2f}" if race.memory else "not measured",
             race.speed.change.value,
-        )
+        ]
         for check, case in report.cases()
         if (race := case.race)
     ]
+    return Table(["Case", "Base ms", "Head ms", "Time ratio", "Interval", "Memory ratio", "Change"], rows)
