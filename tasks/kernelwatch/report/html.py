@@ -46,7 +46,7 @@ def render_html(report: Report, past: Past) -> str:
     found = causes(report)
     slower = [cause for cause in found[:_MOST_OPENED] if cause.status is Status.SLOWER][:_MOST_TRENDS]
     timed = [(check, case) for check, case in report.cases() if case.speed and not case.status.is_red]
-    moved_most = sorted(timed, key=lambda pair: -_movement(pair[1]))[:_MOST_TRENDS]
+    moved_most = sorted(timed, key=lambda pair: -abs(view.slowdown_of(pair[1])))[:_MOST_TRENDS]
     races = sorted((case.race for _, case in report.cases() if case.race), key=lambda race: -abs(race.speed.value - 1))
     return render(
         "report.html",
@@ -91,14 +91,6 @@ def _timings(past: Past, tonight: CheckSummary, case: CaseVerdict) -> Timings | 
     limit_ms = case.speed.limit_ms and case.speed.limit_ms * case.speed.card_factor
     trend = time_trend([each.case for each in seen], limit_ms)
     return Timings(trend, nights_of(seen)) if trend and len(seen) > 1 else None
-
-
-def _movement(case: CaseVerdict) -> float:
-    return (
-        abs(case.speed.median_ms / case.speed.card_factor / case.speed.reference_ms - 1)
-        if case.speed and case.speed.reference_ms
-        else 0
-    )
 
 
 def _charts(check: CheckVerdict) -> Iterator[Plot]:

@@ -5,7 +5,7 @@ from itertools import product
 from typing import NamedTuple
 
 from kernelwatch.judging.model import CaseVerdict
-from kernelwatch.report.view import Table
+from kernelwatch.report.view import Table, slowdown_of
 from kernelwatch.results import Fault, GpuLaunch
 from kernelwatch.results.launches import by_short_name
 
@@ -51,7 +51,7 @@ def why_slower(case: CaseVerdict) -> WhySlower | None:
         return WhySlower("No earlier launch profile is stored, so no launch can be named.", launches=table)
     before = {each.name: each for each in case.profile_before.launches}
     pairs = sorted(_pairs(before, after), key=lambda pair: -pair.growth)
-    return WhySlower(*_finding(pairs, _slowdown(case)), case.profile_before.of, _table(pairs))
+    return WhySlower(*_finding(pairs, slowdown_of(case)), case.profile_before.of, _table(pairs))
 
 
 def _pairs(before: Mapping[str, GpuLaunch], after: Mapping[str, GpuLaunch]) -> list[Pair]:
@@ -68,13 +68,6 @@ def _pairs(before: Mapping[str, GpuLaunch], after: Mapping[str, GpuLaunch]) -> l
 
 def _microseconds(launches: Sequence[GpuLaunch | None]) -> float:
     return sum(each.microseconds for each in launches if each)
-
-
-def _slowdown(case: CaseVerdict) -> float:
-    if case.race:
-        return case.race.speed.value - 1
-    speed = case.speed
-    return speed.median_ms / speed.card_factor / speed.reference_ms - 1 if speed and speed.reference_ms else 0
 
 
 def _finding(pairs: Sequence[Pair], slowdown: float) -> tuple[str, list[str]]:

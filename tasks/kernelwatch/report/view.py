@@ -56,6 +56,13 @@ def device_of(check: CheckVerdict) -> str:
     return f"{device}, with stand-ins" if check.stand_ins else device
 
 
+def slowdown_of(case: CaseVerdict) -> float:
+    if case.race:
+        return case.race.speed.value - 1
+    speed = case.speed
+    return speed.median_ms / speed.card_factor / speed.reference_ms - 1 if speed and speed.reference_ms else 0
+
+
 def title_of(report: Report, check: CheckVerdict, name: str) -> str:
     several_targets = any(other.target != check.target for other in report.checks)
     return f"{name} on {check.target}" if several_targets else name
