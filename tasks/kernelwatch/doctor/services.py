@@ -8,7 +8,7 @@ from pathlib import Path
 from kernelwatch.alerts.channels import UndeliveredError, url_of
 from kernelwatch.archive.notices import open_notices
 from kernelwatch.archive.past import deed_of, past_of_now
-from kernelwatch.doctor.damage import inspect_store
+from kernelwatch.doctor.damage import corrupt, inspect_store
 from kernelwatch.doctor.remark import Remark, trouble
 from kernelwatch.results import Cause, Problem
 from kernelwatch.settings import Settings
@@ -26,13 +26,9 @@ def examine_store(settings: Settings) -> Iterator[Remark]:
         if store.put(MARKER_KEY, MARKER):
             raise StoreRefusedError(f"the store {settings.store} let a second write replace the first")
         yield Remark(f"Store: {settings.store} is writable, and refuses to overwrite")
-        for damage in inspect_store(store):
-            if damage.affects_verdicts:
-                yield trouble(str(Problem(cause=Cause.CORRUPT_RESULT, detail=f"{damage.key} {damage.what}")))
-            else:
-                yield Remark(f"Store: {damage.key} {damage.what}")
+        yield from inspect_store(store)
         if loss := past_of_now(store, settings, for_judging=False).loss:
-            yield trouble(str(Problem(cause=Cause.CORRUPT_RESULT, detail=loss)))
+            yield corrupt(loss)
         if owner := deed_of(store).owner:
             yield Remark(f"Store: only the runs of {owner} count in it")
         yield from (trouble(f"Notice: {notice}") for notice in open_notices(store, settings))
