@@ -10,7 +10,6 @@ from typing import NoReturn
 
 from kernelwatch.settings import settings_file
 from kernelwatch.support.errors import Exit, KernelwatchError, UsageError
-from kernelwatch_airflow.embedded import database
 from kernelwatch_airflow.embedded.commentary import Commentary
 from kernelwatch_airflow.embedded.instance import Instance
 from kernelwatch_airflow.embedded.processes import run_job, start_service
@@ -24,7 +23,6 @@ def serve(instance: Instance, say: Callable[[str], None]) -> NoReturn:
     request = instance.request
     _require_free_port(request.port or 0)
     say(f"Airflow is starting at {request.address}")
-    database.fail_running(instance.database)  # Left by a release that had no keeper.
     commentary, applied = Commentary(instance, say), _settings_text(instance)
     services = {"API server": start_service(instance, "api-server")}
     if run_job(instance, "sync"):  # Or the scheduler would fire the schedule that the last command had.
