@@ -19,6 +19,7 @@ from kernelwatch.cli.keeper import keeper
 from kernelwatch.measuring.preflight import require_inputs
 from kernelwatch.plan import Plan, make_plan
 from kernelwatch.settings import Settings
+from kernelwatch.settings.overrides import load_with
 from kernelwatch.support.errors import Exit, KernelwatchError, StoreError, StoreRefusedError
 from kernelwatch.support.turns import say_if_gpu_is_taken
 
@@ -38,8 +39,13 @@ def run(
     assignment: common.Assignments = None,
 ) -> None:
     """Run the nightly DAG once, on an embedded Airflow."""
-    settings = common.settings_from(
-        settings_file, store, impl, no_known_failures, workloads=workload, assignments=assignment
+    settings = load_with(
+        settings_file,
+        store=store,
+        impl=common.functions_by_slot(impl),
+        no_known_failures=no_known_failures,
+        workloads=workload or (),
+        assignments=assignment or (),
     )
     for name in kernel or ():
         settings.options(name)

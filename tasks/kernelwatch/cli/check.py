@@ -15,6 +15,7 @@ from kernelwatch.plan.params import ALL_KERNELS
 from kernelwatch.report.view import plain
 from kernelwatch.run.attempt import run_attempt
 from kernelwatch.run.on_demand import Choices
+from kernelwatch.settings.overrides import load_with
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.redaction import redact
 
@@ -79,7 +80,7 @@ def cases(
     assignment: common.Assignments = None,
 ) -> None:
     """List case ids."""
-    settings = common.settings_from(settings_file, workloads=workload, assignments=assignment)
+    settings = load_with(settings_file, workloads=workload or (), assignments=assignment or ())
     workloads = read_workloads(settings).values()
     for name in [kernel] if kernel and kernel != ALL_KERNELS else settings.enabled_kernels:
         for case in all_cases(settings, name, workloads):

@@ -65,25 +65,8 @@ def functions_by_slot(impls: Sequence[str] | None) -> dict[str, str]:
     return functions
 
 
-def settings_from(
-    file: Path | None,
-    store: str | None = None,
-    impls: Sequence[str] | None = None,
-    no_known_failures: bool = False,
-    kernel: str | None = None,
-    workloads: Sequence[str] | None = None,
-    assignments: Sequence[str] | None = None,
-) -> Settings:
-    """The settings file, with the command line on top."""
-    return load_with(
-        file,
-        store=store,
-        impl=functions_by_slot(impls),
-        no_known_failures=no_known_failures,
-        kernel=kernel,
-        workloads=workloads or (),
-        assignments=assignments or (),
-    )
+def settings_from(file: Path | None, store: str | None = None) -> Settings:
+    return load_with(file, store=store)
 
 
 def joined(globs: Sequence[str] | None) -> str | None:

@@ -20,6 +20,7 @@ from kernelwatch.review.status import standing_of
 from kernelwatch.run.result_files import import_results, judge_results, plan_for_results, read_results
 from kernelwatch.settings import settings_file as file_in_use
 from kernelwatch.settings.known import expiring_soon
+from kernelwatch.settings.overrides import load_with
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.files import write_whole
 
@@ -35,7 +36,7 @@ def report(
     settings_file: common.SettingsFile = None,
 ) -> None:
     """Aggregate result files into a report, or show a stored one. With --store, the files become a run."""
-    settings = common.settings_from(settings_file, store, no_known_failures=no_known_failures)
+    settings = load_with(settings_file, store=store, no_known_failures=no_known_failures)
     if results and run:
         raise UsageError("give result files or --run, not both")
     if results:
