@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from kernelwatch.archive.ownership import admit
 from kernelwatch.archive.run_folder import RunFolder
 from kernelwatch.plan import Plan, run_name
-from kernelwatch.settings import Settings, load_settings, settings_file
-from kernelwatch.settings.loading import RESOLVED_VARIABLE, resolved_settings
+from kernelwatch.settings import Settings, load_settings
+from kernelwatch.settings.loading import RESOLVED_VARIABLE, resolved_settings, settings_file_name
 from kernelwatch.settings.overrides import load_with
 from kernelwatch.store import Store
 from kernelwatch.support.errors import UsageError
@@ -62,7 +62,7 @@ def settings_of_run(settings: Settings, run: str) -> Settings:
 
 def admitted(plan: Plan, folder: RunFolder) -> Plan:
     """Any Airflow but the embedded one may run each task on another host."""
-    plan.run, plan.settings_file = folder.run, str(named) if (named := settings_file()) else None
+    plan.run, plan.settings_file = folder.run, settings_file_name()
     return admit(plan, folder.store, host=None if Instance.of_this_process() else "Airflow")
 
 

@@ -10,7 +10,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from kernelwatch.settings import Settings, settings_file
+from kernelwatch.settings import Settings
+from kernelwatch.settings.loading import settings_file_name
 from kernelwatch.support.errors import KernelwatchError, UsageError
 
 _KEEPER = [sys.executable, "-P", "-m", "kernelwatch_airflow.embedded"]
@@ -23,13 +24,12 @@ def keeper(command: str, settings: Settings, file: Path | None, **more: Any) -> 
         raise UsageError("this command needs Airflow: install kernelwatch with its [airflow] or [all] extra")
     if re.search(r"\?|%[0-9a-fA-F]{2}", settings.airflow_home):  # Airflow names its database by a URL.
         raise UsageError(f"Airflow cannot live in {settings.airflow_home}; set airflow_home to a path with no ? or %")
-    named = settings_file(file)
-    request = {"command": command, "settings": settings.as_written(), "settings_file": named and str(named), **more}
+    request = {"command": command, "settings": settings.as_written(), "settings_file": settings_file_name(file)}
     output = subprocess.PIPE if command == "run" else None
     with subprocess.Popen(_KEEPER, stdin=subprocess.PIPE, stdout=output, start_new_session=True) as process:
         assert process.stdin
         try:
-            process.stdin.write(f"{json.dumps(request)}\n".encode())
+            process.stdin.write(f"{json.dumps(request | more)}\n".encode())
             process.stdin.flush()
             yield process
         except KeyboardInterrupt:

@@ -18,8 +18,8 @@ from kernelwatch.report.view import plain
 from kernelwatch.results import Profile
 from kernelwatch.review.status import standing_of
 from kernelwatch.run.result_files import import_results, judge_results, plan_for_results, read_results
-from kernelwatch.settings import settings_file as file_in_use
 from kernelwatch.settings.known import expiring_soon
+from kernelwatch.settings.loading import settings_file_name
 from kernelwatch.settings.overrides import load_with
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.files import write_whole
@@ -42,7 +42,7 @@ def report(
     if results:
         loaded = read_results(results)
         plan = plan_for_results(loaded, settings)
-        plan.settings_file = str(named) if (named := file_in_use(settings_file)) else None
+        plan.settings_file = settings_file_name(settings_file)
         if store is None:
             verdict = judge_results(plan, loaded, Past())
             files = {name: text.encode() for name, text in render_all(verdict, Past()).items()}

@@ -21,7 +21,8 @@ from kernelwatch.plan.planning import matches, patterns_of
 from kernelwatch.results import Cause, CheckResult, Profile, Progress
 from kernelwatch.run.check import run_check
 from kernelwatch.run.result_files import judge_results
-from kernelwatch.settings import Settings, settings_file
+from kernelwatch.settings import Settings
+from kernelwatch.settings.loading import settings_file_name
 from kernelwatch.settings.overrides import load_with
 from kernelwatch.sources import absolute_source
 from kernelwatch.support.errors import UsageError
@@ -109,12 +110,12 @@ class Choices:
         )
 
     def _plan(self, settings: Settings, target: str, bump: Bump | None = None) -> Plan:
-        case_filter, named = ",".join(self.cases or ()), settings_file(self.settings_file)
+        case_filter = ",".join(self.cases or ())
         kernels = [] if self.kernel == ALL_KERNELS else [self.kernel]
         plan = make_plan(
             settings, kernels=kernels, profile=self.profile, case_filter=case_filter, targets=[target], bump=bump
         )
-        plan.settings_file = str(named) if named else None
+        plan.settings_file = settings_file_name(self.settings_file)
         return plan
 
 

@@ -31,6 +31,11 @@ def settings_file(named: Path | None = None) -> Path | None:
     return DEFAULT_FILE.absolute() if DEFAULT_FILE.exists() else None
 
 
+def settings_file_name(named: Path | None = None) -> str | None:
+    """As a plan records it."""
+    return str(path) if (path := settings_file(named)) else None
+
+
 def load_settings(named: Path | None = None) -> Settings:
     path = settings_file(named)
     if path is None:
