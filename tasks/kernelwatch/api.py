@@ -85,8 +85,8 @@ def check(
 
     A red verdict is returned, not raised. Bad usage raises `UsageError`.
     """
-    choices = _choices(kernel, profile, cases, impl, settings, no_known_failures, workloads)
-    return _report(choices.plan_check(_source(source), store=None if store is None else os.fspath(store)))
+    choices = _choices(kernel, profile, cases, impl, settings, no_known_failures, workloads, source)
+    return _report(choices.plan_check(store=None if store is None else os.fspath(store)))
 
 
 @_with_one_usage_error
@@ -125,10 +125,8 @@ def capture(
     `folder` must be new or empty. `budget` is in bytes, or a text such as "2GiB". `linear` are globs on layers' names.
     Raises `KernelwatchError` if no call was saved.
     """
-    loaded, patterns = (
-        load_settings(None if settings is None else Path(settings)),
-        [linear] if isinstance(linear, str) else linear,
-    )
+    loaded = load_settings(None if settings is None else Path(settings))
+    patterns = [linear] if isinstance(linear, str) else linear
     request = capture_request(loaded, Path(folder), budget, calls, shapes_only, patterns)
     is_new = start_folder(request.folder)
     with resolve_name("kernelwatch.calls.capture.session:recording")(request):  # By name, since it needs torch.
@@ -148,17 +146,11 @@ def _choices(
     settings: str | Path | None,
     no_known_failures: bool,
     workloads: Sequence[str | Path] | None,
+    source: str | Path | None = None,
 ) -> Choices:
-    file = None if settings is None else Path(settings)
-    return Choices(
-        kernel,
-        Profile(profile) if profile else None,
-        cases,
-        impl,
-        file,
-        no_known_failures,
-        list(map(str, workloads or ())),
-    )
+    file, named = None if settings is None else Path(settings), Profile(profile) if profile else None
+    folders = list(map(str, workloads or ()))
+    return Choices(kernel, named, cases, impl, file, no_known_failures, folders, source=_source(source))
 
 
 def _source(source: str | Path | None) -> str | None:

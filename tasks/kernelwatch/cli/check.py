@@ -1,7 +1,6 @@
 """`check` and `cases`."""
 
 import sys
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -53,15 +52,15 @@ def check(
 
     def choices() -> Choices:
         functions = common.functions_by_slot(impl)
-        return Choices(kernel, profile, case, functions, settings_file, no_known_failures, workload, assignment)
+        return Choices(kernel, profile, case, functions, settings_file, no_known_failures, workload, assignment, source)
 
     if attempt:
         if store is None:
             raise UsageError("--attempt needs --store")
-        common.finish(run_attempt(kernel, store, attempt, common.say, partial(choices().require_planned, source)))
+        common.finish(run_attempt(choices(), store, attempt, common.say))
     files = report_files.ReportFiles(kernel, junit, markdown, html, results=output)
     files.begin()
-    plan = choices().plan_check(source, None if target == "local" else target, store)
+    plan = choices().plan_check(None if target == "local" else target, store)
     common.require_writable_folder(save)
     follow_up = FollowUp(save, _console if pdb else None)
     report = common.check_with_progress(plan, verbose, follow_up, files.write if files else None)

@@ -33,8 +33,8 @@ def hunt(
 ) -> None:
     """Search for calls that a kernel gets wrong. Exits 1 on a finding that is not a known failure."""
     functions = common.functions_by_slot(impl)
-    choices = Choices(kernel, profile, None, functions, settings_file, no_known_failures, assignments=assignment)
-    checks = choices.of_one_kernel().plan_check(source)
+    choices = Choices(kernel, profile, None, functions, settings_file, no_known_failures, None, assignment, source)
+    checks = choices.of_one_kernel().plan_check()
     hunt = common.hunt_of(seconds, seed)
     plan = plan_hunt(checks, hunt, slot or list(functions))
     common.require_writable_folder(output)

@@ -14,11 +14,12 @@ from kernelwatch.judging.model import Report
 from kernelwatch.measuring.follow_up import FollowUp
 from kernelwatch.measuring.recorder import Recorder
 from kernelwatch.ops.registry import all_kernels
-from kernelwatch.plan import Plan, PlannedCheck
+from kernelwatch.plan import Plan
 from kernelwatch.plan.launch import TERMINATION_LOG_VARIABLE, parse_attempt
 from kernelwatch.results import Cause, Problem, Progress
 from kernelwatch.run.check import run_check
 from kernelwatch.run.compiled.cache import CompileCache, uses_compile_cache
+from kernelwatch.run.on_demand import Choices
 from kernelwatch.run.result_files import judge_results
 from kernelwatch.run.write_behind import WriteBehind
 from kernelwatch.store import open_store, outlasting_outages
@@ -35,22 +36,18 @@ _CAUSES: dict[type[KernelwatchError], Cause] = {
 }
 
 
-def run_attempt(
-    kernel: str, store: str, attempt: str, say: Callable[[str], None], vet: Callable[[Plan, PlannedCheck], None]
-) -> Report:
+def run_attempt(choices: Choices, store: str, attempt: str, say: Callable[[str], None]) -> Report:
     """Everything but the store's address comes from the plan, so no parameter passes through a command."""
     try:
         with outlasting_outages(say, mark=_tell_launcher):
-            return _run(kernel, store, attempt, say, vet)
+            return _run(choices, store, attempt, say)
     except tuple(_CAUSES) as error:
         _tell_launcher(error)
         raise
 
 
-def _run(
-    kernel: str, store: str, attempt: str, say: Callable[[str], None], vet: Callable[[Plan, PlannedCheck], None]
-) -> Report:
-    run, target, number = parse_attempt(attempt)
+def _run(choices: Choices, store: str, attempt: str, say: Callable[[str], None]) -> Report:
+    kernel, (run, target, number) = choices.kernel, parse_attempt(attempt)
     folder = RunFolder(open_store(store), run)
     plan, attempt_folder, count = folder.plan(), folder.attempt(kernel, target, number), itertools.count()
     if (planned := plan.check(kernel, target)) is None:
@@ -59,7 +56,7 @@ def _run(
     plan.settings = plan.settings.model_copy(update={"store_endpoint_url": None})
     plan.settings.load_folders()
     _require_options(plan)
-    vet(plan, planned)
+    choices.require_planned(plan, planned)
     if not attempt_folder.claim_process():
         raise KernelwatchError(f"attempt {attempt} of {kernel} has been run before")
     past = load_past(plan, folder.store)

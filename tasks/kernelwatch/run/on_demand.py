@@ -47,29 +47,26 @@ class Choices:
     no_known_failures: bool = False
     workloads: Sequence[str] | None = None
     assignments: Sequence[str] | None = None
+    source: str | None = None
 
-    def plan_check(self, source: str | None = None, target: str | None = None, store: str | None = None) -> Plan:
+    def plan_check(self, target: str | None = None, store: str | None = None) -> Plan:
         """With a store, the plan names the past that it holds."""
         try:
             valid_name(_THIS_MACHINE if target is None else target)
         except ValueError as error:
             raise UsageError(f"--target: {error}") from error
-        if source is not None and self.kernel == ALL_KERNELS:
+        if self.source is not None and self.kernel == ALL_KERNELS:
             raise UsageError("a source is a build of one kernel; with all, write --set kernels.NAME.source=SOURCE")
-        settings = self._settings(store, source)
-        plan = self._plan(settings, target or _THIS_MACHINE)
+        plan = self._plan(self._settings(store), target or _THIS_MACHINE)
         return plan if store is None else against_store(plan, any_target=target is None)
 
     def plan_comparison(self, head: str, base: str | None = None) -> Plan:
         settings = self.of_one_kernel()._settings()
         pin = settings.options(self.kernel).source
-        return self._plan(
-            settings,
-            _THIS_MACHINE,
-            Bump(base=pin if base is None else absolute_source(base), head=absolute_source(head)),
-        )
+        bump = Bump(base=pin if base is None else absolute_source(base), head=absolute_source(head))
+        return self._plan(settings, _THIS_MACHINE, bump)
 
-    def require_planned(self, source: str | None, plan: Plan, planned: PlannedCheck) -> None:
+    def require_planned(self, plan: Plan, planned: PlannedCheck) -> None:
         """Refuses a choice that a stored plan would overrule, since its green would be of something else."""
         settings, patterns = plan.settings, patterns_of(",".join(self.cases or ()))
         agrees = {
@@ -83,7 +80,7 @@ class Choices:
                 settings.with_impl(slot, function).function(slot) == settings.function(slot)
                 for slot, function in (self.impl or {}).items()
             ),
-            "--source": source is None or absolute_source(source) == plan.source(self.kernel),
+            "--source": self.source is None or absolute_source(self.source) == plan.source(self.kernel),
             "--no-known-failures": not self.no_known_failures
             or not (settings.known_failures or settings.use_shipped_known_failures),
             "--workload": not self.workloads,
@@ -97,14 +94,14 @@ class Choices:
             raise UsageError("only `check` takes all; name one kernel")
         return self
 
-    def _settings(self, store: str | None = None, source: str | None = None) -> Settings:
+    def _settings(self, store: str | None = None) -> Settings:
         return load_with(
             self.settings_file,
             store=store,
             impl=self.impl,
             no_known_failures=self.no_known_failures,
             kernel=None if self.kernel == ALL_KERNELS else self.kernel,
-            source=source,
+            source=self.source,
             workloads=self.workloads or (),
             assignments=self.assignments or (),
         )
