@@ -25,6 +25,7 @@ from kernelwatch.report.history.overview import render_overview
 from kernelwatch.report.junit import render_junit
 from kernelwatch.report.markdown import render_markdown
 from kernelwatch.results import BaseSide, GpuLaunch, Problem, Race
+from kernelwatch.review.status import standing_of
 from kernelwatch.run.result_files import judge_results, plan_for_results
 from kernelwatch.settings import Settings
 from kernelwatch.settings.model import Alert
@@ -112,7 +113,9 @@ def test_a_slowdown_opens_to_its_plot_its_first_bad_run_and_its_command(tmp_path
         assert words in page.text
     timeline = read_timeline(nights.store, nights.settings)
     sightings = timeline.shard(tag_of(MARKUP)[0])[MARKUP]
-    for html in (render_overview(timeline, None, (), nights.summary.created), render_case(MARKUP, sightings, timeline)):
+    standing = standing_of(nights.store, nights.past, nights.settings)
+    overview = render_overview(timeline, standing, (), nights.summary.created, ())
+    for html in (overview, render_case(MARKUP, sightings, timeline, lambda key: False)):
         assert "<script>" not in html
 
 

@@ -24,7 +24,7 @@ class SeriesView(NamedTuple):
 
 
 def render_case(
-    case_id: str, seen: Sequence[Sighting], timeline: Timeline, is_open: Callable[[SeriesKey], bool] = lambda key: False
+    case_id: str, seen: Sequence[Sighting], timeline: Timeline, is_open: Callable[[SeriesKey], bool]
 ) -> str:
     """`is_open` is slow, so it is asked only about a series whose last answer was red."""
     series: defaultdict[tuple[SeriesKey, str], list[Sighting]] = defaultdict(list)

@@ -32,13 +32,8 @@ class Regression(NamedTuple):
 
 
 def render_overview(
-    timeline: Timeline,
-    standing: Standing | None,
-    known: Iterable[KnownFailure],
-    now: datetime,
-    warnings: Sequence[str] = (),
+    timeline: Timeline, standing: Standing, known: Iterable[KnownFailure], now: datetime, warnings: Sequence[str]
 ) -> str:
-    """`standing` is None for a caller that has no store."""
     hides = hides_experiments(timeline)
     counted = [run for run in timeline.runs if not (hides and run.summary.experiment)]
     dated = [run for run in counted if not run.summary.misdated]
@@ -52,10 +47,8 @@ def render_overview(
         warnings=warnings,
         latest=next(iter(dated), None),
         standing=standing,
-        complete=next(
-            (run for run in dated if standing and standing.run and run.summary.run == standing.run.run), None
-        ),
-        regressions=_regressions(standing.regressions) if standing else [],
+        complete=next((run for run in dated if standing.run and run.summary.run == standing.run.run), None),
+        regressions=_regressions(standing.regressions),
         expiring=sorted(expiring, key=attrgetter("expires")),
         grid=grid,
         rows=sorted({(check.kernel, check.target) for run in grid for check in run.summary.checks}),
