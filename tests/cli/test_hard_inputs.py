@@ -135,8 +135,9 @@ def test_a_home_that_takes_no_more_bytes_could_not_tell():
     def allow_only_small_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
 
+    variables = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}  # Cut short, it would break each later import.
     done = subprocess.run(
-        [BIN / "kernelwatch", "run"], capture_output=True, text=True, preexec_fn=allow_only_small_files
+        [BIN / "kernelwatch", "run"], env=variables, capture_output=True, text=True, preexec_fn=allow_only_small_files
     )
     assert (done.returncode, "Traceback" in done.stderr, "File too large" in done.stderr) == (3, False, True), (
         done.stderr
