@@ -2,7 +2,9 @@
 
 import importlib
 import math
+from itertools import islice
 from pathlib import Path
+from random import Random
 
 import pytest
 from hypothesis import given
@@ -49,7 +51,7 @@ def test_each_bug_is_reported_once_at_its_smallest_and_a_crash_is_then_avoided(m
         )
         return "mismatch" if is_wrong else None
 
-    found, made = searched(monkeypatch, symptom)
+    found, made = searched(monkeypatch, symptom, seed=2)
     assert "causal+tokens=3+heads=3+batch=1+head_dim=8" in found
     assert len(found) == 3
     assert "scale+lse+tokens=1+heads=1+batch=1+head_dim=8" in found
@@ -155,9 +157,9 @@ def test_a_seed_decides_the_calls(monkeypatch):
 
 
 @pytest.mark.parametrize("callee", [name for name in CONTRACTS if "@" not in name])
-@given(data=st.data())
-def test_a_findings_id_gives_back_its_case(callee, data):
-    case = case_of(CONTRACTS[callee], data.draw(calls(CONTRACTS[callee], on_gpu=True)))
+@given(seed=st.integers())
+def test_a_findings_id_gives_back_its_case(callee, seed):
+    case = case_of(CONTRACTS[callee], next(islice(calls(CONTRACTS[callee], True, Random(seed)), 1, None)))
     assert case_named(CONTRACTS[callee], case.id) == case
     assert "," not in case.id
 

@@ -9,6 +9,7 @@ from kernelwatch.calls.cases import shares_of
 from kernelwatch.measuring.aside import run_in_order
 from kernelwatch.measuring.comparison import run_comparison
 from kernelwatch.measuring.follow_up import NO_FOLLOW_UP, FollowUp
+from kernelwatch.measuring.hunting.hunt import run_hunt
 from kernelwatch.measuring.preflight import gpu_problems, require_inputs
 from kernelwatch.measuring.processes import start_fork_server
 from kernelwatch.measuring.profiling import add_launches
@@ -126,8 +127,6 @@ def _run(
 
 
 def _hunt(plan: Plan, worker: Worker, recorder: Recorder, follow_up: FollowUp, check: CheckResult) -> None:
-    from kernelwatch.measuring.hunting.hunt import run_hunt  # The Airflow side lacks Hypothesis.
-
     for result, _ in run_hunt(plan, check.planned, worker, follow_up, recorder.output):
         check.cases.append(result)
         check.environment = worker.environment

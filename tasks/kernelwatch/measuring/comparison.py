@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kernelwatch.measuring.follow_up import FollowUp
+from kernelwatch.measuring.hunting.hunt import run_hunt
 from kernelwatch.measuring.profiling import add_launches
 from kernelwatch.measuring.race import Heat, run_races
 from kernelwatch.measuring.recorder import Recorder
@@ -66,8 +67,6 @@ def run_comparison(
             timed = [(case, outcome) for case, outcome in zip(cases, outcomes, strict=True) if case.id in raced]
             add_launches(worker, timed, recorder.output)
         if plan.hunt:
-            from kernelwatch.measuring.hunting.hunt import run_hunt  # The Airflow side lacks Hypothesis.
-
             for found in run_hunt(plan, result.planned, head, follow_up, recorder.output, base):
                 result.cases.append(found.result)
                 comparison.cases += [found.base] if found.base else []

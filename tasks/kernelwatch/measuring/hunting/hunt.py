@@ -5,8 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from hypothesis.configuration import set_hypothesis_home_dir
-
 from kernelwatch.measuring.follow_up import FollowUp
 from kernelwatch.measuring.hunting.failures import Failure
 from kernelwatch.measuring.hunting.search import Search
@@ -18,7 +16,6 @@ from kernelwatch.ops.registry import get_kernel
 from kernelwatch.plan import Plan
 from kernelwatch.plan.messages import CaseRequest
 from kernelwatch.results import CaseResult, Fault, Skip, Status
-from kernelwatch.support.scratch import scratch_folder
 
 _PATIENCE_ON_CPU, _PATIENCE_ON_GPU = 10, 60
 """Seconds for one call of the search. What looks like a hang is then tried again with the full time."""
@@ -44,15 +41,10 @@ def run_hunt(
     assert hunt
     by_callee = get_kernel(kernel).contracts(plan.settings.options(kernel))
     contracts = [contract for callee, contract in by_callee.items() if hunt_id(callee) in ids]
-    with scratch_folder() as home:
-        set_hypothesis_home_dir(home)  # It would leave a folder where the user is.
-        try:
-            end = time.monotonic() + hunt.seconds
-            for done, contract in enumerate(contracts):
-                share = (end - time.monotonic()) / (len(contracts) - done)
-                yield from _SlotHunt(contract, worker, base, follow_up, say).run(hunt.seed, max(share, 0))
-        finally:
-            set_hypothesis_home_dir(None)
+    end = time.monotonic() + hunt.seconds
+    for done, contract in enumerate(contracts):
+        share = (end - time.monotonic()) / (len(contracts) - done)
+        yield from _SlotHunt(contract, worker, base, follow_up, say).run(hunt.seed, max(share, 0))
 
 
 class _SlotHunt:

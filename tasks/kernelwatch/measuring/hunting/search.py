@@ -10,11 +10,10 @@ from kernelwatch.measuring.hunting.bugs import Bug
 from kernelwatch.measuring.hunting.failures import Failure
 from kernelwatch.measuring.hunting.novelty import Novelty
 from kernelwatch.measuring.hunting.shrinking import fewer_traits, harder_values, is_exact, smaller_traits, without
-from kernelwatch.measuring.hunting.strategy import calls, find
+from kernelwatch.measuring.hunting.strategy import calls
 from kernelwatch.ops import Mode
 from kernelwatch.ops.contract import CALL, Contract, Traits
 
-_CALLS_A_ROUND = 500  # Hypothesis slows down as its record of what it has tried grows.
 _CLEARLY = 10
 """Times its limit. Shrinking keeps half of that, or half of what the error began with."""
 _CALLS_A_COMPILATION = 40
@@ -22,8 +21,8 @@ _GRACE_SECONDS = 15
 """For shrinking a failure that came at the last moment."""
 
 
-class _OutOfTime(BaseException):
-    """No `Exception`, which Hypothesis would take for a failure."""
+class _OutOfTime(Exception):
+    pass
 
 
 class Search:
@@ -38,9 +37,8 @@ class Search:
     ) -> None:
         """`may_stand_for` can refuse to let a finding speak for another failing call."""
         self.contract, self._call, self._deadline, self._may_stand_for = contract, call, deadline, may_stand_for
-        self._random, self._calls = Random(f"{seed} {contract.base.callee}"), calls(contract, on_gpu)
+        self._calls = calls(contract, on_gpu, Random(f"{seed} {contract.base.callee}"))
         self._novelty = Novelty(contract)
-        self._taken: dict[frozenset[object], Traits | None] = {}
         self._compiled_for = contract.op.compiled_for if on_gpu else ()
         self._held: Traits = {}
         self._calls_taken = 0
@@ -59,8 +57,11 @@ class Search:
             yield from self._follow(self._usual)
         with suppress(_OutOfTime):
             while time.monotonic() < self._deadline:
-                if (drawn := find(self._calls, self._is_new_failure, self._random, _CALLS_A_ROUND, False)) is not None:
-                    yield from self._follow(self._steered(self._call_for(drawn) or {}))
+                self._limit = self._deadline
+                if self._failure(traits := self._steered(self._next_call())):
+                    self._limit = math.inf  # A failure that has been seen must not be lost to the clock.
+                    if not self._is_explained(traits):
+                        yield from self._follow(traits)
 
     def _in_full(self, traits: Traits) -> Traits:
         """As the contract reads them, and without the counts that change nothing."""
@@ -103,21 +104,15 @@ class Search:
                 traits = bug.avoided_in(traits)
         return traits
 
-    def _call_for(self, drawn: Traits) -> Traits | None:
-        """None if it is too much like earlier ones. Hypothesis asks twice, and must hear the same."""
-        if (key := frozenset(drawn.items())) not in self._taken:
+    def _next_call(self) -> Traits:
+        """Passes over those that are too much like earlier ones."""
+        while True:
+            drawn = next(self._calls)
             if self._calls_taken % _CALLS_A_COMPILATION == 0:
                 self._held = {name: drawn[name] for name in self._compiled_for}
-            self._taken[key] = traits if self._novelty.takes(traits := {**drawn, **self._held}) else None
-            self._calls_taken += self._taken[key] is not None
-        return self._taken[key]
-
-    def _is_new_failure(self, drawn: Traits) -> bool:
-        self._limit = self._deadline
-        if (call := self._call_for(drawn)) is None or not self._failure(traits := self._steered(call)):
-            return False
-        self._limit = math.inf  # A failure that has been seen must not be lost to the clock.
-        return not self._is_explained(traits)
+            if self._novelty.takes(traits := {**drawn, **self._held}):
+                self._calls_taken += 1
+                return traits
 
     def _is_explained(self, traits: Traits) -> bool:
         for bug in (bug for bug in self._bugs if self._fails_like(bug, traits)):
@@ -152,7 +147,7 @@ class Search:
         else:
             start = {**(contract.fields_of(bug.example) if self._rest is self._usual else self._rest), **bug.example}
             start = {key: value for key, value in start.items() if key in contract.counts or key in bug.example}
-            smallest = _last(start, smaller_traits(contract, start, fails, self._random))
+            smallest = _last(start, smaller_traits(contract, start, fails))
             with suppress(_OutOfTime):
                 exact = [
                     name for name in contract.counts if name in bug.needs and is_exact(contract, smallest, name, fails)

@@ -1,17 +1,12 @@
 """From a failing call to the smallest that fails alike. Each step is yielded, since the time may run out."""
 
 from collections.abc import Callable, Iterator
-from random import Random
-
-from hypothesis import strategies
 
 from kernelwatch.measuring.hunting.bugs import family
-from kernelwatch.measuring.hunting.strategy import find
 from kernelwatch.ops.cases import Form
 from kernelwatch.ops.contract import CALL, SEED, Contract, Traits
 
 Fails = Callable[[Traits], bool]
-_TRIES = 64
 _WORTHWHILE, _A_TILE = 1.5, 64
 _STEPS = (1, 2, 16, 32, 64)
 
@@ -58,7 +53,7 @@ def _counts_of_way(contract: Contract, traits: Traits) -> Traits:
     return {name: value for name, value in fields.items() if name in contract.counts}
 
 
-def smaller_traits(contract: Contract, traits: Traits, fails: Fails, random: Random) -> Iterator[Traits]:
+def smaller_traits(contract: Contract, traits: Traits, fails: Fails) -> Iterator[Traits]:
     """`traits` must name every count."""
     if fails(least := {**traits, **contract.least}):
         yield (traits := least)
@@ -71,12 +66,9 @@ def smaller_traits(contract: Contract, traits: Traits, fails: Fails, random: Ran
         smaller = (
             [each for each in kin if int(each) < int(start)] if key in contract.counts else kin[: kin.index(start)]
         )
-        while smaller:
-            candidates = strategies.sampled_from([{**traits, key: value} for value in smaller])
-            if (found := find(candidates, fails, random, _TRIES, shrink=True)) is None:
-                break
+        # From below, since a call that passes is cheap and one that fails may cost a process.
+        if found := next(filter(fails, ({**traits, key: value} for value in smaller)), None):
             yield (traits := found)
-            smaller = smaller[: smaller.index(found[key])]
 
 
 def is_exact(contract: Contract, traits: Traits, name: str, fails: Fails) -> bool:
