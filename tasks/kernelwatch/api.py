@@ -54,7 +54,7 @@ def _with_one_usage_error(function: Callable[Arguments, Report]) -> Callable[Arg
                 raise
             first = error.errors()[0]
             name = first["loc"][0] if isinstance(first["loc"][0], str) else "kernel"
-            advice = 'write each function as "module:function", under its slot' if name == "impl" else first["msg"]
+            advice = 'write each function as "module:function", under its op' if name == "impl" else first["msg"]
             raise UsageError(f"{name}: {advice}") from None
         except KernelwatchError as error:
             if error.exit_status is Exit.USAGE and not isinstance(error, UsageError):
@@ -79,7 +79,7 @@ def check(
 ) -> Report:
     """Check one kernel, or "all", on this machine, as `kernelwatch check` does.
 
-    `cases` are globs on case ids, `impl` maps slots to "module:function", `source` names the build to test, and
+    `cases` are globs on case ids, `impl` maps ops to "module:function", `source` names the build to test, and
     `settings` is the path of a settings file. With `store`, that store's history judges the check too.
     `workloads` are folders of saved calls, or lists of shapes, to add to the cases.
 

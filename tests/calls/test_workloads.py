@@ -68,7 +68,7 @@ DAMAGE = {
             ("another shape", lambda call: call["forms"]["q"].update(shape=[1, 2, 9, 64]), "says that q is"),
             ("another type", lambda call: call["forms"]["v"].update(dtype="float16"), "says that v is"),
             ("another slot", lambda call: call.update(slot="sol.attention"), "has no argument"),
-            ("an unknown slot", lambda call: call.update(slot="sage3.attention"), "slot"),
+            ("an unknown slot", lambda call: call.update(slot="sage3.attention"), "op 'sage3.attention'"),
             ("vast strides", lambda call: call["calls"]["main"]["q"].update(strides=[1, 2**40, 64, 1]), "limit of 32"),
             ("a later version", lambda call: call.update(format_version=99), "99"),
         ]

@@ -217,10 +217,10 @@ def test_a_hang_is_a_finding(tmp_path):
     ("arguments", "status", "words"),
     [
         (["sage2", "--slot", "sage2.atention"], 2, "did you mean 'sage2.attention'"),
-        (["sage2", "--slot", "sage2.fixtures"], 2, "with a contract"),
+        (["sage2", "--slot", "sage2.fixtures"], 2, "to hunt in"),
         (["sage2", "--seconds", "nan"], 2, "a positive number of seconds"),
         (["sage2", "--slot", "sage2.attention", "--impl", "sage2.prepare_v=os:abort"], 2, "is not hunted in"),
-        (["nvfp4", "--impl", "nvfp4.gemm=os:abort"], 2, "with a contract"),
+        (["nvfp4", "--impl", "nvfp4.gemm=os:abort"], 2, "to hunt in"),
         (["sage2", "--slot", "sage2.attention@sm80"], 3, "no case was run"),
         (["sol"], 3, "no case was run (not today)"),
         (["sage2", "--profile", "nightly"], 3, "needs a GPU"),

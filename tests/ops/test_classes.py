@@ -93,7 +93,11 @@ def test_every_path_has_the_small_and_the_offset_cases_and_only_the_nightly_plan
     cases = all_cases(Settings(), "sage2")
     own = {each.name for each in cases if each.callee == "sage2.attention" and not each.timed}
     for path in ("sm120", "sm89", "sm86", "sm80"):
-        assert {each.name for each in cases if each.path == path} == own > {"large/200704", "in-a-row/after-nan-short"}
+        assert (
+            {each.name for each in cases if each.implementation == path}
+            == own
+            > {"large/200704", "in-a-row/after-nan-short"}
+        )
     quick, nightly = (make_plan(Settings(), kernels=["sage2"], profile=each).checks[0].cases for each in Profile)
     assert (any("@" in each for each in quick), len(nightly)) == (False, len(cases))
 

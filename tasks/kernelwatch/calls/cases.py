@@ -14,7 +14,7 @@ from kernelwatch.ops import Case, Layout, Mode, Op
 from kernelwatch.ops.cases import Given, Saved
 from kernelwatch.ops.contract import Contract
 from kernelwatch.ops.parts import Strides
-from kernelwatch.ops.registry import all_slots
+from kernelwatch.ops.registry import all_ops
 from kernelwatch.results import CallShare, WorkloadShares
 from kernelwatch.settings import Settings
 from kernelwatch.store import Store
@@ -32,10 +32,10 @@ def read_workloads(settings: Settings, store: Store | None = None) -> dict[str, 
         workload = read_workload(name, lambda: store or settings.open_store())
         if not workload.calls:
             raise UsageError(f"cannot use the workload {name}: it holds no call")
-        for call in workload.calls:  # Of every kernel, or a call under the wrong slot would drop out unseen.
+        for call in workload.calls:  # Of every kernel, or a call under the wrong op would drop out unseen.
             with blaming(call.described_in):
-                if call.slot not in all_slots():
-                    raise UnfitError(unknown("slot", call.slot, all_slots()))
+                if call.slot not in all_ops():
+                    raise UnfitError(unknown("op", call.slot, all_ops()))
                 if call.made_as is None:
                     captured_case(call)
         found.setdefault(workload.digest, (name, workload))
@@ -89,13 +89,13 @@ def saved_case(call: SavedCall, case_with_id: Callable[[str], Case | None]) -> C
             return captured_case(call)
         if not failed or failed.slot != call.slot:
             raise UnfitError(f"it was saved from {call.made_as}, which is no case of {call.slot} in these settings")
-    given = _given(all_slots()[call.slot], call, call.tensors)
+    given = _given(all_ops()[call.slot], call, call.tensors)
     return replace(failed, name=case_name(call), saved=Saved(call.digest, {}, call.made_as), given=given)
 
 
 def captured_case(call: SavedCall) -> Case:
     """Raises `UnfitError`."""
-    if not (op := all_slots()[call.slot]).tensors:
+    if not (op := all_ops()[call.slot]).tensors:
         raise UnfitError(f"{call.slot} takes no workloads")
     plain, tensors = _by_parameter(op, call)
     if sum(tensor.nbytes for tensor in tensors.values()) > MOST_TENSOR_BYTES:

@@ -136,7 +136,7 @@ class Workload(Document):
     left_out: list[LeftOut] = []
     """The model's calls that no saved one stands for."""
     layers: dict[str, int] = {}
-    """By slot, how many layers the capture counted, saved or not."""
+    """By op, how many layers the capture counted, saved or not."""
     remarks: list[str] = []
 
     def unsaved_layers(self, slot: str) -> int:

@@ -11,7 +11,7 @@ from kernelwatch.calls.files import CALL_FILE, MAIN, TENSOR_FILE, CallFile, Form
 from kernelwatch.calls.making.call import Tensors, type_name
 from kernelwatch.calls.model import MOST_TENSOR_BYTES, SavedCall, SavedTensor, UnfitError
 from kernelwatch.calls.tensor_files import INDEX_TYPES, MOST_INDICES
-from kernelwatch.ops.registry import all_slots
+from kernelwatch.ops.registry import all_ops
 from kernelwatch.sources import file_sha256
 
 _ALIGNMENT_BYTES = 256
@@ -60,7 +60,7 @@ def write_call(
     if values:
         write_tensors(folder / TENSOR_FILE, values)
         call.sha256 = file_sha256(folder / TENSOR_FILE)
-    declared, tensors = all_slots()[call.slot].tensors, call.tensors.items()
+    declared, tensors = all_ops()[call.slot].tensors, call.tensors.items()
     document = CallFile.model_validate(
         {
             "format_version": 1,

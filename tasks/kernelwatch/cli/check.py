@@ -83,10 +83,10 @@ def cases(
     workloads = read_workloads(settings).values()
     for name in [kernel] if kernel and kernel != ALL_KERNELS else settings.enabled_kernels:
         for case in all_cases(settings, name, workloads):
-            path = settings.path(case.callee)
+            named = settings.named_implementation(case.callee)
             marks = {
                 "nightly only": case.full_size,
-                "needs a GPU": case.needs_gpu or (path and path.is_shipped),
+                "needs a GPU": case.needs_gpu or (named and named.is_shipped),
                 "timed": case.timed,
             }
             common.say(f"{case.id:64} {', '.join(mark for mark, applies in marks.items() if applies)}".rstrip())

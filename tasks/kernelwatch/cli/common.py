@@ -37,7 +37,7 @@ CaseGlobs = Annotated[
     list[str] | None, typer.Option("--case", metavar="GLOB", help="Only cases whose id matches. Repeatable.")
 ]
 Impls = Annotated[
-    list[str] | None, typer.Option("--impl", metavar="SLOT=FUNCTION", help="Test your own function. Repeatable.")
+    list[str] | None, typer.Option("--impl", metavar="OP=FUNCTION", help="Test your own function. Repeatable.")
 ]
 StoreUri = Annotated[str | None, typer.Option("--store", metavar="URI", help="A folder or s3://bucket/prefix.")]
 SourceName = Annotated[str | None, typer.Option("--source", help="A pip requirement, wheel or folder to test.")]
@@ -59,7 +59,7 @@ def functions_by_slot(impls: Sequence[str] | None) -> dict[str, str]:
     for text in impls or ():
         slot, equals, function = (part.strip() for part in text.partition("="))
         if not equals:
-            raise UsageError(f"write --impl {text} as SLOT=module:function")
+            raise UsageError(f"write --impl {text} as OP=module:function")
         if functions.setdefault(slot, function) != function:
             raise UsageError(f"--impl names two functions for {slot}, and only one can be tested at a time")
     return functions

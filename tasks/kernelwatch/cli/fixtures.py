@@ -25,7 +25,7 @@ SageSource = Annotated[
 
 @app.command()
 def capture(folder: Path, source: SageSource = None, settings_file: common.SettingsFile = None) -> None:
-    """Write a new set, unless the oracle rejects its output."""
+    """Write a new set, unless the reference rejects its output."""
     if (folder / "manifest.json").exists():
         raise UsageError(f"{folder} already holds fixtures; capture into a new folder")
     common.require_writable_files(folder / "manifest.json")

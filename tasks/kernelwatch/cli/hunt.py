@@ -16,11 +16,11 @@ def hunt(
     kernel: common.KernelName,
     slot: Annotated[
         list[str] | None,
-        typer.Option(help="Only this slot, or this SLOT@PATH. Repeatable. Default: those given with --impl, else all."),
+        typer.Option(metavar="OP", help="Only this op or OP@NAME. Repeatable. Default: those of --impl, else all."),
     ] = None,
     impl: common.Impls = None,
     source: common.SourceName = None,
-    seconds: Annotated[float, typer.Option(help="The time to search for, which the slots share.")] = 60,
+    seconds: Annotated[float, typer.Option(help="The time to search for, which the ops share.")] = 60,
     seed: common.Seed = None,
     output: Annotated[Path, typer.Option(metavar="FOLDER", help="Each finding gets a folder in here.")] = Path(
         "findings"

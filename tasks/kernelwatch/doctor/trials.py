@@ -11,7 +11,7 @@ from kernelwatch.judging.findings import Context
 from kernelwatch.measuring.worker import Worker
 from kernelwatch.ops import Case, Mode
 from kernelwatch.ops.kernel import Need
-from kernelwatch.ops.registry import all_slots
+from kernelwatch.ops.registry import all_ops
 from kernelwatch.plan import Plan, matches
 from kernelwatch.plan.messages import CaseRequest
 from kernelwatch.results import CaseResult, Skip, Status
@@ -60,13 +60,13 @@ def _kinds(cases: Sequence[Case], needs: Sequence[Need]) -> list[list[Case]]:
     keywords: dict[object, set[str]] = {}
     for case in sorted(cases, key=lambda case: (case.full_size, not case.promised, case.mode is not Mode.PLAIN)):
         kind = case.callee, case.subject, next((need for need in needs if matches(case.id, [need.cases])), None)
-        passed = all_slots()[case.slot].optional_keywords(case.spec)
+        passed = all_ops()[case.slot].optional_keywords(case.spec)
         seen = keywords.setdefault(kind, set(passed))
-        is_apart = case.promised and not (case.full_size or case.path or seen.issuperset(passed))
+        is_apart = case.promised and not (case.full_size or case.implementation or seen.issuperset(passed))
         kinds[case.id if is_apart else kind].append(case)
         seen.update(passed)
     return list(kinds.values())
 
 
 def _in_place_of(case: Case, subject: str) -> Case:
-    return replace(Case(case.slot, case.name, f"{_SUBJECTS}:{subject}", case.spec), path=case.path)
+    return replace(Case(case.slot, case.name, f"{_SUBJECTS}:{subject}", case.spec), implementation=case.implementation)

@@ -25,8 +25,8 @@ def _over_budget(case: Context) -> Iterator[Finding]:
         return
     budget = settings.kernels.get(result.id.partition(".")[0], {}).get("loss_budget") or math.inf
     if result.loss > budget >= ((case.base.loss or 0) if case.base else 0):
-        path = settings.path(result.id.partition("/")[0])
-        if path is None or not path.is_shipped:
+        named = settings.named_implementation(result.id.partition("/")[0])
+        if named is None or not named.is_shipped:
             message = f"the kernel is right, but its method loses {result.loss:.3g} here (loss_budget {budget:g})"
             yield Finding(Fault.OVER_BUDGET, message, result.loss / budget)
 

@@ -72,7 +72,7 @@ def fails_alike(base: CaseResult | None, head: CaseResult) -> bool:
 
 
 def what_was_not_compared(plan: Plan, bases: Sequence[CaseResult], heads: Sequence[CaseResult]) -> Problem | None:
-    """Each slot that the builds fill needs a case that both really answered, and one that the head got right."""
+    """Each op of the builds needs a case that both really answered, and one that the head got right."""
     by_id, slots = {base.id: base for base in bases}, defaultdict(list)
     for head in heads:
         if (base := by_id.get(head.id)) and not base.status is head.status is Status.NOT_RUN:
@@ -94,7 +94,7 @@ def what_was_not_two_builds(plan: Plan, check: CheckVerdict) -> Problem | None:
     if any(case.status.is_red for case in check.cases):
         return None
     base, head = plan.proposed.base, plan.proposed.head
-    if not (loaded := _wheels_of(head, check.environment)):  # A function of the settings fills the slot.
+    if not (loaded := _wheels_of(head, check.environment)):  # The settings name the function.
         return Problem(cause=Cause.NOT_TESTED, detail=f"the head {head} was never loaded")
     # Two files may well be equal, as when a pull request changes no code. A requirement has moved to the head.
     has_moved = base != head and loaded & _wheels_of(base, check.base_environment) - {None}

@@ -23,7 +23,7 @@ def too_little_shown(case: Context) -> list[Finding]:
         if result.status is Status.NOT_RUN:
             return [Finding(None, f"the nightly expects this case: {result.message}")]
         if result.stood_in:
-            return [Finding(None, "a portable implementation cannot stand in on the nightly")]
+            return [Finding(None, "a stand-in does not count on the nightly")]
     lacking = case.relied_on - tonight.shown(case.environment.device if case.environment else "cpu")
     if lacking & {REAL_BUILD, GPU}:
         had = "ran the real build" + " on a GPU" * (GPU in case.relied_on)

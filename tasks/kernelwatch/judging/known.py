@@ -14,7 +14,7 @@ from kernelwatch.judging.bump import fails_alike
 from kernelwatch.judging.findings import Context, Finding
 from kernelwatch.judging.workloads import is_of_a_workload
 from kernelwatch.ops.cases import WARM
-from kernelwatch.ops.registry import all_slots
+from kernelwatch.ops.registry import all_ops
 from kernelwatch.plan import matches
 from kernelwatch.results import CaseResult, Environment, Status
 from kernelwatch.settings.known import KnownFailure
@@ -131,9 +131,9 @@ def _is_same_build(case: Context, ledger: Ledger) -> bool:
 
 
 def _ids(result: CaseResult, environment: Environment) -> list[str]:
-    """A slot's default also goes by the name of the path that it takes on this card."""
+    """An op's own function also goes by the name of the implementation that it picks on this card."""
     name, _, rest = result.id.partition("/")
-    slot, architecture = all_slots().get(name), environment.facts.get("architecture", "").removeprefix("sm_")
+    slot, architecture = all_ops().get(name), environment.facts.get("architecture", "").removeprefix("sm_")
     if not (
         slot and architecture.isdecimal() and result.implementation and result.implementation.name == slot.function
     ):

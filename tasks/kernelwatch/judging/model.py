@@ -124,7 +124,7 @@ class Variant(Record):
     """One way to make a workload's calls. Each figure is there only if it covers every call that was planned."""
 
     name: str
-    """The slot, `SLOT@NAME`, or a peer's name."""
+    """The op, `OP@NAME`, or a peer's name."""
     function: str | None = None
     status: Status | None = None
     """A peer has none."""
@@ -149,7 +149,7 @@ class SideBySide(Record):
     calls: int
     occurrences: float
     coverage: float
-    """The share of the model's calls of this slot that the planned ones stand for."""
+    """The share of the model's calls of this op that the planned ones stand for."""
     variants: list[Variant]
 
 

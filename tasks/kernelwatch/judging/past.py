@@ -76,7 +76,7 @@ class Past:
     def relied_on(
         self, check: CheckSummary, case_id: str, own: Series, function: str | None, by_card: bool
     ) -> set[str]:
-        """What earlier nights have shown of a case on this target. `function` is what the settings put in its slot.
+        """What earlier nights have shown of a case on this target. `function` is what the settings name for its op.
 
         With `by_card`, other models say nothing: some cases cannot run on every card.
         """

@@ -51,7 +51,8 @@ def untested(check: CheckVerdict, settings: Settings) -> tuple[Problem | None, l
     is_refused = any(case.result.is_declined for case in check.cases if case.result and is_of_a_workload(case.id))
 
     def is_chosen(variant: Variant) -> bool:
-        return variant.status is not None and ((path := settings.path(variant.name)) is None or not path.is_shipped)
+        named = settings.named_implementation(variant.name)
+        return variant.status is not None and not (named and named.is_shipped)
 
     warnings = [
         f"Not tested: {table.calls - variant.answered} of the {table.calls} calls of {variant.name} "

@@ -22,7 +22,7 @@ from kernelwatch.support.errors import UsageError
 Started = tuple[BaseProcess, Connection]
 
 # Named, never imported here: they need torch.
-_HARNESS, _PRELOAD = "kernelwatch.worker.serve", "kernelwatch.worker.preload"
+_WORKER, _PRELOAD = "kernelwatch.worker.serve", "kernelwatch.worker.preload"
 _HIDING_MAIN = threading.Lock()
 
 
@@ -31,7 +31,7 @@ def start_fork_server(profile: Profile) -> None:
 
     This returns at once, so the import can go on beside whatever else a check must do first.
     """
-    multiprocessing.set_forkserver_preload([_HARNESS, _PRELOAD] if profile is Profile.NIGHTLY else [_HARNESS])
+    multiprocessing.set_forkserver_preload([_WORKER, _PRELOAD] if profile is Profile.NIGHTLY else [_WORKER])
     with _main_hidden(), suppress(ChildProcessError):  # `start_process` explains that.
         multiprocessing.forkserver.ensure_running()
 
@@ -65,8 +65,8 @@ def _serve(job: Job, connection: Connection, log: Path, variables: dict[str, str
     os.environ.clear()
     os.environ.update(variables)
     if sanitizer_log:
-        become_sanitized(_HARNESS, connection, log, sanitizer_log)
-    import_module(_HARNESS).serve(job, connection, log)
+        become_sanitized(_WORKER, connection, log, sanitizer_log)
+    import_module(_WORKER).serve(job, connection, log)
 
 
 @contextmanager

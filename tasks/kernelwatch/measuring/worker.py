@@ -312,7 +312,7 @@ class Worker:
             if time.monotonic() - started > limit:
                 self._log.ask_for_stack(cast(int, process.pid))
                 self.stop()
-                where = "the kernel" if self._in_call else "the import" if self._in_kernel else "the harness"
+                where = "the kernel" if self._in_call else "the import" if self._in_kernel else "the worker"
                 raise WorkerStalledError(
                     f"{where} gave no answer within {limit:g} s", Fault.HANG if self._in_call else None
                 )

@@ -113,7 +113,7 @@ class Case:
     memory_gib: int = 0
     promised: bool = True
     """False outside what the op promises, where the function may refuse by raising. It may never be wrong."""
-    path: str | None = None
+    implementation: str | None = None
     """One of the op's named implementations, to call in place of its function."""
     fills: tuple[Fill, ...] = ()
     placements: tuple[Placement, ...] = ()
@@ -135,7 +135,7 @@ class Case:
     @property
     def callee(self) -> str:
         """The op, or `OP@NAME`."""
-        return f"{self.slot}@{self.path}" if self.path else self.slot
+        return f"{self.slot}@{self.implementation}" if self.implementation else self.slot
 
     @property
     def id(self) -> str:

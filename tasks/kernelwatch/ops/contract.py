@@ -31,7 +31,7 @@ SEEDS = 1000
 class Contract:
     op: Op
     seed: int
-    path: str | None = None
+    implementation: str | None = None
     """One of the op's named implementations."""
 
     @property
@@ -60,10 +60,8 @@ class Contract:
     def base(self) -> Case:
         """The larger call. Fixed tolerances are set on calls like it, and a reference sets a limit for each call."""
         op = self.op
-        spec, has_reference = self.spec_of(op.larger_sizes), bool(op.reference)
-        return Case(
-            op.name, "", op.subject or BY_REFERENCE, spec, self.seed, path=self.path, limits_from_input=has_reference
-        )
+        case = Case(op.name, "", op.subject or BY_REFERENCE, self.spec_of(op.larger_sizes), self.seed)
+        return case.variant("", implementation=self.implementation, limits_from_input=bool(op.reference))
 
     @property
     def length(self) -> str:

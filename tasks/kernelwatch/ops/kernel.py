@@ -134,7 +134,7 @@ class Kernel:
         contracts = self.contracts(options)
         own = [*(case for op in self.ops for case in self._cases_of(op, options, contracts.get(op.name))), *saved]
         named = [
-            replace(case, path=name)
+            replace(case, implementation=name)
             for op in self.ops
             for name, each in options.implementations_of(op).items()
             for case in own
@@ -142,7 +142,9 @@ class Kernel:
         ]
         derived = [case for contract in contracts.values() for case in contract_cases(contract)]
         # The sanitizer's cases share a process that is slow to start.
-        return sorted([*own, *named, *derived], key=lambda case: (case.mode is Mode.SANITIZER, case.path or ""))
+        return sorted(
+            [*own, *named, *derived], key=lambda case: (case.mode is Mode.SANITIZER, case.implementation or "")
+        )
 
     def op(self, name: str) -> Op:
         ops = {op.name: op for op in self.ops}

@@ -51,7 +51,7 @@ def is_from_folder(name: str) -> bool:
     return name in _from_folders
 
 
-def all_slots() -> dict[str, Op]:
+def all_ops() -> dict[str, Op]:
     return {op.name: op for kernel in all_kernels().values() for op in kernel.ops}
 
 

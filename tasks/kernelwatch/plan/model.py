@@ -45,7 +45,7 @@ class Bump(Record):
 
 
 class Hunt(Record):
-    """A search, in each slot whose case `SLOT/hunt` is planned. The seconds are for each check."""
+    """A search, in each op whose case `OP/hunt` is planned. The seconds are for each check."""
 
     seconds: float
     seed: int

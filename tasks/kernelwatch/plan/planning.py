@@ -12,7 +12,7 @@ from kernelwatch.calls.model import Workload
 from kernelwatch.ops import Case
 from kernelwatch.ops.cases import WARM
 from kernelwatch.ops.findings import case_named, hunt_id, is_finding, is_hunt
-from kernelwatch.ops.registry import all_slots, get_kernel
+from kernelwatch.ops.registry import all_ops, get_kernel
 from kernelwatch.plan.model import Bump, Hunt, Plan, PlannedCheck, run_name
 from kernelwatch.results import Profile
 from kernelwatch.settings import Settings
@@ -61,8 +61,8 @@ def cases_among(settings: Settings, kernel: str, ids: Sequence[str], workloads: 
     return [case for case in listed if case.id in wanted] + _findings_among(settings, kernel, ids)
 
 
-def _is_on_dispatch_path(case: Case) -> bool:
-    return any(path.name == case.path for path in all_slots()[case.slot].implementations) if case.path else False
+def _is_of_shipped_implementation(case: Case) -> bool:
+    return any(each.name == case.implementation for each in all_ops()[case.slot].implementations)
 
 
 def _is_asked_for(case: Case, patterns: Sequence[str]) -> bool:
@@ -99,7 +99,7 @@ def make_plan(
     if profile is Profile.QUICK:  # Hundreds of cases that no CPU can run would only be noise.
         asked = [pattern for pattern in patterns if "@" in pattern]
         cases = {
-            kernel: [case for case in listed if not _is_on_dispatch_path(case) or _is_asked_for(case, asked)]
+            kernel: [case for case in listed if not _is_of_shipped_implementation(case) or _is_asked_for(case, asked)]
             for kernel, listed in cases.items()
         }
     ids = [case.id for listed in cases.values() for case in listed]
@@ -141,21 +141,21 @@ def make_plan(
 
 
 def with_hunt(plan: Plan, hunt: Hunt, slots: Sequence[str] = ()) -> Plan:
-    """Adds a hunt in these slots or paths, or else in each slot that has both a contract and a planned case."""
+    """Adds a hunt in these ops or `OP@NAME`s, or else in each op that has both axes and a planned case."""
     checks = []
     for check in plan.checks:
         contracts = get_kernel(check.kernel).contracts(plan.settings.options(check.kernel))
         for slot in (slot for slot in slots if slot not in contracts and contracts):
-            raise UsageError(unknown(f"slot of {check.kernel} with a contract", slot, contracts))
+            raise UsageError(unknown(f"op of {check.kernel} to hunt in", slot, contracts))
         planned = {case_id.partition("/")[0] for case_id in check.cases}
         hunted = [
             name
             for name, each in contracts.items()
-            if (name in slots if slots else name in planned and not _is_on_dispatch_path(each.base))
+            if (name in slots if slots else name in planned and not _is_of_shipped_implementation(each.base))
         ]
         checks.append(check.model_copy(update={"cases": [*check.cases, *map(hunt_id, hunted)]}))
     if checks == plan.checks:
-        raise UsageError("there is nothing to hunt in: none of the chosen slots has a contract")
+        raise UsageError("there is nothing to hunt in: none of the chosen ops declares its arguments")
     return plan.model_copy(update={"hunt": hunt, "checks": checks})
 
 

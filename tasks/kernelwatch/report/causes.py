@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from kernelwatch.judging.model import CaseVerdict, CheckVerdict, Report
 from kernelwatch.ops.findings import is_finding
-from kernelwatch.ops.registry import all_slots
+from kernelwatch.ops.registry import all_ops
 from kernelwatch.report.conditions import Group, Traits, explain
 from kernelwatch.report.launches import why_slower
 from kernelwatch.report.view import LABELS, and_more, title_of, what_stopped
@@ -80,9 +80,9 @@ def _callee(case: CaseVerdict) -> tuple[str, str]:
 
 
 def _owner(case: CaseVerdict) -> object:
-    """A slot's dispatch paths are one build's code, and a named implementation is another's."""
+    """An op's shipped implementations are one build's code, and one from the settings is another's."""
     (slot, path), ran = _callee(case), case.result.implementation if case.result else None
-    is_dispatched = slot in all_slots() and any(each.name == path for each in all_slots()[slot].implementations)
+    is_dispatched = slot in all_ops() and any(each.name == path for each in all_ops()[slot].implementations)
     return slot, "" if is_dispatched else path, ran.package if ran else None
 
 

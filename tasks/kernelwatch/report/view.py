@@ -183,7 +183,7 @@ def notes(report: Report) -> list[Note]:
         ),
         (
             "Refused",
-            "These calls are outside the slot's contract, and the build raised instead of answering.",
+            "These calls are outside what the op promises, and the build raised instead of answering.",
             lambda case: case.status is Status.NOT_RUN and case.result and case.result.skip is Skip.REFUSED,
         ),
         ("Changed bits (drift)", "Within tolerance, but not the same output as before.", drifted),

@@ -66,7 +66,7 @@ class Timing(Record):
 
 
 class Implementation(Record):
-    """The function that filled the slot."""
+    """The function that was called."""
 
     name: str
     package: str

@@ -40,7 +40,7 @@ class CallShare(NamedTuple):
 
 
 class WorkloadShares(Record):
-    """One workload's calls of one slot."""
+    """One workload's calls of one op."""
 
     workload: str
     slot: str

@@ -67,7 +67,7 @@ class Skip(StrEnum):
     NOT_SUPPLIED = "not_supplied"
     SETTINGS = "settings"
     REFUSED = "refused"
-    """The function raised, on a call that its slot's contract does not promise."""
+    """The function raised, on a call that its op does not promise."""
 
 
 class Cause(StrEnum):

@@ -11,7 +11,7 @@ class Override(Record):
 
     flag: Literal["--impl", "--source", "--no-known-failures", "--workload", "--set", "installation"]
     of: str = ""
-    """The slot or the kernel."""
+    """The op or the kernel."""
     value: str | None = None
     named: str | None = None
     """What the settings file has in its place."""

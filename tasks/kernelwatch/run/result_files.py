@@ -10,7 +10,7 @@ from kernelwatch.archive.run_folder import RunFolder
 from kernelwatch.judging.model import Report
 from kernelwatch.judging.past import Past
 from kernelwatch.judging.verdict import judge_check, judge_run
-from kernelwatch.ops.registry import all_slots
+from kernelwatch.ops.registry import all_ops
 from kernelwatch.plan import Bump, Plan, PlannedCheck, run_name
 from kernelwatch.results import Attempt, Cause, CheckResult, Ending, Override, Problem
 from kernelwatch.results.overrides import is_foreign
@@ -75,7 +75,7 @@ def _departures(result: CheckResult, settings: Settings) -> Iterator[Override]:
     }
     chosen = {each.of: each.value for each in result.overrides if each.flag == "--impl"}
     for slot, function in (chosen | functions).items():
-        if slot.partition("@")[0] in all_slots() or slot in chosen:
+        if slot.partition("@")[0] in all_ops() or slot in chosen:
             yield Override(flag="--impl", of=slot, value=function, named=settings.named_function(slot))
     pin = settings.kernels.get(result.kernel, {}).get("source")
     yield from (each.model_copy(update={"named": pin}) for each in result.overrides if each.flag == "--source")

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from kernelwatch.ops import KernelOptions, NamedImplementation
-from kernelwatch.ops.registry import add_folder, all_kernels, all_slots, get_kernel, is_from_folder
+from kernelwatch.ops.registry import add_folder, all_kernels, all_ops, get_kernel, is_from_folder
 from kernelwatch.results import Override, Profile
 from kernelwatch.settings.known import KnownFailure, OwnKnownFailure, shipped_known_failures
 from kernelwatch.settings.targets import Target
@@ -198,25 +198,25 @@ class Settings(Section):
         return options
 
     def function(self, slot: str) -> str | None:
-        """What fills a slot, or `SLOT@NAME`. None if nothing does, or if this installation does not know the slot."""
+        """That of an op or `OP@NAME`. None if it has none, or if this installation does not know the op."""
         if "@" in slot:
-            return path.function if (path := self.path(slot)) else None
+            return named.function if (named := self.named_implementation(slot)) else None
         kernel, _, name = slot.partition(".")
         plugged: str | None = self.kernels.get(kernel, {}).get("impl", {}).get(name)
-        return plugged or (all_slots()[slot].function if slot in all_slots() else None)
+        return plugged or (all_ops()[slot].function if slot in all_ops() else None)
 
     def is_kernelwatchs_own(self, slot: str) -> bool:
         """Whether our own function fills it, and so no build does."""
         return (self.function(slot) or "").startswith("kernelwatch.")
 
-    def path(self, callee: str) -> NamedImplementation | None:
+    def named_implementation(self, callee: str) -> NamedImplementation | None:
         slot, _, name = callee.partition("@")
-        if not name or slot not in all_slots():
+        if not name or slot not in all_ops():
             return None
-        return self.options(slot.partition(".")[0]).implementations_of(all_slots()[slot]).get(name)
+        return self.options(slot.partition(".")[0]).implementations_of(all_ops()[slot]).get(name)
 
     def named_function(self, slot: str) -> str | None:
-        """What the file puts in a slot, whatever a caller put there."""
+        """What the file names for an op, whatever a caller has named."""
         return next((each.named for each in self.overrides if each.of == slot), self.function(slot))
 
     def noting(self, *overrides: Override) -> Self:
@@ -249,7 +249,7 @@ class Settings(Section):
     def with_impl(self, slot: str, function: str) -> Self:
         owners = {each.name: kernel.name for kernel in all_kernels().values() for each in kernel.ops}
         if slot not in owners:
-            raise UsageError(unknown("slot", slot, owners))
+            raise UsageError(unknown("op", slot, owners))
         try:
             function = absolute_function(function, Path.cwd())
         except ValueError as error:

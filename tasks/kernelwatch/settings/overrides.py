@@ -38,7 +38,7 @@ def load_with(
         named, settings = settings.function(slot), settings.with_impl(slot, function)
         settings = settings.noting(Override(flag="--impl", of=slot, value=settings.function(slot), named=named))
         if kernel and slot.partition(".")[0] != kernel:
-            raise UsageError(f"{slot} is not a slot of {kernel}, so nothing would test it")
+            raise UsageError(f"{slot} is not an op of {kernel}, so nothing would test it")
     if kernel and source is not None:
         override = Override(
             flag="--source", of=kernel, value=absolute_source(source), named=settings.options(kernel).source

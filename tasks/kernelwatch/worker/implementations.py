@@ -12,7 +12,7 @@ import torch
 
 from kernelwatch.calls.making.functions import find_in, load_module, signature_of
 from kernelwatch.calls.making.witness import KernelFaultError
-from kernelwatch.ops import Case, NamedImplementation
+from kernelwatch.ops import NamedImplementation
 from kernelwatch.ops.kernel import package_of
 from kernelwatch.ops.registry import get_kernel
 from kernelwatch.plan.messages import Job
@@ -23,21 +23,17 @@ from kernelwatch.worker.provenance import package_root
 from kernelwatch.worker.trial import NotRunError, Trial
 
 
-def path_of(job: Job, case: Case) -> NamedImplementation | None:
-    return job.settings.path(case.callee) if case.path else None
-
-
 def choose(job: Job, trial: Trial) -> Implementation:
-    op, path = get_kernel(job.kernel).op(trial.case.slot), path_of(job, trial.case)
+    op, named = get_kernel(job.kernel).op(trial.case.slot), job.settings.named_implementation(trial.case.callee)
     plugged = trial.options.impl.get(op.name.partition(".")[2])
-    if path and path.is_shipped and plugged not in (None, op.function):
-        raise NotRunError(Skip.NOT_SUPPLIED, f"only {op.function} has this path, and {plugged} is in its place")
-    name = path.function if path else plugged or op.function
+    if named and named.is_shipped and plugged not in (None, op.function):
+        raise NotRunError(Skip.NOT_SUPPLIED, f"it belongs to {op.function}, and {plugged} is in that one's place")
+    name = named.function if named else plugged or op.function
     if name is None:
-        raise NotRunError(Skip.NOT_SUPPLIED, f"nothing is plugged into {op.name}")
+        raise NotRunError(Skip.NOT_SUPPLIED, f"the settings name no function for {op.name}")
     package = package_of(name)
     installed = FunctionName.parse(name).file is not None or find_spec(package) is not None
-    if not installed and (_is_the_users(job, path) if path else plugged):
+    if not installed and (_is_the_users(job, named) if named else plugged):
         raise UsageError(f"{trial.case.callee}: there is no module {package!r} on the import path or in {job.folder}")
     if job.kernel in job.sources and package in get_kernel(job.kernel).packages and not installed:
         raise KernelwatchError(f"the source {job.sources[job.kernel].source} provides no {package}")
@@ -45,7 +41,7 @@ def choose(job: Job, trial: Trial) -> Implementation:
     if (
         op.stand_in
         and may_stand_in
-        and not path
+        and not named
         and not (installed and trial.on_gpu and not too_old_for(job, trial, name))
     ):
         return Implementation(name=op.stand_in, package=package_of(op.stand_in), portable=True)
@@ -54,19 +50,19 @@ def choose(job: Job, trial: Trial) -> Implementation:
     return Implementation(name=name, package=package)
 
 
-def _is_the_users(job: Job, path: NamedImplementation) -> bool:
+def _is_the_users(job: Job, named: NamedImplementation) -> bool:
     """A named implementation that is part of the kernel's own build needs what that build needs."""
-    return not path.is_shipped and package_of(path.function) not in get_kernel(job.kernel).packages
+    return not named.is_shipped and package_of(named.function) not in get_kernel(job.kernel).packages
 
 
 def too_old_for(job: Job, trial: Trial, function: str) -> str | None:
     """Why this card cannot run an op's own function, or a named one. What a plugged-in function needs is not known."""
-    op, path = get_kernel(job.kernel).op(trial.case.slot), path_of(job, trial.case)
+    op, named = get_kernel(job.kernel).op(trial.case.slot), job.settings.named_implementation(trial.case.callee)
     if not trial.on_gpu:
-        needs_gpu = path and (path.is_shipped or (op.least_architecture and not _is_the_users(job, path)))
+        needs_gpu = named and (named.is_shipped or (op.least_architecture and not _is_the_users(job, named)))
         return f"{trial.case.callee} needs a GPU" if needs_gpu else None
     major, minor = torch.cuda.get_device_capability(trial.device)
-    if path and 10 * major + minor not in path.runs_on:
+    if named and 10 * major + minor not in named.runs_on:
         return f"{trial.case.callee} does not run on sm_{major}{minor}"
     if function == op.function and 10 * major + minor < (op.least_architecture or 0):
         return f"{function} needs sm_{op.least_architecture}, and this card is sm_{major}{minor}"
@@ -106,7 +102,7 @@ def load(trial: Trial, implementation: Implementation) -> Callable[..., Any]:
             raise UsageError(message) from None
         if implementation.portable and implementation.package != package_of(trial.case.subject):
             raise NotRunError(Skip.NOT_INSTALLED, message) from None
-        if trial.case.path:
+        if trial.case.implementation:
             raise NotRunError(Skip.MISSING_OPTION, message) from None
         raise KernelFaultError(Fault.IMPORT, message) from None
     if not callable(function) and implementation.name in trial.options.own_functions().values():

@@ -191,8 +191,8 @@ class Session:
         if isinstance(subject, Subject) and (lacking := implementations.lacking_keywords(needed, function)):
             raise NotRunError(Skip.MISSING_OPTION, f"{implementation.name} takes no {' or '.join(lacking)}")
 
-        path = implementations.path_of(self.job, case)
-        if keywords := path.keywords if path else {}:
+        named = self.job.settings.named_implementation(case.callee)
+        if keywords := named.keywords if named else {}:
             function = implementations.with_keywords(function, keywords, case.callee)
             trial.case = case = kind.under(case, keywords)
             if case.mode is Mode.TAKES_EFFECT and case.spec in case.others:
@@ -232,8 +232,8 @@ class Session:
 
     def _function_of(self, callee: str) -> Callable[..., Any]:
         settings = self.job.settings
-        path, name = settings.path(callee), FunctionName.parse(settings.function(callee) or "")
-        return partial(resolve(*name), **(path.keywords if path else {}))
+        named, name = settings.named_implementation(callee), FunctionName.parse(settings.function(callee) or "")
+        return partial(resolve(*name), **(named.keywords if named else {}))
 
     def _require_hardware(self, trial: Trial, implementation: Implementation) -> None:
         case = trial.case

@@ -12,7 +12,7 @@ from kernelwatch.calls.making.call import Argument, Call, Tensors, dtype_named
 from kernelwatch.calls.making.guards import Guarded, Place, without_repeats
 from kernelwatch.calls.making.stage import Stage
 from kernelwatch.ops import Layout, Op, Spec, Tensor
-from kernelwatch.ops.registry import all_slots
+from kernelwatch.ops.registry import all_ops
 from kernelwatch.ops.spec import dimensions_of, names_in
 from kernelwatch.support.errors import UsageError
 from kernelwatch.worker.bare_subject import BareSubject
@@ -44,7 +44,7 @@ class Subject(BareSubject[SpecT]):
 
     def take_up(self, trial: Trial) -> None:
         super().take_up(trial)
-        self.op = all_slots()[trial.case.slot]
+        self.op = all_ops()[trial.case.slot]
         self._declare(self.spec)
 
     def _declare(self, spec: SpecT) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from kernelwatch.history import CheckSummary, RunSummary
 from kernelwatch.ops.kernel import package_of
-from kernelwatch.ops.registry import all_kernels, all_slots
+from kernelwatch.ops.registry import all_kernels, all_ops
 from kernelwatch.settings import Settings
 
 
@@ -54,9 +54,7 @@ class UnmarkedExperiments:
             if case.function and not case.stand_in
         }
         if by_slot or check.kernel not in all_kernels():
-            return any(
-                slot in all_slots() and self._settings.named_function(slot) != function for slot, function in ran
-            )
+            return any(slot in all_ops() and self._settings.named_function(slot) != function for slot, function in ran)
         return not packages <= self._expected_packages(check.kernel)
 
     def _expected_packages(self, name: str) -> set[str]:

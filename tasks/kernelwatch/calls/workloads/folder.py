@@ -30,7 +30,7 @@ from kernelwatch.support.errors import UsageError
 from kernelwatch.support.toml import require_shallow
 
 WORKLOAD = "workload"
-"""Follows the slot in the id of a workload's case."""
+"""Follows the op in the id of a workload's case."""
 NO_ROOM = "the budget had no room for a call of this kind, or it was deleted"
 _CUT_SHORT = "A process of the capture did not end normally, so its counts may lack its last second."
 

@@ -139,10 +139,10 @@ def _upstream_reference(path: Path) -> Callable[..., None]:
 
 class UpstreamBits(Forward):
     def judge(self, inputs: Tensors, outputs: Tensors) -> None:
-        if self.trial.options.impl or self.trial.case.path:
+        if self.trial.options.impl or self.trial.case.implementation:
             # A more precise implementation is right without sharing upstream's roundings.
             if not self.trial.options.reference:
-                raise NotRunError(Skip.NOT_SUPPLIED, "no upstream reference is named for this plugged-in function")
+                raise NotRunError(Skip.NOT_SUPPLIED, "no upstream reference is named for a function of your own")
         elif not self.trial.options.reference:
             raise NotRunError(Skip.NOT_INSTALLED, "set kernels.flashkda.reference to a FlashKDA checkout")
         path = Path(self.trial.options.reference, "tests", "torch_ref.py")

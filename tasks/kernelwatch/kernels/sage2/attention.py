@@ -10,7 +10,7 @@ from kernelwatch.calls.making.call import Tensors, dtype_named
 from kernelwatch.calls.making.closeness import largest
 from kernelwatch.kernels.attention import PYTORCH, Attended, exact_attention, pytorch_attention
 from kernelwatch.kernels.sage2.emulation import emulated
-from kernelwatch.kernels.sage2.specs import FLOAT16_PATHS, AttentionSpec
+from kernelwatch.kernels.sage2.specs import IN_FLOAT16, AttentionSpec
 from kernelwatch.ops import Values
 from kernelwatch.worker.bare_subject import Launch
 from kernelwatch.worker.gates import Tolerance, difference, gate_close, gate_finite, relative_error, sampled_rows
@@ -65,7 +65,7 @@ class Attention(Subject[AttentionSpec]):
             self._judge_lse(outputs["lse"], exact.lse.transpose(1, 2))
 
     def emulation(self, coarseness: float) -> Callable[..., Any]:
-        product_type = torch.float16 if self.trial.case.path in FLOAT16_PATHS else torch.float8_e4m3fn
+        product_type = torch.float16 if self.trial.case.implementation in IN_FLOAT16 else torch.float8_e4m3fn
         return partial(emulated, coarseness=coarseness, product_type=product_type)
 
     def loss(self, inputs: Tensors, outputs: Tensors) -> float:
@@ -91,7 +91,7 @@ class Attention(Subject[AttentionSpec]):
         return (self._exact(inputs, 1 + _SCALE_STEP)[1].output - self._exact(inputs)[1].output) / _SCALE_STEP
 
     def _tolerance(self) -> Tolerance:
-        tolerance = FLOAT16_TOLERANCE if self.trial.case.path in FLOAT16_PATHS else TOLERANCE
+        tolerance = FLOAT16_TOLERANCE if self.trial.case.implementation in IN_FLOAT16 else TOLERANCE
         outliers = any(name != "v" and pattern is Values.OUTLIERS for name, pattern in self.trial.case.values)
         return tolerance.times(_OUTLIER_FACTOR if outliers else 1)
 

@@ -18,7 +18,7 @@ from kernelwatch.support.errors import UsageError
 from kernelwatch.support.records import SettingsPath
 
 HERE = "kernelwatch.kernels.sage2"
-FLOAT16_PATHS = ("sm86", "sm80")
+IN_FLOAT16 = ("sm86", "sm80")
 _MOST_IN_GRID = 65_535
 
 

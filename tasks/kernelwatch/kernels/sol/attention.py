@@ -19,7 +19,7 @@ from kernelwatch.kernels.sol.emulation import Emulated
 from kernelwatch.kernels.sol.op import ATTENTION
 from kernelwatch.kernels.sol.oracle import routed_attention
 from kernelwatch.kernels.sol.scene import Dense, Scene, dense_attention, shared_scene
-from kernelwatch.kernels.sol.specs import ALL_EXACT, BLOCK, POINTER_PATH, SolSpec, fields_of_keywords
+from kernelwatch.kernels.sol.specs import ALL_EXACT, BLOCK, BY_POINTERS, SolSpec, fields_of_keywords
 from kernelwatch.kernels.sol.video import video_qkv
 from kernelwatch.ops import Case, Layout
 from kernelwatch.results import Skip, Timing
@@ -88,8 +88,8 @@ class SolAttention(Subject[SolSpec]):
     @property
     def _takes_pointers(self) -> bool:
         """A user's implementation may have the path's name."""
-        is_on_path = self.trial.case.path == POINTER_PATH
-        return is_on_path and POINTER_PATH not in self.trial.options.implementations.get("attention", {})
+        is_on_path = self.trial.case.implementation == BY_POINTERS
+        return is_on_path and BY_POINTERS not in self.trial.options.implementations.get("attention", {})
 
     def around_call(self) -> AbstractContextManager[object]:
         if not self._takes_pointers:

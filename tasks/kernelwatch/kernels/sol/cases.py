@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import product
 
 from kernelwatch.kernels.attention_cases import from_qkv_file, large_offset_cases
-from kernelwatch.kernels.sol.specs import ALL_EXACT, POINTER_PATH, SolOptions
+from kernelwatch.kernels.sol.specs import ALL_EXACT, BY_POINTERS, SolOptions
 from kernelwatch.ops import Case, Values
 
 
@@ -18,7 +18,7 @@ def listed(base: Case, options: SolOptions) -> Iterator[Case]:
     for mode in ("qk", "qk_pv"):
         yield base.variant(f"values/v-zero-channel-int8-{mode}", {"int8": mode}, values=(("v", Values.ZERO_CHANNEL),))
         # From 4096 tokens the pointer kernel quantizes q and finds the threshold itself.
-        yield base.variant(f"length/4097-int8-{mode}", {"int8": mode, "tokens": 4097}, path=POINTER_PATH)
+        yield base.variant(f"length/4097-int8-{mode}", {"int8": mode, "tokens": 4097}, implementation=BY_POINTERS)
     for tau in dict.fromkeys(options.taus):
         yield base.variant(f"tau/{tau:g}", {"tau": tau})
         yield base.variant(f"video/tau-{tau:g}", {"tau": tau, "frame": (8, 16), "sink": "exact_kv"})

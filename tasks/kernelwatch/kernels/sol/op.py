@@ -5,7 +5,7 @@ from pathlib import Path
 
 from kernelwatch.kernels.sol import cases
 from kernelwatch.kernels.sol.charts import speed_against_error
-from kernelwatch.kernels.sol.specs import POINTER_PATH, SolOptions, SolSpec
+from kernelwatch.kernels.sol.specs import BY_POINTERS, SolOptions, SolSpec
 from kernelwatch.ops import Axis, Kernel, NamedImplementation, Op, Option, Tensor, Value
 from kernelwatch.ops.parts import BATCHES, HEADS, PAST_GRID
 
@@ -57,7 +57,7 @@ ATTENTION = Op(
     compiled_for=("tokens", "heads"),
     least_architecture=86,
     stand_in="comfy_kitchen:sol_attn",
-    implementations=[NamedImplementation(POINTER_PATH, _SOL, {}, range(86, 130), (86, 89, 120))],
+    implementations=[NamedImplementation(BY_POINTERS, _SOL, {}, range(86, 130), (86, 89, 120))],
     spec=SolSpec,
     subject="kernelwatch.kernels.sol.attention:SolAttention",
     cases=cases.listed,

@@ -16,7 +16,7 @@ from kernelwatch.support.errors import UsageError
 from kernelwatch.support.records import SettingsPath
 
 SAGE2 = "sage2"
-POINTER_PATH = "sm120"
+BY_POINTERS = "sm120"
 """The kernels that read through pointers, where Hopper's use the tensor memory accelerator."""
 BLOCK = 64
 ALL_EXACT = -1e4

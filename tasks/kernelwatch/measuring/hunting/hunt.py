@@ -1,4 +1,4 @@
-"""Hunts in each planned slot, and turns what it finds into ordinary results."""
+"""Hunts in each planned op, and turns what it finds into ordinary results."""
 
 import time
 from collections import Counter
@@ -36,7 +36,7 @@ def run_hunt(
     say: Callable[[str], None],
     base: Worker | None = None,
 ) -> Iterator[Found]:
-    """With a base, only what that gets right is a finding. The slots share the time alike."""
+    """With a base, only what that gets right is a finding. The ops share the time alike."""
     kernel, hunt = worker.job.kernel, plan.hunt
     assert hunt
     by_callee = get_kernel(kernel).contracts(plan.settings.options(kernel))

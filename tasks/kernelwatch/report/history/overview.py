@@ -21,7 +21,7 @@ _IN_THE_GRID, _LISTED_OPEN = 45, 14
 
 
 class Regression(NamedTuple):
-    """The red cases of one slot that began on one night."""
+    """The red cases of one op that began on one night."""
 
     status: Status
     target: str

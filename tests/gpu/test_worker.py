@@ -1,4 +1,4 @@
-"""What the harness does only on a GPU: streams, graphs, device time, and a device that is lost."""
+"""What a worker does only on a GPU: streams, graphs, device time, and a device that is lost."""
 
 import subprocess
 import sys
