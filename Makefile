@@ -12,7 +12,7 @@ endif
 # uv writes no bytecode, so the first process to import a module must, or each later one compiles it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup setup-dev print-torch run test test-gpu test-cluster lint
+.PHONY: setup setup-dev print-torch run test test-quick test-gpu test-cluster lint
 
 setup: .venv/.all
 setup-dev: .venv/.dev
@@ -32,6 +32,12 @@ run: setup
 
 test: setup-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder $(ARGS)
+
+QUICK := settings judging history archive alerts support worker ops/test_definitions.py ops/test_fifth_kernel.py \
+	report/test_reports.py operators/test_pods.py test_docs.py test_layout.py
+
+test-quick:
+	$(MAKE) test ARGS='$(addprefix tests/,$(QUICK)) $(ARGS)'
 
 # `make test` includes these. Without a GPU they are skipped.
 test-gpu: setup-dev
