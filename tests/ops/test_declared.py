@@ -78,6 +78,7 @@ def test_right_functions_pass_every_class_in_every_type(example):
         ("right if x.is_contiguous() else right.flip(1)", "views/fused", "mismatch"),
         ("right.float()", "counts/rows-1", "wrong_form"),
         ("x.copy_(right)", "counts/rows-1", "input_changed"),
+        ("x.copy_(right).clone()", "options/large-eps", "input_changed"),
     ],
 )
 def test_a_wrong_function_is_caught_and_its_script_fails_until_the_fix(example, wrong, case, fault):

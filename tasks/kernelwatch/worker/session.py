@@ -213,10 +213,10 @@ class Session:
         with stage.allowing_refusal(not case.promised):
             outputs = WAYS[case.mode](stage)
         require_sound_keys()
+        is_wrong = case.mode in _BLAME_THE_OUTPUTS and not trial.passed  # Before the audit, which blames no output.
         stage.audit()
         result.output_hash = fingerprint(outputs) if outputs else None
         is_trusted = request.trusted_hash is not None and result.output_hash == request.trusted_hash
-        is_wrong = case.mode in _BLAME_THE_OUTPUTS and not trial.passed
         if not (is_trusted or case.mode is Mode.SANITIZER):  # It would slow the reference down a hundredfold.
             is_wrong |= not _judge(subject, stage.originals, outputs)
             if case.own_inputs and trial.passed:
