@@ -91,6 +91,17 @@ def test_a_wrong_function_is_caught_and_its_script_fails_until_the_fix(example, 
     assert status_of(script) == 0
 
 
+def test_an_output_of_integers_passes_every_class_and_must_be_exact(example):
+    Path("mine.py").write_text("def f(x, *_): return x.argmax(-1)\ndef g(x, *_): return x[..., :-1].argmax(-1)")
+    changes = {
+        'outputs={"y": X}': 'outputs={"y": Tensor("batch, rows", "int64")}',
+        "return x * (": "return x.argmax(-1)  # ",
+        ", masks_or_scales=True": "",
+    }
+    assert example(changes, "check", "rmsnorm", *WITH_MINE).returncode == 0
+    assert example(changes, "check", "rmsnorm", "--impl", "rmsnorm.forward=mine:g", "--case", "*/timed").returncode == 1
+
+
 def test_the_changelogs_rewritten_example_runs(example):
     example({}, "cases", "rmsnorm")
     write_example(source="CHANGELOG.md")

@@ -32,7 +32,7 @@ def largest(values: torch.Tensor) -> tuple[float, list[int]]:
 
 def differing_rows(actual: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
     """Between two answers to the same question. A sum in another order may change a float's last bit."""
-    if actual.element_size() == 1:
+    if actual.element_size() == 1 or not actual.is_floating_point():
         return (as_integers(actual) != as_integers(expected)).any(dim=-1)
     distance = torch.linalg.vector_norm(actual - expected, dim=-1, dtype=torch.float32)
     size = torch.linalg.vector_norm(expected, dim=-1, dtype=torch.float32)
