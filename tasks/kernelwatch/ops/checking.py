@@ -1,14 +1,16 @@
 """Refuses a declaration that names anything which is not there. A misspelt name would test nothing, and pass."""
 
 import json
+import re
+from collections import Counter
 from collections.abc import Collection, Iterable
 from itertools import chain
 from pathlib import Path
 
 from kernelwatch.ops.cases import Case, Form, Values
-from kernelwatch.ops.contract import CALL, Contract, Traits
+from kernelwatch.ops.contract import CALL, EVERY, SEED, Contract, Traits
 from kernelwatch.ops.op import Op
-from kernelwatch.ops.parts import FLOAT_TYPES, TYPES, Strides, Tensor
+from kernelwatch.ops.parts import FLOAT_TYPES, TYPES, Axis, Option, Strides, Tensor
 from kernelwatch.ops.spec import names_in
 from kernelwatch.support.errors import UsageError, unknown
 from kernelwatch.support.functions import absolute_function
@@ -16,19 +18,30 @@ from kernelwatch.support.functions import absolute_function
 
 def _require(what: str, names: Iterable[str], known: Collection[str]) -> None:
     for name in (name for name in names if name not in known):
-        raise UsageError(unknown(what, name, known))
+        raise UsageError(unknown(what, name, map(str, known)))
 
 
 def check_op(op: Op) -> None:
     try:
         for name in filter(None, (op.function, op.reference, op.stand_in, op.subject)):
-            absolute_function(name, Path())
+            if absolute_function(name, Path("/")) != name:
+                raise UsageError(f"write {name!r} as module:function; a file beside op.py is the module FOLDER.FILE")
+        _check_kinds(op)
         if op.parameters or op.reference or op.axes:
             _check_parts(op)
             _check_names(op)
             _check_variations(op)
     except (UsageError, SyntaxError, TypeError, ValueError, LookupError) as error:
         raise UsageError(f"the op {op.name}: {error}") from error
+
+
+def _check_kinds(op: Op) -> None:
+    for field in ("dtypes", "independent", "compiled_for"):
+        if isinstance(text := getattr(op, field), str):
+            raise UsageError(f"write {field} as a list, such as [{text!r}]")
+    for parts, kind in ((op.axes, Axis), (op.options, Option), (op.outputs, Tensor)):
+        for name in (name for name, each in parts.items() if not isinstance(each, kind)):
+            raise UsageError(f"write {name!r} as {kind.__name__}(...)")
 
 
 def _check_parts(op: Op) -> None:
@@ -44,6 +57,11 @@ def _check_parts(op: Op) -> None:
         raise UsageError(f"two of its arguments and outputs are named {name}")
     for name in (name for name in op.arguments if op.parameters[name].optional):
         raise UsageError(f"{name} is optional, and so belongs among the keywords")
+    # Each of these stands for itself in the id of a hunt's finding.
+    for name, count in Counter([*op.axes, *op.all_options, *op.tensors, CALL, SEED, EVERY]).items():
+        if count > 1 or not re.fullmatch(r"[\w-]+", name):
+            rule = f"one word that no other has, and not {CALL}, {SEED} or {EVERY}"
+            raise UsageError(f"rename {name!r}: each axis, option and tensor needs {rule}")
     _require("type", op.dtypes, FLOAT_TYPES)
     for name, tensor in op.tensors.items():
         _require("strides", [tensor.strides], list(Strides))
@@ -62,8 +80,9 @@ def _check_names(op: Op) -> None:
     ]
     used = set(chain.from_iterable(map(names_in, expressions)))
     _require("name", sorted(used), known)
+    texts = [name for name, default in op.defaults.items() if isinstance(default, str)]
     for dtype in (each.dtype for each in tensors if each.dtype and each.dtype not in TYPES):
-        _require("type", names_in(dtype), [*TYPES, *known] if op.spec else [*TYPES, *op.defaults])
+        _require("type", names_in(dtype), [*TYPES, *(known if op.spec else texts)])
     _require("tensor", chain(*op.aliases.values()), op.tensors)
     _require("axis", [*op.larger, *op.compiled_for], op.axes)
     _require("size or argument", chain(*op.timed.values()), op.fields)
@@ -92,6 +111,8 @@ def _check_variations(op: Op) -> None:
     calls: list[Traits] = [{}, *({name: True} for name in op.all_options), *({CALL: way} for way in contract.ways)]
     for traits in calls:
         contract.spec_of(traits)
+    for name in (name for name in op.all_options if contract.spec_of({name: True}) == contract.spec_of({})):
+        raise UsageError(f"the option {name!r} gives the usual call, so its cases would test nothing")
 
 
 def check_listed(op: Op, case: Case) -> None:
