@@ -103,7 +103,7 @@ def _validated(op: Op, field: str, value: Any, label: str) -> Any:
     try:
         return _as_passed(_adapter(op, field).validate_python(value))
     except ValidationError as error:
-        raise UnfitError(f"{label}: {first_problem(error)}") from error
+        raise UnfitError(f"{label}{' is None' * (value is None)}: {first_problem(error)}") from error
 
 
 @cache
