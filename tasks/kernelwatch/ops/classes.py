@@ -5,9 +5,11 @@ from itertools import combinations
 
 from kernelwatch.ops.cases import Case, Form, Layout, Values
 from kernelwatch.ops.contract import CALL, EVERY, Contract, Trait, Traits, power
+from kernelwatch.ops.parts import Strides
 from kernelwatch.ops.ways import CALLERS, EXECUTION, NEED_GPU, Mode
 
-_SHORT, _WHOLE_TILES, _NEW_LENGTHS = 9, 128, 12
+_SHORT, _RAGGED, _WHOLE_TILES, _NEW_LENGTHS = 9, 65, 128, 12
+_VECTOR = 16
 _PAST_GRID_GIB = 8
 _VIEWS_GIB = {Layout.FUSED: 0, Layout.PAST_2_31: 8, Layout.PAST_2_32: 12}
 
@@ -65,6 +67,9 @@ def _memory(contract: Contract) -> Iterator[Case]:
     for name, argument in contract.arguments.items() if len(contract.arguments) > 1 else ():
         if argument.rank > 1:
             yield contract.case(f"memory/only-{name}-sliced", {f"{name}.sliced": argument.rank - 1})
+        if argument.rank > 1 and argument.strides == Strides.ANY:
+            *leading, rows, columns = map(str, range(argument.rank))
+            yield contract.case(f"memory/only-{name}-transposed", {f"{name}.order": "".join([*leading, columns, rows])})
 
 
 def _counts(contract: Contract) -> Iterator[Case]:
@@ -92,6 +97,8 @@ def _extremes(contract: Contract) -> Iterator[tuple[str, Traits]]:
             for name, factor in zip(ranges, (1, sign), strict=False):
                 traits |= {name: Form.CONSTANT, f"{name}.peak": power(ranges[name][-1], factor)}
             yield f"largest-{word}", traits
+    for name, exponents in ranges.items() if len(ranges) == 1 else ():
+        yield f"{name}-constant-negative", {name: Form.CONSTANT, f"{name}.peak": power(exponents[-1], -1)}
 
 
 def _range(contract: Contract) -> Iterator[Case]:
@@ -112,6 +119,8 @@ def _options(contract: Contract) -> Iterator[Case]:
 
 def _options_over_tiles(contract: Contract) -> Iterator[Case]:
     larger, together, taken = contract.op.larger_sizes, list[str](), set[str]()
+    round_axes = [name for name, axis in contract.counts.items() if axis.usual and not axis.usual % _VECTOR]
+    ragged = {name: contract.counts[name].allowed(_RAGGED) for name in (contract.length, *round_axes)}
     for name, option in contract.options.items():
         if not option.promised or contract.length in option.fields:
             continue
@@ -119,6 +128,8 @@ def _options_over_tiles(contract: Contract) -> Iterator[Case]:
         yield contract.case(
             f"options/{name}+larger", {**sizes, name: True}, limits_from_input=contract.base.limits_from_input
         )
+        sizes = {axis: size for axis, size in ragged.items() if axis not in option.fields}
+        yield contract.case(f"options/{name}+ragged", {**sizes, name: True})
         if option.masks_or_scales:
             yield contract.case(f"options/{name}+whole-tiles", {name: True, contract.length: _WHOLE_TILES})
         if taken.isdisjoint(option.fields):

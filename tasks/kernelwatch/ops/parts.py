@@ -53,7 +53,7 @@ class Tensor:
     """A type's name, or an expression that gives one. None is the call's own type."""
     _: KW_ONLY
     strides: Strides | str = Strides.CONTIGUOUS
-    exponents: Sequence[int] = (-10, 3, 7)
+    exponents: Sequence[int] = (-10, 3, 8)
     """Powers of two for its largest magnitude, in rising order. With none, its values are never varied."""
     listed: Sequence[Values | str] = HARD_VALUES
     """The hard values that each get a case."""
@@ -107,6 +107,10 @@ class Axis:
     """A hunt draws from these alike, so list a size several times to make it likelier."""
     listed: Sequence[int] | None = None
     """Each of these gets a case. By default they are the least, the most, and some beside the widths of tiles."""
+
+    def __post_init__(self) -> None:
+        if self.searched is LENGTHS and self.usual > max(LENGTHS):
+            object.__setattr__(self, "searched", (*LENGTHS, *range(self.usual - 63, self.usual + 2)))
 
     @property
     def sizes_to_list(self) -> Sequence[int]:
