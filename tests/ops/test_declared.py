@@ -148,6 +148,7 @@ def test_a_tensor_that_only_an_option_brings_is_varied_only_with_it(example):
     assert [each for each in listed if "/bias-zero" in each] == ["rmsnorm.forward/range/bias-zero+biased"]
     done = example(changes, "check", "rmsnorm", "--case", "*/options/biased", "--case", "*/timed")
     assert (done.returncode, "1 passed, 1 not run" in done.output) == (0, True), done.output
+    assert "Lacks an option: rmsnorm.forward/options/biased" in done.output
 
 
 @pytest.mark.parametrize(

@@ -164,6 +164,9 @@ def notes(report: Report) -> list[Note]:
     def speed_is(words: str) -> Callable[[CaseVerdict], bool]:
         return lambda case: (case.speed.note if case.speed else case.race.speed.change if case.race else "") == words
 
+    def skipped_as(skip: Skip) -> Callable[[CaseVerdict], object]:
+        return lambda case: case.status is Status.NOT_RUN and case.result and case.result.skip is skip
+
     def drifted(case: CaseVerdict) -> bool:
         return case.drift is not None
 
@@ -184,8 +187,9 @@ def notes(report: Report) -> list[Note]:
         (
             "Refused",
             "These calls are outside what the op promises, and the build raised instead of answering.",
-            lambda case: case.status is Status.NOT_RUN and case.result and case.result.skip is Skip.REFUSED,
+            skipped_as(Skip.REFUSED),
         ),
+        ("Lacks an option", "The function does not take what these calls pass.", skipped_as(Skip.MISSING_OPTION)),
         ("Changed bits (drift)", "Within tolerance, but not the same output as before.", drifted),
         ("Faster", "The head beats the base.", speed_is(Change.FASTER)),
         (
