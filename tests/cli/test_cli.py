@@ -22,7 +22,7 @@ ONE_CASE = ("--case", "sage2.prepare_v/length/33")
         ("run --kernel sage3", "unknown kernel 'sage3'"),
         ("check sol --case nothing", "no case of sol matches 'nothing'"),
         ("run --case */length/1 --case typo", "matches 'typo'"),
-        ("check sol --impl sol.attention", "SLOT=module:function"),
+        ("check sol --impl sol.attention", "OP=module:function"),
         ("check sol --impl sage2.attention=a:b", "not an op of sol"),
         ("run --impl sol.attention=nowhere:f", "no module 'nowhere'"),
         ("check sol --impl sol.attention=json:nothing", "json:nothing does not exist"),

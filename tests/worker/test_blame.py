@@ -97,7 +97,7 @@ def test_a_card_that_fails_is_an_error_whether_cuda_or_nvml_says_so(tmp_path, mo
 def test_a_card_older_than_a_kernel_supports_is_named(monkeypatch, capability, function, is_too_old):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
     trial = Trial(all_cases(Settings(), "flashkda")[0], torch.device("cuda"))
-    reason = implementations.too_old_for(SimpleNamespace(kernel="flashkda"), trial, function)
+    reason = implementations.too_old_for(SimpleNamespace(kernel="flashkda", settings=Settings()), trial, function)
     assert reason == ("flash_kda:fwd needs sm_90, and this card is sm_80" if is_too_old else None)
 
 
