@@ -33,8 +33,8 @@ run: setup
 test: setup-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
-QUICK := settings judging history archive alerts support worker ops/test_definitions.py ops/test_fifth_kernel.py \
-	report/test_reports.py operators/test_pods.py test_docs.py test_layout.py
+QUICK := settings judging alerts history/test_levels.py archive/test_formats.py worker/test_gates.py \
+	worker/test_reference.py ops/test_definitions.py report/test_reports.py operators/test_pods.py test_docs.py test_layout.py
 
 test-quick:
 	$(MAKE) test ARGS='$(addprefix tests/,$(QUICK)) $(ARGS)'
