@@ -19,10 +19,13 @@ class Novelty:
 
     def takes(self, traits: Traits) -> bool:
         """True for about a quarter of the calls, which are then taken to have been made."""
-        conditions: list[object] = [(name, name in traits) for name in self._contract.options]
-        for name in self._contract.counts:
-            size = int(traits[name])
-            conditions += [(name, size % _VECTOR), (name, "tiles", size // _TILE)]
+        spec = self._contract.spec_of(traits)  # Some traits undo others, and so bring nothing new.
+        conditions: list[object] = [any(key.endswith((".order", ".sliced")) for key in traits)]
+        for name, value in (vars(spec) | spec.traits()).items():
+            if type(value) is int:
+                conditions += [(name, value % _VECTOR), (name, "tiles", value // _TILE)]
+            else:
+                conditions.append((name, repr(value)))
         fresh = set(map(hash, combinations(conditions, 3))) - self._met
         is_taken = sum(score > len(fresh) for score in self._scores) < _TAKEN
         self._scores.append(len(fresh))
