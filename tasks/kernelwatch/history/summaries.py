@@ -21,6 +21,7 @@ _LAST_REVISION = 99999
 
 # The metrics of a series, besides one for the error of each output. Lower is better in all.
 TIME, MEMORY, LACKS_OPTION, KNOWN_ERROR = "time", "memory", "lacks option", "known error"
+HOST, HOST_IN_YARDSTICKS, WAITS, UNCAPTURABLE = "host time", "host time in yardsticks", "waits", "uncapturable"
 BITS, EVIDENCE = "bits", "weaker evidence"
 """No metrics, but a person can accept them like one."""
 # What a night can show of a case, besides its time and memory.
@@ -67,6 +68,8 @@ class CaseSummary(NamedTuple):
     """This and the next two are what the night was held to. They are for drawing."""
     level_bytes: float | None = None
     level_error: float | None = None
+    host: dict[str, float] = {}
+    """The metrics of what it costs its caller's thread."""
 
     @property
     def error(self) -> float | None:
@@ -87,7 +90,7 @@ class CaseSummary(NamedTuple):
             found[TIME] = self.median_ms / self.card_factor
         if self.peak_bytes is not None:
             found[MEMORY] = self.peak_bytes
-        return found
+        return found | self.host
 
     def shown(self, device: str) -> set[str]:
         """A stand-in says nothing of the kernel."""
@@ -96,6 +99,7 @@ class CaseSummary(NamedTuple):
         found = {REAL_BUILD: True, GPU: device != "cpu"}
         if self.measured is Status.PASS:
             found |= {TIME: bool(self.median_ms), MEMORY: self.peak_bytes is not None, ERROR: bool(self.errors)}
+            found[HOST] = bool(self.host)
         return {name for name, is_shown in found.items() if is_shown}
 
 

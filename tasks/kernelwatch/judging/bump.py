@@ -8,6 +8,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from kernelwatch.history.summaries import TIME
 from kernelwatch.judging.answers import drifted, grown_errors, lost_answer
 from kernelwatch.judging.findings import Context, Finding, Rule
+from kernelwatch.judging.host import costs_more_than_the_base
 from kernelwatch.judging.model import CheckVerdict
 from kernelwatch.plan import Plan
 from kernelwatch.results import CaseResult, Cause, Environment, Fault, Problem, Skip, Status
@@ -58,7 +59,14 @@ def _lost_the_race(case: Context) -> Iterator[Finding]:
         yield Finding(Fault.MEMORY, f"needs {memory.value:.2f} times the base's peak memory", memory.value)
 
 
-COMPARISON_RULES: tuple[Rule, ...] = (_no_base, _lost_option, _less_accurate, drifted, _lost_the_race)
+COMPARISON_RULES: tuple[Rule, ...] = (
+    _no_base,
+    _lost_option,
+    _less_accurate,
+    drifted,
+    _lost_the_race,
+    costs_more_than_the_base,
+)
 
 
 def fails_alike(base: CaseResult | None, head: CaseResult) -> bool:

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from kernelwatch.history.summaries import ERROR, EVIDENCE, GPU, MEMORY, REAL_BUILD, TIME
-from kernelwatch.judging.findings import Context, Finding
+from kernelwatch.history.summaries import ERROR, EVIDENCE, GPU, HOST, MEMORY, REAL_BUILD, TIME
+from kernelwatch.judging.findings import ON_HOST, Context, Finding
 from kernelwatch.judging.model import Shown
 from kernelwatch.judging.summary import as_measured
 from kernelwatch.results import Fault, Profile, Skip, Status
@@ -11,7 +11,7 @@ from kernelwatch.results import Fault, Profile, Skip, Status
 _ANSWER = "answer"
 _CHOSEN = (Skip.PROFILE, Skip.SETTINGS, Skip.NOT_SUPPLIED)
 """Whoever asked for this run left these cases out."""
-_MEASURES = {Fault.SLOWER: TIME, Fault.MEMORY: MEMORY, Fault.LESS_ACCURATE: ERROR}
+_MEASURES = {Fault.SLOWER: TIME, Fault.MEMORY: MEMORY, Fault.LESS_ACCURATE: ERROR} | dict.fromkeys(ON_HOST, HOST)
 
 
 def too_little_shown(case: Context) -> list[Finding]:
@@ -50,10 +50,12 @@ def what_was_shown(case: Context, findings: Sequence[Finding]) -> dict[str, Show
     if result.timing or race:
         held[TIME] = bool(race or (case.speed and case.speed.reference_ms))
         held[MEMORY] = bool(race and race.memory) or MEMORY in levels
+        held[HOST] = bool(race and race.head_hosts) or (held[TIME] and HOST in levels and bool(result.hosts))
     shown = {name: Shown.RIGHT if is_answered and is_held else Shown.NOT_SHOWN for name, is_held in held.items()}
     for finding in sorted(findings, key=lambda each: each.fault is not None):
         if finding.fault:
             shown[_MEASURES.get(finding.fault, _ANSWER)] = Shown.WRONG
         else:
-            shown[finding.metric if finding.metric in (TIME, MEMORY) else _ANSWER] = Shown.NOT_SHOWN
+            metric = HOST if finding.metric in as_measured(result).host else finding.metric
+            shown[metric if metric in (TIME, MEMORY, HOST) else _ANSWER] = Shown.NOT_SHOWN
     return shown

@@ -49,9 +49,10 @@ class Finding(NamedTuple):
 Rule = Callable[[Context], Iterable[Finding]]
 """A pure function. No rule sees another's findings, so their order only orders the message."""
 
-_STATUS_OF = dict.fromkeys(Fault, Status.FAIL) | {
-    Fault.SLOWER: Status.SLOWER,
-    Fault.MEMORY: Status.SLOWER,
+ON_HOST = (Fault.SLOWER_HOST, Fault.SYNCHRONIZES, Fault.UNCAPTURABLE)
+_STATUS_OF = {
+    **dict.fromkeys(Fault, Status.FAIL),
+    **dict.fromkeys((Fault.SLOWER, Fault.MEMORY, *ON_HOST), Status.SLOWER),
     Fault.OVER_BUDGET: Status.OVER_BUDGET,
 }
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from kernelwatch.history.summaries import LACKS_OPTION, MEMORY, TIME, error_metric
 from kernelwatch.judging.answers import drifted, grown_errors, lost_answer
 from kernelwatch.judging.findings import Context, Finding, Rule
+from kernelwatch.judging.host import costs_more_than_its_level
 from kernelwatch.judging.speed import is_over
 from kernelwatch.results import Fault
 
@@ -41,7 +42,14 @@ def _slower(case: Context) -> Iterator[Finding]:
         yield Finding(Fault.SLOWER, message, ratio, TIME, level)
 
 
-_LEVEL_RULES: tuple[Rule, ...] = (_lost_option, _less_accurate, drifted, _more_memory, _slower)
+_LEVEL_RULES: tuple[Rule, ...] = (
+    _lost_option,
+    _less_accurate,
+    drifted,
+    _more_memory,
+    _slower,
+    costs_more_than_its_level,
+)
 
 
 def _resting_on_a_torn_baseline(case: Context) -> Iterator[Finding]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from kernelwatch.history import CaseSummary, CheckSummary, RunSummary
 from kernelwatch.history.summaries import MEMORY, TIME, error_metric
+from kernelwatch.judging.host import host_metrics
 from kernelwatch.judging.model import CheckVerdict, Report
 from kernelwatch.plan.model import RunRequest
 from kernelwatch.results import CaseResult, Override, Status
@@ -74,6 +75,7 @@ def as_measured(result: CaseResult) -> CaseSummary:
         errors={output: six_digits(error.value) for output, error in result.errors.items()},
         throttled=bool(timing and timing.throttle_reasons),
         host_ms=six_digits(timing.host_ms) if timing else None,
+        host=host_metrics(result.hosts),
         first_call_ms=first_call if timing and isinstance(first_call, float) else None,
         loss=None if result.loss is None else six_digits(result.loss),
     )

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from kernelwatch.measuring.worker import Worker, WorkerLostError
 from kernelwatch.ops import Case
 from kernelwatch.plan.messages import CaseRequest
-from kernelwatch.results import CaseResult, Fault, Race, Status
+from kernelwatch.results import CaseResult, Fault, Host, Race, Status
 from kernelwatch.settings import Settings
 from kernelwatch.stats.ratios import Change, Ratio, paired_ratio, rules_out_gross
 
@@ -25,6 +25,7 @@ class Heat:
     graph: bool = True
     method: str = ""
     medians: tuple[list[float], list[float]] = field(default_factory=lambda: ([], []))
+    hosts: tuple[list[Host], list[Host]] = field(default_factory=lambda: ([], []))
     peaks: list[int | None] = field(default_factory=list)
     broken: tuple[int, CaseResult] | None = None
     """The side that stopped passing, and how."""
@@ -81,6 +82,7 @@ def _run_round(workers: Sequence[Worker], heat: Heat, burst_seconds: float) -> N
             heat.broken = side, held
             return
         timings[side] = held.timing
+        heat.hosts[side].extend(held.hosts)
     if timings[0].method != timings[1].method:
         heat.graph = False  # One side does not survive capture, so neither is timed by it.
         _run_round(workers, heat, burst_seconds)
@@ -106,6 +108,8 @@ def _race(heat: Heat, cases: int, settings: Settings) -> Race:
         base_ms=base_ms,
         head_ms=head_ms,
         speed=speed_ratio(base_ms, head_ms, cases, settings),
+        base_hosts=heat.hosts[0],
+        head_hosts=heat.hosts[1],
     )
     base, head = heat.peaks
     if base is not None and head is not None:

@@ -169,7 +169,10 @@ class Worker:
         if isinstance(reply, CaptureBroke):
             self.stop()
             self._uncapturable.add(case.callee)
-            return self.run(replace(request, graph=False))
+            result = self.run(replace(request, graph=False))
+            for host in result.hosts:
+                host.captures = False
+            return result
         assert isinstance(reply, Done)
         if sanitized and not add_findings(reply.result, self._sanitizer_log.read().decode(errors="replace")):
             self.stop()  # It says only once that it has given up.

@@ -170,6 +170,7 @@ def notes(report: Report) -> list[Note]:
     def drifted(case: CaseVerdict) -> bool:
         return case.drift is not None
 
+    is_faster = speed_is(Change.FASTER)
     kinds: list[tuple[str, str, Callable[[CaseVerdict], object]]] = [
         ("Recovered", "Red in the last run, and passes now.", lambda case: case.recovered),
         ("Newly fixed", "Fails on the base and passes on the head.", lambda case: case.fixed and not case.known),
@@ -191,7 +192,7 @@ def notes(report: Report) -> list[Note]:
         ),
         ("Lacks an option", "The function does not take what these calls pass.", skipped_as(Skip.MISSING_OPTION)),
         ("Changed bits (drift)", "Within tolerance, but not the same output as before.", drifted),
-        ("Faster", "The head beats the base.", speed_is(Change.FASTER)),
+        ("Faster", "The head beats the base.", lambda case: is_faster(case) and not case.faults),
         (
             f"Speed: {TOO_NOISY}",
             "A gross slowdown is ruled out, but timings vary so much that a small one could hide.",

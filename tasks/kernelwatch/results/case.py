@@ -49,6 +49,23 @@ class WholeError(Record):
     """One rounding of the output's type: below this, an error says nothing."""
 
 
+class Host(Record):
+    """What a call costs the thread that makes it."""
+
+    ms: float
+    """Until it returns, on tensors that it has not seen."""
+    seen_ms: float
+    """The same, on tensors that it has."""
+    yardstick_ms: float
+    """What fixed work took on the same thread, between those calls."""
+    waits: bool
+    """It returns only once the device has done what was queued before it. On a CPU every call does."""
+    captures: bool | None = None
+    """Whether a CUDA graph could record it, if that was tried."""
+    spent: dict[str, float] = {}
+    """The functions that took most of one call under Python's profiler, with their shares of it."""
+
+
 class Timing(Record):
     method: str
     samples_ms: list[float]
@@ -59,6 +76,7 @@ class Timing(Record):
     max_ms: float
     converged: bool
     host_ms: float
+    host: Host | None = None
     peak_bytes: int | None = None
     sm_clock_mhz: int | None = None
     memory_clock_mhz: int | None = None
@@ -115,6 +133,10 @@ class CaseResult(Record):
     @property
     def timings(self) -> list[Timing]:
         return list(filter(None, [self.timing, self.second_timing, *self.later_timings]))
+
+    @property
+    def hosts(self) -> list[Host]:
+        return [timing.host for timing in self.timings if timing.host]
 
     @property
     def stood_in(self) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
-from kernelwatch.results.case import CaseResult
+from kernelwatch.results.case import CaseResult, Host
 from kernelwatch.results.environment import Environment, Yardstick
 from kernelwatch.results.outcomes import Problem, Profile, Running
 from kernelwatch.results.overrides import Override
@@ -21,6 +21,8 @@ class Race(Record):
     head_ms: list[float]
     speed: Ratio
     memory: Ratio | None = None
+    base_hosts: list[Host] = []
+    head_hosts: list[Host] = []
 
 
 class BaseSide(Record):

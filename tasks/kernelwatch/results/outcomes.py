@@ -52,6 +52,9 @@ class Fault(StrEnum):
     DRIFT = "drift"
     LESS_ACCURATE = "less_accurate"
     SLOWER = "slower"
+    SLOWER_HOST = "slower_host"
+    SYNCHRONIZES = "synchronizes"
+    UNCAPTURABLE = "uncapturable"
     MEMORY = "memory"
     OVER_BUDGET = "over_budget"
 

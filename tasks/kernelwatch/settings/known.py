@@ -34,7 +34,8 @@ class KnownFailure(Section):
 
     @model_validator(mode="after")
     def _bounds_a_slowdown(self) -> Self:
-        if self.max_ratio is None and {Fault.SLOWER, Fault.MEMORY, Fault.LESS_ACCURATE} & set(self.faults):
+        growing = {Fault.SLOWER, Fault.SLOWER_HOST, Fault.MEMORY, Fault.LESS_ACCURATE}
+        if self.max_ratio is None and growing & set(self.faults):
             raise ValueError("a known slowdown or loss of accuracy needs max_ratio, so that a further one still shows")
         return self
 

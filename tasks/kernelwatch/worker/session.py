@@ -33,6 +33,7 @@ from kernelwatch.worker.bare_subject import BareSubject, Launch
 from kernelwatch.worker.debugging import stopping_at_each_call
 from kernelwatch.worker.emulated_limits import widen
 from kernelwatch.worker.fingerprint import fingerprint
+from kernelwatch.worker.host import measure_host
 from kernelwatch.worker.launches import add_spills, profile_launches
 from kernelwatch.worker.provenance import describe
 from kernelwatch.worker.saving import FailureFolder
@@ -253,21 +254,25 @@ class Session:
         with trial.in_kernel():
             watch = self._watch(stage.launch, trial, has_run=True)
         # Beside a peer, both are timed alike, and the peer may not survive capture.
-        if trial.on_gpu and request.graph and not (peers or shared):
+        if is_captured := trial.on_gpu and request.graph and not (peers or shared):
             try:
                 graph, replayed = stage.capture()
             except Exception as error:
                 raise CaptureError from error
             if fingerprint(replayed) == result.output_hash:
                 watch.replay_instead(graph)
-        with trial.in_kernel():
-            if request.hold:
+        if request.hold:
+            with trial.in_kernel():
                 watch.burst()
-                result.timing, self.held = watch.timing(self.job.settings.timing.precision), (stage, watch)
-                return
-            timings = self._measure({"": watch} | peers)
-        result.timing, result.peers = timings.pop(""), timings | (shared or {})
-        subject.note_speed(result.timing, result.peers)
+            timing, self.held = watch.timing(self.job.settings.timing.precision), (stage, watch)
+        else:
+            with trial.in_kernel():
+                timings = self._measure({"": watch} | peers)
+            timing, result.peers = timings.pop(""), timings | (shared or {})
+            subject.note_speed(timing, result.peers)
+        with trial.in_kernel():  # Last, since more calls first would leave a card nearer its power cap.
+            timing.host = measure_host(stage, watch.host_ms, captures=is_captured or None)
+        result.timing = timing
 
     def _shared_peer_timings(self, subject: BareSubject[Any], stage: Stage) -> dict[str, Timing] | None:
         """Taken apart from the case that first needs them, or that one would be timed unlike the others."""

@@ -21,7 +21,7 @@ GRAPH, QUEUED, HOST = "graph-1", "queued-1", "host-1"
 _WARM_UP_SECONDS = 0.02
 _BURST_SECONDS = 0.01
 _REST_SECONDS = 1  # As long as NVML averages a card's power over.
-_CYCLES_PER_MS = 2_000_000
+CYCLES_PER_MS = 2_000_000
 _SHORTEST_HOLD_MS, _LONGEST_HOLD_MS = 0.05, 50
 _FEWEST_SAMPLES, _FEWEST_TO_CONVERGE, _FEWEST_BURSTS = 5, 8, 4
 
@@ -136,7 +136,7 @@ class Stopwatch:
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         if not self._warm:
             evict_cache()
-        hold_stream(int(hold_ms * _CYCLES_PER_MS))
+        hold_stream(int(hold_ms * CYCLES_PER_MS))
         start.record()
         self._launch()
         end.record()

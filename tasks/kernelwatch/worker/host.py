@@ -1,0 +1,106 @@
+"""What a call costs the thread that makes it: its time on new tensors, and whether it waits for the device."""
+
+import cProfile
+import itertools
+import pstats
+import statistics
+import time
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+
+import torch
+
+from kernelwatch.calls.making.guards import Place, write_into
+from kernelwatch.calls.making.internals import hold_stream
+from kernelwatch.calls.making.stage import Stage
+from kernelwatch.results import Host
+from kernelwatch.support.records import six_digits
+from kernelwatch.worker.timing import CYCLES_PER_MS
+
+_SECONDS, _FEWEST_CALLS, _MOST_CALLS = 0.02, 3, 25
+_ALIGNMENT_BYTES, _PLACES = 512, 2**12  # As torch's allocator aligns.
+_HOLDS_MS = (1, 8, 64)
+_MOST_NAMED, _LEAST_SHARE = 3, 0.1
+_NATIVE = "~"  # The profiler's file for a function that is not Python.
+_calls = itertools.count()
+
+
+def measure_host(stage: Stage, seen_ms: float, captures: bool | None) -> Host:
+    """Each call starts on an idle device, so none waits for room in the queue. The caller has warmed it up."""
+    calls, yardsticks, deadline = list[float](), list[float](), time.perf_counter() + _SECONDS
+    while len(calls) < _FEWEST_CALLS or (len(calls) < _MOST_CALLS and time.perf_counter() < deadline):
+        call = _on_new_tensors(stage)
+        _yardstick(stage.trial.device)  # A thread that has just waited is slow at first.
+        yardsticks.append(_milliseconds(partial(_yardstick, stage.trial.device)))
+        calls.append(_milliseconds(call))
+        del call
+    ms = statistics.median(calls)
+    return Host(
+        ms=six_digits(ms),
+        seen_ms=six_digits(seen_ms),
+        yardstick_ms=six_digits(statistics.median(yardsticks)),
+        waits=not stage.trial.on_gpu or all(_waits(stage, 2 * ms + hold) for hold in _HOLDS_MS),
+        captures=captures,
+        spent=_spent(_on_new_tensors(stage)),
+    )
+
+
+def _milliseconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return 1000 * (time.perf_counter() - started)
+
+
+def _on_new_tensors(stage: Stage) -> Callable[[], object]:
+    """A model's tensors are new in every call, so whatever a function remembers by address does not help it."""
+    shift = next(_calls) % _PLACES * _ALIGNMENT_BYTES
+    tensors = {name: _moved(tensor, shift) for name, tensor in stage.tensors.items()}
+    stage.trial.synchronize()
+    return partial(stage.caller.call, tensors)
+
+
+def _moved(tensor: torch.Tensor, shift_bytes: int) -> torch.Tensor:
+    """With the same values, strides and alignment. The allocator alone would hand back the last call's address."""
+    start = (tensor.data_ptr() % _ALIGNMENT_BYTES + shift_bytes) // tensor.element_size()
+    storage = tensor.new_empty(start + Place(tensor.stride()).span(tensor.shape))
+    write_into(moved := storage.as_strided(tensor.shape, tensor.stride(), start), tensor)
+    return moved
+
+
+@cache
+def _trifle(device: torch.device) -> torch.Tensor:
+    return torch.zeros(4, 4, device=device)
+
+
+def _yardstick(device: torch.device) -> None:
+    """Python, the dispatcher and launches, as a kernel's wrapper has them. History holds it, so it must not change."""
+    trifle = _trifle(device)
+    for _ in range(8):
+        torch.empty_like(trifle).copy_(trifle.view(-1).view(trifle.shape))
+
+
+def _waits(stage: Stage, hold_ms: float) -> bool:
+    """A thread that lost its core looks alike, but not behind ever longer holds. No wait escapes this, from C++ too."""
+    call, held = _on_new_tensors(stage), torch.cuda.Event()
+    hold_stream(int(hold_ms * CYCLES_PER_MS))
+    held.record()
+    call()
+    return bool(held.query())
+
+
+def _spent(call: Callable[[], object]) -> dict[str, float]:
+    with cProfile.Profile() as profile:
+        call()
+    own = {}
+    for place, (_, _, seconds, _, callers) in pstats.Stats(profile).stats.items():  # type: ignore[attr-defined]
+        caller = max(callers, key=lambda each: callers[each][2], default=None) if place[0] == _NATIVE else None
+        own[_named(*place) + (f" in {_named(*caller)}" if caller else "")] = seconds
+    total, largest = sum(own.values()), sorted(own, key=own.__getitem__, reverse=True)[:_MOST_NAMED]
+    return {name: round(own[name] / total, 2) for name in largest if own[name] > _LEAST_SHARE * total}
+
+
+def _named(file: str, line: int, function: str) -> str:
+    if file == _NATIVE:
+        return function.strip("<>").removeprefix("built-in method ")
+    return f"{function} ({Path(file).name}:{line})"

@@ -1,0 +1,30 @@
+"""A function that remembers tensors by their addresses is timed on ones that it has not seen."""
+
+import json
+from pathlib import Path
+
+from services import kernelwatch
+
+RIGHT = "from impls.kda import stepwise as fwd"
+REMEMBERS = """
+import time
+from impls.kda import stepwise
+seen = set()
+def fwd(q, *a, **k):
+    if q.data_ptr() not in seen:
+        seen.add(q.data_ptr())
+        time.sleep(0.1)
+    stepwise(q, *a, **k)
+"""
+
+
+def test_a_cache_keyed_by_address_is_slower_for_its_caller():
+    for side, code in {"base": RIGHT, "head": REMEMBERS}.items():
+        Path(side).mkdir()
+        Path(side, "flash_kda.py").write_text(code)
+    sides = ("--base", "./base", "--head", "./head", "--set", "bump.min_slowdown=0.5")
+    done = kernelwatch("compare", "flashkda", *sides, "--case", "*/launch-bound", "--output", "r.json")
+    ((case,),) = (check["cases"] for check in json.loads(Path("r.json").read_text())["checks"])
+    assert (done.returncode, case["faults"]) == (1, ["slower_host"]), done.output
+    assert "only on tensors that it has not seen" in case["message"]
+    assert "in time.sleep in fwd (flash_kda.py:5)" in case["message"]
