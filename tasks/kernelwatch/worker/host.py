@@ -95,7 +95,8 @@ def _spent(call: Callable[[], object]) -> dict[str, float]:
     own = {}
     for place, (_, _, seconds, _, callers) in pstats.Stats(profile).stats.items():  # type: ignore[attr-defined]
         caller = max(callers, key=lambda each: callers[each][2], default=None) if place[0] == _NATIVE else None
-        own[_named(*place) + (f" in {_named(*caller)}" if caller else "")] = seconds
+        if "_lsprof" not in place[2]:  # The profiler's own.
+            own[_named(*place) + (f" in {_named(*caller)}" if caller else "")] = seconds
     total, largest = sum(own.values()), sorted(own, key=own.__getitem__, reverse=True)[:_MOST_NAMED]
     return {name: round(own[name] / total, 2) for name in largest if own[name] > _LEAST_SHARE * total}
 
