@@ -2,7 +2,7 @@
 
     python benchmarks/false_alarms.py [--trials 15 4] [--output FILE]
 
-Needs a GPU and FlashKDA on the import path. A trial compares all of FlashKDA's fourteen timed cases. A trial of
+Needs a GPU and FlashKDA on the import path. A trial compares all of FlashKDA's timed cases. A trial of
 identical builds is a whole `compare`, and its exit status is printed. One of a slowed build is only the races, and a
 slowed case counts by the slowdown that it really has, which is its mean over all trials.
 """

@@ -91,7 +91,8 @@ def test_a_refusal_is_red_only_once_the_call_has_been_answered_rightly(nights):
 
 def test_every_path_has_the_small_and_the_offset_cases_and_only_the_nightly_plans_them():
     cases = all_cases(Settings(), "sage2")
-    own = {each.name for each in cases if each.callee == "sage2.attention" and not each.timed}
+    middle = ("timed", "timed/ragged")
+    own = {each.name for each in cases if each.callee == "sage2.attention" and (not each.timed or each.name in middle)}
     for path in ("sm120", "sm89", "sm86", "sm80"):
         assert (
             {each.name for each in cases if each.implementation == path}

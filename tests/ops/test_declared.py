@@ -10,6 +10,8 @@ import kernelwatch as api
 from example_kernel import write_example
 from impls.scripts import status_of
 from kernelwatch.ops import registry
+from kernelwatch.plan import all_cases
+from kernelwatch.settings import Settings
 from services import kernelwatch
 
 INDEPENDENT = 'independent=["batch", "rows"],'
@@ -110,6 +112,17 @@ def test_the_changelogs_rewritten_example_runs(example):
     write_example(source="CHANGELOG.md")
     done = kernelwatch("check", "rmsnorm", "--case", "*/counts/*", "--case", "*/options/large-epsilon")
     assert (done.returncode, "8 passed" in done.stdout) == (0, True), done.output
+
+
+def test_each_option_is_timed_at_the_middle_size_and_no_other_size_is_invented(example):
+    middle = {INDEPENDENT: f'{INDEPENDENT} middle={{"rows": 4096}},'}
+    listed = example(middle, "cases", "rmsnorm").stdout.split()
+    timed = [each.partition("/")[2] for each in listed if "/timed" in each]
+    assert timed == ["timed", "timed/ragged", "timed/fused", "timed/with-large-eps"]
+    rows = {case.name: case.spec.rows for case in all_cases(Settings(), "rmsnorm") if case.timed}
+    assert rows == dict.fromkeys(timed, 4096) | {"timed/ragged": 4095}
+    in_tiles = example(middle | {"Axis(70)": "Axis(64, range(16, 257, 16))"}, "cases", "rmsnorm").stdout
+    assert "timed/fused" in in_tiles and "timed/ragged" not in in_tiles
 
 
 def test_a_hunt_finds_what_no_case_lists(example):

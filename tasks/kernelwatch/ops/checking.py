@@ -84,7 +84,7 @@ def _check_names(op: Op) -> None:
     for dtype in (each.dtype for each in tensors if each.dtype and each.dtype not in TYPES):
         _require("type", names_in(dtype), [*TYPES, *(known if op.spec else texts)])
     _require("tensor", chain(*op.aliases.values()), op.tensors)
-    _require("axis", [*op.larger, *op.compiled_for], op.axes)
+    _require("axis", [*op.larger, *op.middle, *op.compiled_for], op.axes)
     _require("size or argument", chain(*op.timed.values()), op.fields)
     if op.spec:  # Its own `varied` says what the axes and options mean, and its subject which axes are independent.
         return

@@ -5,11 +5,12 @@ from itertools import combinations
 
 from kernelwatch.ops.cases import Case, Form, Layout, Values
 from kernelwatch.ops.contract import CALL, EVERY, Contract, Trait, Traits, power
-from kernelwatch.ops.parts import Strides
+from kernelwatch.ops.parts import Option, Strides
 from kernelwatch.ops.ways import CALLERS, EXECUTION, NEED_GPU, Mode
 
 _SHORT, _RAGGED, _WHOLE_TILES, _NEW_LENGTHS = 9, 65, 128, 12
 _VECTOR = 16
+TIMED, TIMED_RAGGED = "timed", "timed/ragged"
 _PAST_GRID_GIB = 8
 _VIEWS_GIB = {Layout.FUSED: 0, Layout.PAST_2_31: 8, Layout.PAST_2_32: 12}
 
@@ -31,6 +32,35 @@ def larger_cases(contract: Contract) -> Iterator[Case]:
     for name, fields in op.timed.items():
         case = base.variant(name, fields, timed=True)
         yield case.variant(name, needs_gpu=op.needs_gpu(case.spec))
+    yield from _timed(contract)
+
+
+def _timed(contract: Contract) -> Iterator[Case]:
+    """A kernel may have a slow path for any of these."""
+    op, middle = contract.op, contract.middle
+
+    def timed(name: str, traits: Traits, **changes: object) -> Case:
+        needs_gpu = op.needs_gpu(contract.spec_of(traits))
+        return contract.case(name, traits, timed=True, full_size=bool(op.middle), needs_gpu=needs_gpu, **changes)
+
+    yield (usual := timed(TIMED, middle))
+    if (ragged := timed(TIMED_RAGGED, contract.ragged_middle)).spec != usual.spec:
+        yield ragged
+    if op.views(usual.spec):
+        yield timed(f"{TIMED}/{Layout.FUSED}", middle, layout=Layout.FUSED)
+    for name, option in _options_at_any_length(contract):
+        yield timed(f"{TIMED}/with-{name}", _with(name, option, middle))
+
+
+def _options_at_any_length(contract: Contract) -> list[tuple[str, Option]]:
+    return [
+        (name, each) for name, each in contract.options.items() if each.promised and contract.length not in each.fields
+    ]
+
+
+def _with(name: str, option: Option, sizes: Traits) -> Traits:
+    """The option's own sizes hold."""
+    return {axis: size for axis, size in sizes.items() if axis not in option.fields} | {name: True}
 
 
 def _isolation(contract: Contract) -> Iterator[Case]:
@@ -121,15 +151,10 @@ def _options_over_tiles(contract: Contract) -> Iterator[Case]:
     larger, together, taken = contract.op.larger_sizes, list[str](), set[str]()
     round_axes = [name for name, axis in contract.counts.items() if axis.usual and not axis.usual % _VECTOR]
     ragged = {name: contract.counts[name].allowed(_RAGGED) for name in (contract.length, *round_axes)}
-    for name, option in contract.options.items():
-        if not option.promised or contract.length in option.fields:
-            continue
-        sizes = {axis: size for axis, size in larger.items() if axis not in option.fields}
-        yield contract.case(
-            f"options/{name}+larger", {**sizes, name: True}, limits_from_input=contract.base.limits_from_input
-        )
-        sizes = {axis: size for axis, size in ragged.items() if axis not in option.fields}
-        yield contract.case(f"options/{name}+ragged", {**sizes, name: True})
+    from_input = contract.base.limits_from_input
+    for name, option in _options_at_any_length(contract):
+        yield contract.case(f"options/{name}+larger", _with(name, option, larger), limits_from_input=from_input)
+        yield contract.case(f"options/{name}+ragged", _with(name, option, ragged))
         if option.masks_or_scales:
             yield contract.case(f"options/{name}+whole-tiles", {name: True, contract.length: _WHOLE_TILES})
         if taken.isdisjoint(option.fields):

@@ -67,6 +67,16 @@ class Contract:
     def length(self) -> str:
         return next(iter(self.counts))
 
+    @cached_property
+    def middle(self) -> Mapping[str, int]:
+        return {self.length: self.counts[self.length].usual, **self.op.larger_sizes, **self.op.middle}
+
+    @cached_property
+    def ragged_middle(self) -> Mapping[str, int]:
+        """With an odd length, if the op takes such lengths."""
+        length, takes_odd = self.middle[self.length], any(size % 2 for size in self.counts[self.length].searched)
+        return {**self.middle, self.length: length - (takes_odd and length % 2 == 0)}
+
     @property
     def least(self) -> Traits:
         return {name: min(count.searched) for name, count in self.counts.items()}
@@ -143,10 +153,12 @@ class Contract:
 
     def _unlisted(self, traits: Traits) -> list[str]:
         """The axes for which these traits have a size that the op does not name."""
+        named = (self.op.larger, self.middle, self.ragged_middle)
         return [
             name
             for name, axis in self.counts.items()
-            if name in traits and traits[name] not in (*(axis.listed or ()), self.op.larger.get(name), PAST_GRID)
+            if name in traits
+            and traits[name] not in (*(axis.listed or ()), *(sizes.get(name) for sizes in named), PAST_GRID)
         ]
 
     def fields_of(self, traits: Traits) -> Fields:

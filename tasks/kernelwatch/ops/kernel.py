@@ -12,7 +12,7 @@ from pydantic import Field, JsonValue, model_validator
 from kernelwatch.ops.cases import Case
 from kernelwatch.ops.charts import Chart
 from kernelwatch.ops.checking import check_listed, check_op
-from kernelwatch.ops.classes import contract_cases, larger_cases
+from kernelwatch.ops.classes import TIMED, TIMED_RAGGED, contract_cases, larger_cases
 from kernelwatch.ops.contract import Contract
 from kernelwatch.ops.op import Op
 from kernelwatch.ops.parts import NamedImplementation
@@ -130,7 +130,7 @@ class Kernel:
         return {contract.base.callee: contract for contract in (*own, *named)}
 
     def all_cases(self, options: KernelOptions, saved: Sequence[Case] = ()) -> list[Case]:
-        """An implementation that ships with the kernel is not timed, except on a workload."""
+        """An implementation that ships with the kernel is timed only at the middle size, and on a workload."""
         contracts = self.contracts(options)
         own = [*(case for op in self.ops for case in self._cases_of(op, options, contracts.get(op.name))), *saved]
         named = [
@@ -138,7 +138,8 @@ class Kernel:
             for op in self.ops
             for name, each in options.implementations_of(op).items()
             for case in own
-            if case.callee == op.name and (not each.is_shipped or case.saved or not case.timed)
+            if case.callee == op.name
+            and (not each.is_shipped or case.saved or not case.timed or case.name in (TIMED, TIMED_RAGGED))
         ]
         derived = [case for contract in contracts.values() for case in contract_cases(contract)]
         # The sanitizer's cases share a process that is slow to start.

@@ -50,8 +50,10 @@ class Op:
     """Named groups of tensors for which real callers pass one."""
     larger: Mapping[str, int] = field(default_factory=dict)
     """Sizes that span several of the kernel's tiles. By default the length is 300."""
-    timed: Mapping[str, Fields] = field(default_factory=lambda: {"timed": {}})
-    """Named cases to time, by how each differs from the larger call."""
+    middle: Mapping[str, int] = field(default_factory=dict)
+    """Sizes that fill a GPU, at which each option is timed. By default they are the larger ones."""
+    timed: Mapping[str, Fields] = field(default_factory=dict)
+    """Further cases to time, by how each differs from the larger call."""
     past_grid: Mapping[str, Fields] = field(default_factory=dict)
     """Named calls with a size past 65,535, by their sizes and options."""
     compiled_for: Sequence[str] = ()

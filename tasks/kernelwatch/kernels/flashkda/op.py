@@ -60,6 +60,7 @@ FORWARD = Op(
     },
     aliases={"state-in-place": ("initial_state", "final_state"), "q-is-k": ("q", "k")},
     larger={"tokens": 150, "batch": 1},
+    middle={"tokens": 1024, "later": 500, "heads": 32},
     timed={"launch-bound": {"lengths": (16,), "heads": 1}},
     past_grid={name: _SMALLEST | {name: PAST_GRID} for name in ("batch", "sequences")},
     least_architecture=90,

@@ -52,6 +52,7 @@ ATTENTION = Op(
     independent={"batch": {"batch": 3}, "heads": {}},
     aliases={"self-attention": ("q", "k", "v")},
     larger={"tokens": 770, "batch": 1, "conditioning": 130},
+    middle={"tokens": 4096, "heads": 8},
     timed={"launch-bound": {"tokens": 127}},
     past_grid={"batch": {"tokens": 1, "batch": PAST_GRID}},
     compiled_for=("tokens", "heads"),
