@@ -8,10 +8,10 @@ from kernelwatch.results import Profile
 from kernelwatch.settings import Settings
 
 
-def run(case_id, **options):
+def run(case_id, timed=False, **options):
     kernel = case_id.partition(".")[0]
     settings = Settings(kernels={kernel: options})
     require_inputs(settings, [kernel])
     (case,) = (case for case in all_cases(settings, kernel) if case.id == case_id)
     with Worker(Job(kernel, Profile.QUICK, settings)) as worker:
-        return worker.run(CaseRequest(case.variant(case.name, full_size=False)))
+        return worker.run(CaseRequest(case.variant(case.name, full_size=False), timed))

@@ -23,3 +23,5 @@ class Chart:
     y_is_share: bool = False
     """Show y as a percentage, from zero."""
     explanation: str = ""
+    is_log_scatter: bool = False
+    """Put x on a logarithmic scale, and join no points."""

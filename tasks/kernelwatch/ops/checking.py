@@ -78,6 +78,7 @@ def _check_names(op: Op) -> None:
         *(text for each in tensors for text in (each.shape, each.when)),
         *(each.expression for each in op.values.values()),
     ]
+    _require("name", names_in(op.flops), known)
     used = set(chain.from_iterable(map(names_in, expressions)))
     _require("name", sorted(used), known)
     texts = [name for name, default in op.defaults.items() if isinstance(default, str)]

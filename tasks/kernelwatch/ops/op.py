@@ -54,6 +54,8 @@ class Op:
     """Sizes that fill a GPU, at which each option is timed. By default they are the larger ones."""
     timed: Mapping[str, Fields] = field(default_factory=dict)
     """Further cases to time, by how each differs from the larger call."""
+    flops: str = "0"
+    """An expression for its arithmetic. Without one, its speed is held against the memory's alone."""
     past_grid: Mapping[str, Fields] = field(default_factory=dict)
     """Named calls with a size past 65,535, by their sizes and options."""
     compiled_for: Sequence[str] = ()

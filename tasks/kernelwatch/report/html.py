@@ -1,6 +1,7 @@
 """The report as one HTML file that needs nothing else, not even scripts."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from markupsafe import Markup
@@ -14,6 +15,7 @@ from kernelwatch.judging.summary import summarize
 from kernelwatch.ops.registry import all_kernels
 from kernelwatch.report import plots, view
 from kernelwatch.report.causes import causes
+from kernelwatch.report.efficiency import share_of_card, shares_over_size
 from kernelwatch.report.known_entry import known_entries
 from kernelwatch.report.launches import why_slower
 from kernelwatch.report.side_by_side import workload_views
@@ -76,6 +78,7 @@ def render_html(report: Report, past: Past) -> str:
         targets=list(dict.fromkeys(check.target for check in report.checks)),
         grid={(check.kernel, check.target): check for check in report.checks},
         tightest=_tightest,
+        share_of_card=share_of_card,
     )
 
 
@@ -96,10 +99,9 @@ def _timings(past: Past, tonight: CheckSummary, case: CaseVerdict) -> Timings | 
 def _charts(check: CheckVerdict) -> Iterator[Plot]:
     """A report may be drawn where its kernel is not installed, and is due even if a chart breaks."""
     kernel = all_kernels().get(check.kernel)
-    if not (kernel and kernel.charts):
-        return
+    results = [case.result for case in check.cases if case.result]
     try:
-        for chart in kernel.charts([case.result for case in check.cases if case.result]):
+        for chart in chain(shares_over_size(check), kernel.charts(results) if kernel and kernel.charts else ()):
             yield Plot(chart.title, plots.chart(chart), chart.explanation)
     except Exception as error:
         yield Plot("a chart could not be drawn", Markup(), redact(f"{type(error).__name__}: {error}"))

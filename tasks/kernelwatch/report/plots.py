@@ -63,11 +63,16 @@ def chart(wanted: Chart) -> Markup:
     with _axes(3) as axes:
         for (name, points), (style, colour) in zip(wanted.lines.items(), looks, strict=False):
             xs, ys = [point.x for point in points], [point.y for point in points]
+            style = style[0] if wanted.is_log_scatter else style
             axes.plot(xs, ys, style, color=colour, linewidth=0.9, markersize=4, label=plain(name))
             for point in (point for point in points if point.label):
                 axes.annotate(plain(f" {point.label}"), (point.x, point.y), va="bottom")
         for name, x in wanted.x_marks.items():
             axes.axvline(x, color=_MUTED, linestyle=":", label=plain(name))
+        if wanted.is_log_scatter:
+            axes.set_xscale("log")
+            axes.xaxis.set_major_formatter(lambda value, _: f"{value:g}")
+            axes.xaxis.set_minor_formatter(lambda *_: "")
         axes.margins(0.12)
         axes.set(xlabel=plain(wanted.x_label), ylabel=plain(wanted.y_label))
         if wanted.y_is_share:

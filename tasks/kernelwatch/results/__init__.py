@@ -9,6 +9,7 @@ from kernelwatch.results.case import (
     Implementation,
     Timing,
     WholeError,
+    Work,
 )
 from kernelwatch.results.check import (
     Attempt,
@@ -52,6 +53,7 @@ __all__ = [
     "Status",
     "Timing",
     "WholeError",
+    "Work",
     "WorkloadShares",
     "Yardstick",
 ]

@@ -66,6 +66,14 @@ class Host(Record):
     """The functions that took most of one call under Python's profiler, with their shares of it."""
 
 
+class Work(Record):
+    """The least that a call must do, by its op's declaration."""
+
+    bytes: int
+    """Each input is read once, and each output written once."""
+    flops: float
+
+
 class Timing(Record):
     method: str
     samples_ms: list[float]
@@ -77,6 +85,7 @@ class Timing(Record):
     converged: bool
     host_ms: float
     host: Host | None = None
+    work: Work | None = None
     peak_bytes: int | None = None
     sm_clock_mhz: int | None = None
     memory_clock_mhz: int | None = None

@@ -17,6 +17,9 @@ class Build(Record):
     source_sha256: str | None = None
 
 
+COPY_BYTES, MATMUL_SIDE = 2**29, 4096
+
+
 class Yardstick(Record):
     """Fixed work, timed to tell how fast the card itself is."""
 

@@ -9,7 +9,7 @@ import torch
 from kernelwatch.calls.making.call import Tensors
 from kernelwatch.calls.making.stage import Caller
 from kernelwatch.ops import Case
-from kernelwatch.results import Skip, Timing
+from kernelwatch.results import Skip, Timing, Work
 from kernelwatch.worker.memory import usable_gib
 from kernelwatch.worker.trial import NotRunError, Trial
 from kernelwatch.worker.values import Draw
@@ -95,6 +95,9 @@ class BareSubject(Caller, Generic[SpecT]):
 
     def shared_peer_timings(self) -> dict[str, Timing] | None:
         """Where cases give their peers the very same work, return one dict for them all. The first case fills it."""
+        return None
+
+    def work(self) -> Work | None:
         return None
 
     def note_speed(self, timing: Timing, peers: dict[str, Timing]) -> None:

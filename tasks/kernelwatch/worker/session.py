@@ -272,7 +272,7 @@ class Session:
             subject.note_speed(timing, result.peers)
         with trial.in_kernel():  # Last, since more calls first would leave a card nearer its power cap.
             timing.host = measure_host(stage, watch.host_ms, captures=is_captured or None)
-        result.timing = timing
+        timing.work, result.timing = subject.work(), timing
 
     def _shared_peer_timings(self, subject: BareSubject[Any], stage: Stage) -> dict[str, Timing] | None:
         """Taken apart from the case that first needs them, or that one would be timed unlike the others."""

@@ -1,5 +1,6 @@
 """A case of a declared op. The declaration says how it is drawn, laid out and called."""
 
+import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -13,7 +14,8 @@ from kernelwatch.calls.making.guards import Guarded, Place, without_repeats
 from kernelwatch.calls.making.stage import Stage
 from kernelwatch.ops import Layout, Op, Spec, Tensor
 from kernelwatch.ops.registry import all_ops
-from kernelwatch.ops.spec import dimensions_of, names_in
+from kernelwatch.ops.spec import dimensions_of, evaluate, names_in
+from kernelwatch.results import Work
 from kernelwatch.support.errors import UsageError
 from kernelwatch.worker.bare_subject import BareSubject
 from kernelwatch.worker.memory import fused_views, place_for
@@ -154,6 +156,10 @@ class Subject(BareSubject[SpecT]):
             case = replace(self.trial.case, spec=spec, placements=(), saved=None, given=None)
             other = self.twin(trial=replace(self.trial, case=case, gates=[], figures={}))
             yield Stage(other, other.inputs(Draw(case, self.trial.device)))
+
+    def work(self) -> Work:
+        sizes = (math.prod(shape) * dtype.itemsize for shape, dtype in map(self.form, self._tensors))
+        return Work(bytes=sum(sizes), flops=evaluate(self.op.flops, self.spec))
 
     def _dtype(self, name: str) -> str:
         return self.op.dtype_of(self._tensors.get(name) or Tensor(""), self.spec)

@@ -5,18 +5,16 @@ from functools import partial
 import torch
 
 from kernelwatch.results import Yardstick
+from kernelwatch.results.environment import COPY_BYTES, MATMUL_SIDE
 from kernelwatch.settings.model import TimingSettings
 from kernelwatch.worker.timing import Stopwatch, measure
-
-_COPY_BYTES = 2**29
-_SIDE = 4096
 
 
 def measure_yardstick(device: torch.device) -> Yardstick:
     """A copy follows the memory's speed, and a matmul the cores'."""
-    source = torch.zeros(_COPY_BYTES, dtype=torch.uint8, device=device)
+    source = torch.zeros(COPY_BYTES, dtype=torch.uint8, device=device)
     # Zeros draw little power, so the product shows the clock and not how near the card is to its power cap.
-    square = torch.zeros(_SIDE, _SIDE, dtype=torch.float16, device=device)
+    square = torch.zeros(MATMUL_SIDE, MATMUL_SIDE, dtype=torch.float16, device=device)
     launches = {
         "copy": partial(torch.empty_like(source).copy_, source),
         "matmul": partial(torch.mm, square, square, out=torch.empty_like(square)),

@@ -62,6 +62,7 @@ ATTENTION = Op(
     larger={"tokens": 333, "batch": 1},
     middle={"tokens": 4096, "heads": 16},
     timed={"launch-bound": {"tokens": 256}},
+    flops="(2 if causal else 4) * batch * heads * tokens * (kv_tokens or tokens) * head_dim",
     past_grid=_PAST_GRID,
     least_architecture=80,
     stand_in=f"{HERE}.portable:sageattn",
