@@ -50,7 +50,8 @@ def what_was_shown(case: Context, findings: Sequence[Finding]) -> dict[str, Show
     if result.timing or race:
         held[TIME] = bool(race or (case.speed and case.speed.reference_ms))
         held[MEMORY] = bool(race and race.memory) or MEMORY in levels
-        held[HOST] = bool(race and race.head_hosts) or (held[TIME] and HOST in levels and bool(result.hosts))
+        if result.hosts or (race and race.head_hosts):
+            held[HOST] = bool(race) or (held[TIME] and HOST in levels)
     shown = {name: Shown.RIGHT if is_answered and is_held else Shown.NOT_SHOWN for name, is_held in held.items()}
     for finding in sorted(findings, key=lambda each: each.fault is not None):
         if finding.fault:
