@@ -76,7 +76,12 @@ class BareSubject(Caller, Generic[SpecT]):
 
     def once(self, inputs: Tensors, question: object, answer: Callable[[], AnswerT]) -> AnswerT:
         """A reference's answer, which is kept because each emulation is judged on the same inputs."""
-        if question not in self._answers or self._answers[question][0] is not inputs:
+        earlier = self._answers[question][0] if question in self._answers else None
+        if (
+            earlier is None
+            or earlier.keys() != inputs.keys()
+            or any(earlier[name] is not x for name, x in inputs.items())
+        ):
             self._answers[question] = inputs, answer()
         return cast(AnswerT, self._answers[question][1])
 

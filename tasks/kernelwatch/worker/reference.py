@@ -88,7 +88,7 @@ class ByReference(Subject[Spec]):
         if not is_varied and case.mode is Mode.SANITIZER:
             return inputs
         # The reference goes first, so that a declaration which it does not fit is never blamed on the function.
-        answers = self._answers_in(torch.float64, inputs)
+        answers = self._exact(inputs)
         for name, exact in answers.items() if is_varied else ():
             if exact.is_floating_point() and not exact.to(self.form(name)[1]).float().isfinite().all():
                 raise NotRunError(Skip.NOT_SUPPLIED, f"the reference's {name} is not finite on these values")
@@ -102,7 +102,7 @@ class ByReference(Subject[Spec]):
         return inputs
 
     def judge(self, inputs: Tensors, outputs: Tensors) -> None:
-        for name, exact in self.once(inputs, "exact", lambda: self._answers_in(torch.float64, inputs)).items():
+        for name, exact in self._exact(inputs).items():
             output, earlier = outputs[name], len(self.trial.gates)
             if not output.is_floating_point():
                 gate_same_bits(self.trial, name, output, exact.to(output.dtype))
@@ -132,6 +132,9 @@ class ByReference(Subject[Spec]):
     def is_held_to_emulation(self) -> bool:
         """A reference may round less often than a right kernel does."""
         return False
+
+    def _exact(self, inputs: Tensors) -> Tensors:
+        return self.once(inputs, "exact", lambda: self._answers_in(torch.float64, inputs))
 
     def _plain(self, inputs: Tensors) -> Tensors:
         """The reference in the call's own types, unless that is far worse than rounding the inputs explains.
