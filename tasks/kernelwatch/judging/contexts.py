@@ -6,7 +6,7 @@ from kernelwatch.history import CheckSummary
 from kernelwatch.history.cards import Machine
 from kernelwatch.history.series import Series
 from kernelwatch.judging.findings import Context
-from kernelwatch.judging.host import needs_another_timing
+from kernelwatch.judging.host import is_host_suspected
 from kernelwatch.judging.model import CheckVerdict, Drift, Speed, differences, with_function
 from kernelwatch.judging.past import Past
 from kernelwatch.judging.renaming import former_name
@@ -100,7 +100,9 @@ def suspects(plan: Plan, result: CheckResult, past: Past) -> list[str]:
     """The cases that look slower, and so must be measured again."""
     attempt = Attempt.of(result, None)
     contexts = night_contexts(plan, unjudged_check(plan, result.kernel, result.target, attempt, past), attempt, past)
-    return [case_id for case_id, case in contexts.items() if needs_another_timing(case)]
+    return [
+        name for name, case in contexts.items() if case.speed and (case.speed.needs_timing or is_host_suspected(case))
+    ]
 
 
 def _speeds(

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from kernelwatch.history.summaries import ERROR, EVIDENCE, GPU, HOST, MEMORY, REAL_BUILD, TIME
 from kernelwatch.judging.findings import ON_HOST, Context, Finding
+from kernelwatch.judging.host import host_metrics
 from kernelwatch.judging.model import Shown
 from kernelwatch.judging.summary import as_measured
 from kernelwatch.results import Fault, Profile, Skip, Status
@@ -57,6 +58,6 @@ def what_was_shown(case: Context, findings: Sequence[Finding]) -> dict[str, Show
         if finding.fault:
             shown[_MEASURES.get(finding.fault, _ANSWER)] = Shown.WRONG
         else:
-            metric = HOST if finding.metric in as_measured(result).host else finding.metric
+            metric = HOST if finding.metric in host_metrics(result.hosts) else finding.metric
             shown[metric if metric in (TIME, MEMORY, HOST) else _ANSWER] = Shown.NOT_SHOWN
     return shown

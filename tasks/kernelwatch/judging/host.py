@@ -39,9 +39,8 @@ def costs_more_than_its_level(case: Context) -> Iterator[Finding]:
         yield finding if len(hosts) > 1 else doubt
 
 
-def needs_another_timing(case: Context) -> bool:
-    is_doubted = any(finding.fault is None for finding in costs_more_than_its_level(case))
-    return is_doubted or bool(case.speed and case.speed.needs_timing)
+def is_host_suspected(case: Context) -> bool:
+    return any(finding.fault is None for finding in costs_more_than_its_level(case))
 
 
 def costs_more_than_the_base(case: Context) -> Iterator[Finding]:
