@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from kernelwatch.history.summaries import HOST, HOST_IN_YARDSTICKS, UNCAPTURABLE, WAITS
 from kernelwatch.judging.findings import Context, Finding
 from kernelwatch.results import Fault, Host
+from kernelwatch.results.case import LEAST_SHARE_OF_DEVICE
 from kernelwatch.support.records import six_digits
 
 # Nights differ in their CPUs, and a comparison's sides do not.
 _NIGHT_GROWTH, _BUMP_GROWTH = 1.5, 1.25
-_LEAST_MS, _LEAST_SHARE_OF_DEVICE = 0.02, 0.01
+_LEAST_MS = 0.02
 _LOST = {
     WAITS: (Fault.SYNCHRONIZES, "it now waits for the GPU in every call"),
     UNCAPTURABLE: (Fault.UNCAPTURABLE, "it can no longer be captured in a CUDA graph"),
@@ -62,7 +63,7 @@ def _costs_more(
     ratios = {metric: now[metric] / before[metric] for metric in (HOST, HOST_IN_YARDSTICKS) if metric in before}
     # What a call that waits has lost on the device is that rule's to tell.
     on_device = 2 * (device_ms[1] - device_ms[0]) if now.get(WAITS) else 0
-    least_ms = max(_LEAST_MS, _LEAST_SHARE_OF_DEVICE * device_ms[0], on_device)
+    least_ms = max(_LEAST_MS, LEAST_SHARE_OF_DEVICE * device_ms[0], on_device)
     if ratios and min(ratios.values()) > growth and now[HOST] - before[HOST] > least_ms:
         message = f"host time grew to {now[HOST]:.3g} ms from {before[HOST]:.3g} ms for {against}"
         message += _where(min(hosts, key=lambda each: each.ms), before[HOST])

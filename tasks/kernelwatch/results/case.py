@@ -9,6 +9,8 @@ from kernelwatch.support.records import Record
 WHOLE_ERROR = ": whole error"
 HOW = "how "
 """Begins a trait that is no field of the spec. The rest is a phrase, such as "with strided inputs"."""
+LEAST_SHARE_OF_DEVICE = 0.01
+"""Growth on the host below this share of a call's time on the device is never red."""
 Trait = bool | int | float | str
 
 

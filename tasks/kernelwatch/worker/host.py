@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -15,6 +16,7 @@ from kernelwatch.calls.making.guards import Place, write_into
 from kernelwatch.calls.making.internals import hold_stream
 from kernelwatch.calls.making.stage import Stage
 from kernelwatch.results import Host
+from kernelwatch.results.case import LEAST_SHARE_OF_DEVICE
 from kernelwatch.support.records import six_digits
 from kernelwatch.worker.timing import CYCLES_PER_MS
 
@@ -26,24 +28,52 @@ _NATIVE = "~"  # The profiler's file for a function that is not Python.
 _calls = itertools.count()
 
 
-def measure_host(stage: Stage, seen_ms: float, captures: bool | None) -> Host:
-    """Each call starts on an idle device, so none waits for room in the queue. The caller has warmed it up."""
-    calls, yardsticks, deadline = list[float](), list[float](), time.perf_counter() + _SECONDS
-    while len(calls) < _FEWEST_CALLS or (len(calls) < _MOST_CALLS and time.perf_counter() < deadline):
-        call = _on_new_tensors(stage)
-        _yardstick(stage.trial.device)  # A thread that has just waited is slow at first.
-        yardsticks.append(_milliseconds(partial(_yardstick, stage.trial.device)))
-        calls.append(_milliseconds(call))
-        del call
-    ms = statistics.median(calls)
+class _Call(NamedTuple):
+    ms: float
+    yardstick_ms: float
+    is_ahead: bool
+    """It returned while the device was still held."""
+
+
+def measure_host(stage: Stage, seen_ms: float, device_ms: float, captures: bool | None) -> Host:
+    """The caller has warmed the function up. A long call costs its whole time, so it is made only once if it can be."""
+    deadline, first = time.perf_counter() + _SECONDS, _behind_holds(stage, seen_ms) if stage.trial.on_gpu else None
+    calls = [first or _call(stage)]
+    may_matter = calls[0].ms > LEAST_SHARE_OF_DEVICE * device_ms / 2
+    while len(calls) < _FEWEST_CALLS * may_matter or (len(calls) < _MOST_CALLS and time.perf_counter() < deadline):
+        calls.append(_call(stage))
     return Host(
-        ms=six_digits(ms),
+        ms=six_digits(statistics.median(each.ms for each in calls)),
         seen_ms=six_digits(seen_ms),
-        yardstick_ms=six_digits(statistics.median(yardsticks)),
-        waits=not stage.trial.on_gpu or all(_waits(stage, 2 * ms + hold) for hold in _HOLDS_MS),
+        yardstick_ms=six_digits(statistics.median(each.yardstick_ms for each in calls)),
+        waits=first is None,
         captures=captures,
-        spent=_spent(_on_new_tensors(stage)),
+        spent=_spent(_on_new_tensors(stage)) if may_matter else {},
     )
+
+
+def _behind_holds(stage: Stage, expected_ms: float) -> _Call | None:
+    """None if it waits, from C++ too. A thread that lost its core looks alike, but not behind ever longer holds."""
+    for hold_ms in _HOLDS_MS:
+        call = _call(stage, 2 * expected_ms + hold_ms)
+        if call.is_ahead:
+            return call
+        expected_ms = max(call.ms - hold_ms - 2 * expected_ms, expected_ms)
+    return None
+
+
+def _call(stage: Stage, hold_ms: float = 0) -> _Call:
+    """It starts on an idle device, so it does not wait for room in the queue."""
+    call, device = _on_new_tensors(stage), stage.trial.device
+    _yardstick(device)  # A thread that has just waited is slow at first.
+    yardstick_ms = _milliseconds(partial(_yardstick, device))
+    if held := torch.cuda.Event() if hold_ms else None:
+        hold_stream(int(hold_ms * CYCLES_PER_MS))
+        held.record()
+    ms = _milliseconds(call)
+    is_ahead = held is not None and not held.query()
+    stage.trial.synchronize()
+    return _Call(ms, yardstick_ms, is_ahead)
 
 
 def _milliseconds(work: Callable[[], object]) -> float:
@@ -78,15 +108,6 @@ def _yardstick(device: torch.device) -> None:
     trifle = _trifle(device)
     for _ in range(8):
         torch.empty_like(trifle).copy_(trifle.view(-1).view(trifle.shape))
-
-
-def _waits(stage: Stage, hold_ms: float) -> bool:
-    """A thread that lost its core looks alike, but not behind ever longer holds. No wait escapes this, from C++ too."""
-    call, held = _on_new_tensors(stage), torch.cuda.Event()
-    hold_stream(int(hold_ms * CYCLES_PER_MS))
-    held.record()
-    call()
-    return bool(held.query())
 
 
 def _spent(call: Callable[[], object]) -> dict[str, float]:

@@ -271,7 +271,7 @@ class Session:
             timing, result.peers = timings.pop(""), timings | (shared or {})
             subject.note_speed(timing, result.peers)
         with trial.in_kernel():  # Last, since more calls first would leave a card nearer its power cap.
-            timing.host = measure_host(stage, watch.host_ms, captures=is_captured or None)
+            timing.host = measure_host(stage, watch.host_ms, timing.median_ms, captures=is_captured or None)
         timing.work, result.timing = subject.work(), timing
 
     def _shared_peer_timings(self, subject: BareSubject[Any], stage: Stage) -> dict[str, Timing] | None:
