@@ -21,6 +21,7 @@ GRAPH, QUEUED, HOST = "graph-1", "queued-1", "host-1"
 _WARM_UP_SECONDS = 0.02
 _BURST_SECONDS = 0.01
 _REST_SECONDS = 1  # As long as NVML averages a card's power over.
+_TIMER_MS = 32e-6  # The step between the times that CUDA events give on Hopper.
 CYCLES_PER_MS = 2_000_000
 _SHORTEST_HOLD_MS, _LONGEST_HOLD_MS = 0.05, 50
 _FEWEST_SAMPLES, _FEWEST_TO_CONVERGE, _FEWEST_BURSTS = 5, 8, 4
@@ -80,12 +81,13 @@ class Stopwatch:
         return samples
 
     def converged(self, precision: float) -> bool:
-        """Whether the median's standard error is within `precision` of it."""
+        """Whether the median's standard error is within `precision` of it, or as fine as the device's timer."""
         samples = np.array(self.samples_ms)
         if len(samples) < _FEWEST_TO_CONVERGE:
             return False
         median = np.median(samples)
-        return bool(1.858 * np.median(abs(samples - median)) / len(samples) ** 0.5 <= precision * median)
+        error = 1.858 * np.median(abs(samples - median)) / len(samples) ** 0.5
+        return bool(error <= max(precision * median, _TIMER_MS * self._on_gpu))
 
     def timing(self, precision: float) -> Timing:
         samples = self.samples_ms
