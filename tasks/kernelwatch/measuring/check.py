@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from kernelwatch.calls.cases import shares_of
-from kernelwatch.measuring.aside import run_in_order
 from kernelwatch.measuring.comparison import run_comparison
 from kernelwatch.measuring.follow_up import NO_FOLLOW_UP, FollowUp
 from kernelwatch.measuring.hunting.hunt import run_hunt
@@ -15,6 +14,7 @@ from kernelwatch.measuring.processes import start_fork_server
 from kernelwatch.measuring.profiling import add_launches
 from kernelwatch.measuring.recorder import Recorder
 from kernelwatch.measuring.second_timing import Suspects, measure_again
+from kernelwatch.measuring.sharing import run_in_order
 from kernelwatch.measuring.suite import install_sources, ready_cases
 from kernelwatch.measuring.unused import what_went_unused
 from kernelwatch.measuring.worker import Worker, WorkerLostError, no_gpu_problem
