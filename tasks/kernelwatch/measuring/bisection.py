@@ -10,7 +10,8 @@ from kernelwatch.measuring.candidates import Candidate
 from kernelwatch.measuring.comparison import heats_for, job_for
 from kernelwatch.measuring.preflight import require_inputs
 from kernelwatch.measuring.race import run_races
-from kernelwatch.measuring.suite import ready_cases, run_cases
+from kernelwatch.measuring.sharing import run_all
+from kernelwatch.measuring.suite import ready_cases
 from kernelwatch.measuring.worker import Worker, no_gpu_problem
 from kernelwatch.plan import Plan
 from kernelwatch.plan.messages import Job
@@ -97,7 +98,7 @@ class _Search:
         with Worker(job) as worker:
             if problem := no_gpu_problem(worker):
                 raise KernelwatchError(problem.detail)
-            return _Probe(job, [result for _, result in run_cases(worker, self.cases, timed=False)])
+            return _Probe(job, run_all(worker, self.cases, timed=False))
 
     def by_outcome(self) -> Question | None:
         pairs = [(_outcome(a), _outcome(b)) for a, b in zip(self.first.results, self.last.results, strict=True)]

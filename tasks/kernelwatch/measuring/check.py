@@ -11,10 +11,9 @@ from kernelwatch.measuring.follow_up import NO_FOLLOW_UP, FollowUp
 from kernelwatch.measuring.hunting.hunt import run_hunt
 from kernelwatch.measuring.preflight import gpu_problems, require_inputs
 from kernelwatch.measuring.processes import start_fork_server
-from kernelwatch.measuring.profiling import add_launches
 from kernelwatch.measuring.recorder import Recorder
 from kernelwatch.measuring.second_timing import Suspects, measure_again
-from kernelwatch.measuring.sharing import run_in_order
+from kernelwatch.measuring.sharing import run_all
 from kernelwatch.measuring.suite import install_sources, ready_cases
 from kernelwatch.measuring.unused import what_went_unused
 from kernelwatch.measuring.worker import Worker, WorkerLostError, no_gpu_problem
@@ -22,7 +21,7 @@ from kernelwatch.ops import Case
 from kernelwatch.ops.registry import get_kernel
 from kernelwatch.plan import Kind, Plan, PlannedCheck
 from kernelwatch.plan.messages import Job
-from kernelwatch.results import Cause, CheckResult, Problem, Profile
+from kernelwatch.results import CaseResult, Cause, CheckResult, Problem, Profile
 from kernelwatch.support.errors import InstallError, UsageError
 from kernelwatch.support.gpu import read_gpu
 from kernelwatch.support.scratch import scratch_folder
@@ -134,12 +133,10 @@ def _hunt(plan: Plan, worker: Worker, recorder: Recorder, follow_up: FollowUp, c
 
 
 def run_suite(worker: Worker, cases: Sequence[Case], recorder: Recorder, check: CheckResult) -> None:
-    last_timed = next((case.id for case in reversed(cases) if case.timed), None)
-    check.yardstick = worker.yardstick() if last_timed else None
-    for result in run_in_order(worker, cases):
+    def finished(result: CaseResult) -> None:
         check.cases.append(result)
         check.environment = worker.environment
         recorder.finished(result, worker.environment)
-        if result.id == last_timed:  # Here, since this process has compiled and tuned what was timed.
-            timed = [(case, done) for case, done in zip(cases, check.cases, strict=False) if done.timing]
-            add_launches(worker, timed, recorder.output)
+
+    check.yardstick = worker.yardstick() if any(case.timed for case in cases) else None
+    check.cases = run_all(worker, cases, True, finished)

@@ -8,7 +8,8 @@ from kernelwatch.measuring.hunting.hunt import run_hunt
 from kernelwatch.measuring.profiling import add_launches
 from kernelwatch.measuring.race import Heat, run_races
 from kernelwatch.measuring.recorder import Recorder
-from kernelwatch.measuring.suite import install_sources, run_cases
+from kernelwatch.measuring.sharing import run_all
+from kernelwatch.measuring.suite import install_sources
 from kernelwatch.measuring.worker import Worker, no_gpu_problem
 from kernelwatch.ops import Case
 from kernelwatch.plan import Plan
@@ -48,17 +49,19 @@ def run_comparison(
             result.problem = problem
             return
         recorder.output(f"base: {comparison.base}\n")
-        comparison.cases = [outcome for _, outcome in run_cases(base, cases, timed=False)]
+        comparison.cases = run_all(base, cases, timed=False)
         comparison.environment = base.environment
         base.stop()
 
-        recorder.output(f"head: {comparison.head}\n")
-        result.environment = head.describe()
-        for _, outcome in run_cases(head, cases, timed=False):
+        def finished(outcome: CaseResult) -> None:
             result.cases.append(outcome)
             result.environment = head.environment
             # Stored as progress, a failure that the base shares would count as the head's for good.
             recorder.output(f"{outcome.status:7} {outcome.id}\n")
+
+        recorder.output(f"head: {comparison.head}\n")
+        result.environment = head.describe()
+        result.cases = run_all(head, cases, False, finished)
 
         heats = heats_for(cases, comparison.cases, result.cases)
         comparison.races = run_races((base, head), heats, plan.settings, recorder.output)

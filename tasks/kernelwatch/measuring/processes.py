@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from types import ModuleType
@@ -23,7 +23,7 @@ Started = tuple[BaseProcess, Connection]
 
 # Named, never imported here: they need torch.
 _WORKER, _PRELOAD = "kernelwatch.worker.serve", "kernelwatch.worker.preload"
-_HIDING_MAIN = threading.Lock()
+_ONE_THREAD = threading.Lock()
 
 
 def start_fork_server(profile: Profile) -> None:
@@ -56,8 +56,15 @@ def end_process(process: BaseProcess, connection: Connection) -> None:
     process.kill()
     with suppress(ProcessLookupError):
         os.killpg(cast(int, process.pid), signal.SIGKILL)
-    process.join(30)
+    exit_code(process, 30)
     connection.close()
+
+
+def exit_code(process: BaseProcess, seconds: float = 0) -> int | None:
+    """It can be read only once, and a start in another thread reads those of all processes that have ended."""
+    wait([process.sentinel], seconds)
+    with _ONE_THREAD:
+        return process.exitcode
 
 
 def _serve(job: Job, connection: Connection, log: Path, variables: dict[str, str], sanitizer_log: Path | None) -> None:
@@ -72,7 +79,7 @@ def _serve(job: Job, connection: Connection, log: Path, variables: dict[str, str
 @contextmanager
 def _main_hidden() -> Iterator[None]:
     """multiprocessing would run the caller's script again in each worker, which needs nothing from it."""
-    with _HIDING_MAIN:
+    with _ONE_THREAD:
         main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
         try:
             yield

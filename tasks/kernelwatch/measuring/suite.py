@@ -53,7 +53,7 @@ def ready_cases(plan: Plan, planned: PlannedCheck, scratch: Path) -> list[Case]:
 
 
 def run_cases(worker: Worker, cases: Sequence[Case], timed: bool) -> Iterator[tuple[Case, CaseResult]]:
-    unloadable: dict[str, CaseResult] = {}
+    lessons, unloadable = worker.lessons, worker.lessons.unloadable
     if any(case.mode is Mode.SANITIZER and not left_out(worker.job, case) for case in cases):
         worker.expect_sanitizer()
     for case in cases:
@@ -62,11 +62,12 @@ def run_cases(worker: Worker, cases: Sequence[Case], timed: bool) -> Iterator[tu
         elif case.callee in unloadable:
             own = {"id": case.id, "definition": case.definition, "traits": traits_of(case)}
             result = unloadable[case.callee].model_copy(update=own)
-        elif worker.stalls[case.callee] >= _MOST_HANGS:
+        elif lessons.stalls[case.callee] >= _MOST_HANGS:
             message = f"not tried, after {_MOST_HANGS} hangs in {case.callee}"
             result = CaseResult(id=case.id, definition=case.definition, status=Status.ERROR, message=message)
         else:
-            result = worker.run(CaseRequest(case, timed=timed and case.timed))
+            disturbed = frozenset(lessons.disturbed[case.callee].copy())
+            result = worker.run(CaseRequest(case, timed=timed and case.timed, disturbed=disturbed))
             if Fault.IMPORT in result.faults:
                 unloadable[case.callee] = result
         yield case, result

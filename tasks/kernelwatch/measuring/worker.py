@@ -3,15 +3,15 @@
 import signal
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import TracebackType
 from typing import Self, cast
 
-from kernelwatch.measuring.processes import Started, end_process, start_process
+from kernelwatch.measuring.processes import Started, end_process, exit_code, start_process
 from kernelwatch.measuring.sanitizer import PlantedFault, add_findings, gist
 from kernelwatch.measuring.worker_log import CASE_LOG_CHARACTERS, WorkerLog
 from kernelwatch.ops import Case, Mode
@@ -64,6 +64,17 @@ class WorkerStalledError(WorkerLostError):
     pass
 
 
+@dataclass
+class Lessons:
+    """What a build's cases have shown so far, by op or `OP@NAME`."""
+
+    stalls: Counter[str] = field(default_factory=Counter)
+    unloadable: dict[str, CaseResult] = field(default_factory=dict)
+    uncapturable: set[str] = field(default_factory=set)
+    disturbed: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """The settings of torch that its calls have changed."""
+
+
 class Worker:
     def __init__(
         self,
@@ -71,10 +82,10 @@ class Worker:
         on_output: Callable[[str], None] = lambda text: None,
         on_running: Callable[[Running | None], None] = lambda current: None,
     ) -> None:
-        self.job, self.on_running = job, on_running
+        self.job, self.on_output, self.on_running = job, on_output, on_running
         self.current: Running | None = None
         self.environment: Environment | None = None
-        self.stalls: Counter[str] = Counter()
+        self.lessons = Lessons()
         self.console: Callable[[str], str] = lambda text: ""
         """Shows what a debugger in the worker says, and returns the next line for it."""
         self._running: Started | None = None
@@ -88,7 +99,6 @@ class Worker:
         self._sanitizer_trouble: str | None = None
         """Empty once the sanitizer has caught the planted fault, and None before it has been tried."""
         self._folder: Path | None = None
-        self._uncapturable: set[str] = set()
         self._last_case = ""
         self._in_kernel = False
         self._implementation: Implementation | None = None
@@ -104,6 +114,15 @@ class Worker:
             self._planted.close()
         self._log.close()
         self._sanitizer_log.close()
+
+    def beside(self, on_output: Callable[[str], None], on_running: Callable[[Running | None], None]) -> "Worker":
+        """Another for the same build, which learns along with this one."""
+        other = Worker(self.job, on_output, on_running)
+        other.lessons, other.environment = self.lessons, self.environment
+        return other
+
+    def note(self, environment: Environment) -> None:
+        self.environment = self.environment.along_with(environment) if self.environment else environment
 
     def start(self, sanitized: bool = False) -> None:
         """Begin to start a process, unless one is running."""
@@ -153,7 +172,7 @@ class Worker:
         try:
             reply = self._ask(request, request.patience)
         except WorkerLostError as lost:
-            self.stalls[request.case.callee] += isinstance(lost, WorkerStalledError)
+            self.lessons.stalls[request.case.callee] += isinstance(lost, WorkerStalledError)
             result = CaseResult(
                 id=request.case.id,
                 definition=request.case.definition,
@@ -168,12 +187,13 @@ class Worker:
             reply = Done(result)
         if isinstance(reply, CaptureBroke):
             self.stop()
-            self._uncapturable.add(case.callee)
+            self.lessons.uncapturable.add(case.callee)
             result = self.run(replace(request, graph=False))
             for host in result.hosts:
                 host.captures = False
             return result
         assert isinstance(reply, Done)
+        self.lessons.disturbed[case.callee].update(reply.disturbed)
         if sanitized and not add_findings(reply.result, self._sanitizer_log.read().decode(errors="replace")):
             self.stop()  # It says only once that it has given up.
         if reply.result.status is Status.FAIL and (trouble := self._card_trouble()):
@@ -189,7 +209,7 @@ class Worker:
 
     def breaks_capture(self, case: Case) -> bool:
         """Whether its function has done so before, which cost a process."""
-        return case.callee in self._uncapturable
+        return case.callee in self.lessons.uncapturable
 
     def sample(self, seconds: float) -> list[float]:
         """A burst of timings of the case that the last `run` held."""
@@ -286,9 +306,7 @@ class Worker:
         if isinstance(message, InKernel):
             self._in_kernel = message.inside
         elif isinstance(message, Loaded):
-            earlier = self.environment.builds if self.environment else {}
-            self.environment = encodable(message.environment)
-            self.environment.builds = earlier | self.environment.builds
+            self.note(encodable(message.environment))
             self._implementation = message.implementation
         elif isinstance(message, Prompt):
             assert self._running
@@ -310,7 +328,7 @@ class Worker:
             self._announce(self.current, self._log.take_latest_stack())
             if connection.poll():  # Passing those on may have taken longer than the limit.
                 break
-            if not process.is_alive():  # A child of the kernel's may be keeping the pipe open.
+            if exit_code(process) is not None:  # A child of the kernel's may be keeping the pipe open.
                 raise self._lost()
             if time.monotonic() - started > limit:
                 self._log.ask_for_stack(cast(int, process.pid))
@@ -326,9 +344,7 @@ class Worker:
 
     def _lost(self) -> WorkerLostError:
         assert self._running
-        process = self._running[0]
-        process.join(10)
-        code = process.exitcode or 0
+        code = exit_code(self._running[0], 10) or 0
         self.stop()
         if -code in _OUTSIDE_SIGNALS:
             return WorkerLostError(f"the worker was killed by {signal.Signals(-code).name}; out of memory?", None)

@@ -16,7 +16,7 @@ from kernelwatch.ops.classes import TIMED, TIMED_RAGGED, contract_cases, larger_
 from kernelwatch.ops.contract import Contract
 from kernelwatch.ops.op import Op
 from kernelwatch.ops.parts import NamedImplementation
-from kernelwatch.ops.ways import Mode
+from kernelwatch.ops.turns import turn_of
 from kernelwatch.results import CaseResult
 from kernelwatch.sources import SourceText
 from kernelwatch.sources.upstream import UpstreamText
@@ -142,10 +142,7 @@ class Kernel:
             and (not each.is_shipped or case.saved or not case.timed or case.name in (TIMED, TIMED_RAGGED))
         ]
         derived = [case for contract in contracts.values() for case in contract_cases(contract)]
-        # The sanitizer's cases share a process that is slow to start.
-        return sorted(
-            [*own, *named, *derived], key=lambda case: (case.mode is Mode.SANITIZER, case.implementation or "")
-        )
+        return sorted([*own, *named, *derived], key=lambda case: (turn_of(case), case.implementation or ""))
 
     def op(self, name: str) -> Op:
         ops = {op.name: op for op in self.ops}

@@ -42,6 +42,8 @@ class CaseRequest:
     debug: bool = False
     profile: bool = False
     """Only take the launch profile of a case that has passed."""
+    disturbed: frozenset[str] = frozenset()
+    """The settings of torch that earlier calls of the function have changed, in any process."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,7 @@ class Done:
     result: CaseResult
     tainted: bool = False
     """The process must not be used again."""
+    disturbed: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,14 @@ class Environment(Record):
     def has_gpu(self) -> bool:
         return self.device != "cpu"
 
+    def along_with(self, later: "Environment") -> "Environment":
+        """No one process need load every package, or every binary of one."""
+        builds = dict(self.builds)
+        for package, build in later.builds.items():
+            binaries = (builds[package].binaries if package in builds else {}) | build.binaries
+            builds[package] = build.model_copy(update={"binaries": dict(sorted(binaries.items()))})
+        return later.model_copy(update={"builds": builds})
+
     def flattened(self) -> dict[str, str]:
         """Everything that could explain a change, as lines to diff."""
         flat = {"device": self.device, **self.facts}

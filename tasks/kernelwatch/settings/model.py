@@ -132,6 +132,7 @@ class Settings(Section):
     airflow_home: SettingsPath = Field(".kernelwatch/airflow", validate_default=True)
     schedule: Schedule = "0 2 * * *"
     case_timeout_seconds: float | None = Field(default=None, gt=0)
+    workers: int | None = Field(default=None, gt=0)
     drift_is_red: bool = False
     use_shipped_known_failures: bool = True
     workloads: list[WorkloadText] = []

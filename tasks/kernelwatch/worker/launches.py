@@ -13,13 +13,12 @@ import torch
 from kernelwatch.calls.making.internals import demangled
 from kernelwatch.results import GpuLaunch
 from kernelwatch.support.records import six_digits
-from kernelwatch.worker.timing import evict_cache
+from kernelwatch.worker.timing import LONG_CALL_MS, evict_cache
 
 Event = Mapping[str, Any]
 """Of a trace in Chrome's format."""
 
 _CALLS, _MOST_LAUNCHES = 3, 100
-_LONG_CALL_MS = 5  # Such a call scatters so little that one tells as much as three.
 _MARK = "kernelwatch call"
 _ON_DEVICE = ("kernel", "gpu_memcpy", "gpu_memset")
 
@@ -29,7 +28,7 @@ def profile_launches(call: Callable[[], object], warm: bool, timed_ms: float = 0
 
     `timed_ms` is what the call took, if this process has timed it.
     """
-    is_long = timed_ms > _LONG_CALL_MS
+    is_long = timed_ms > LONG_CALL_MS
     if not is_long:
         call()
     torch.cuda.synchronize()

@@ -3,7 +3,6 @@
 import sys
 import time
 import traceback
-from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -38,7 +37,7 @@ from kernelwatch.worker.launches import add_spills, profile_launches
 from kernelwatch.worker.provenance import describe
 from kernelwatch.worker.saving import FailureFolder
 from kernelwatch.worker.subject import Subject
-from kernelwatch.worker.timing import Stopwatch, measure, rest
+from kernelwatch.worker.timing import LONG_CALL_MS, Stopwatch, measure, rest
 from kernelwatch.worker.trial import NotRunError, Trial
 from kernelwatch.worker.values import Draw
 from kernelwatch.worker.yardstick import measure_yardstick
@@ -106,7 +105,7 @@ class Session:
         self.packages = {package for kernel in related for package in kernel.packages}
         self.held: tuple[Stage, Stopwatch] | None = None
         self._measured_at: set[object] = set()
-        self._disturbed: defaultdict[str, set[str]] = defaultdict(set)
+        self._heated_by: str | None = None
         self._timed_ms: dict[str, float] = {}
 
     def report_environment(self, implementation: Implementation | None = None, called: bool = False) -> None:
@@ -124,7 +123,7 @@ class Session:
             torch.cuda.empty_cache()  # Each CUDA graph leaves a pool behind, which nothing else would use or free.
         trial = Trial(case, self.device, self.job.profile, self.options, lambda x: self.send(InKernel(x)))
         trial.function_of = self._function_of
-        trial.disturbed = self._disturbed[case.callee]
+        trial.disturbed = set(request.disturbed)
         result = CaseResult(id=case.id, definition=case.definition, status=Status.PASS)
         started = time.perf_counter()
         stopped = self._attempt(request, trial, result)
@@ -144,7 +143,7 @@ class Session:
         broken_capture = stopped and case.mode is Mode.GRAPH
         # After an error, such as running out of memory, nothing is known of the process.
         in_doubt = broken_capture or Fault.OUT_OF_BOUNDS in result.faults or (stopped and not result.faults)
-        return Done(result, in_doubt or not trial.device_works())
+        return Done(result, in_doubt or not trial.device_works(), frozenset(trial.disturbed))
 
     def sample(self, seconds: float) -> list[float]:
         assert self.held, "no case is held"
@@ -249,6 +248,8 @@ class Session:
         trial = subject.trial
         if request.hold:
             torch.cuda.empty_cache()  # The other side of a race needs the memory that judging took.
+        elif self._heated_by not in (None, trial.case.callee):
+            rest(self.device)
         shared = None if request.hold else self._shared_peer_timings(subject, stage)
         peers = {} if request.hold or shared is not None else self._peer_watches(subject, stage)
         with trial.in_kernel():
@@ -273,6 +274,7 @@ class Session:
         with trial.in_kernel():  # Last, since more calls first would leave a card nearer its power cap.
             timing.host = measure_host(stage, watch.host_ms, timing.median_ms, captures=is_captured or None)
         timing.work, result.timing = subject.work(), timing
+        self._heated_by = trial.case.callee if timing.median_ms > LONG_CALL_MS else None
 
     def _shared_peer_timings(self, subject: BareSubject[Any], stage: Stage) -> dict[str, Timing] | None:
         """Taken apart from the case that first needs them, or that one would be timed unlike the others."""

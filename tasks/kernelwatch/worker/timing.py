@@ -22,6 +22,8 @@ _WARM_UP_SECONDS = 0.02
 _BURST_SECONDS = 0.01
 _REST_SECONDS = 1  # As long as NVML averages a card's power over.
 _TIMER_MS = 32e-6  # The step between the times that CUDA events give on Hopper.
+LONG_CALL_MS = 5
+"""Such a call heats the card, and scatters so little that one profile tells as much as three."""
 CYCLES_PER_MS = 2_000_000
 _SHORTEST_HOLD_MS, _LONGEST_HOLD_MS = 0.05, 50
 _FEWEST_SAMPLES, _FEWEST_TO_CONVERGE, _FEWEST_BURSTS = 5, 8, 4
