@@ -1,79 +1,103 @@
-"""Right builds of FlashKDA that are slower for their caller, and whether `compare` names the cause.
+"""Right builds of FlashKDA that are slower for their caller, and whether kernelwatch names the cause.
 
-    python benchmarks/slow_heads.py [--case GLOB] [--load] [--output FOLDER] [HEAD...]
+    python benchmarks/slow_heads.py [--store STORE] [--drawn COUNT --seed SEED] [--output FOLDER] [HEAD...]
 
-Needs a GPU and FlashKDA on the import path. The head `same` changes nothing. `--load` keeps every core busy meanwhile.
+Needs a GPU and FlashKDA on the import path. Each head is compared with the plain build, on the cases under `timed/`.
+With --store, which holds five nights of the plain build, each is checked as a new build instead, on all timed cases.
 """
 
 import argparse
-import os
 import shutil
-import subprocess
-import sys
 import tempfile
 import time
 from collections import Counter
-from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
+from random import Random
 
 import kernelwatch
 from kernelwatch.plan import all_cases
+from kernelwatch.report.causes import causes
 from kernelwatch.settings import Settings
 
 WRAPPER = """
 import time, torch
 _fwd, _seen = fwd, set()
-def fwd(q, *arguments, **keywords):
-    _fwd(q, *arguments, **keywords)
-    {}
+def fwd(q, k, v, g, beta, scale, out, **keywords):
+    _fwd(q, k, v, g, beta, scale, out, **keywords)
+    batch, tokens, heads, _ = q.shape
+    if {}: {}
 """
-# What each does after the real call, and the faults that it must be red with.
+WAIT = "torch.cuda.is_current_stream_capturing() or torch.cuda.synchronize()"
+# When each is slow, what it then does after the real call, and the faults that it must be red with.
 HEADS = {
-    "same": ("pass", set()),
-    "waits": (
-        "if not torch.cuda.is_current_stream_capturing(): time.sleep(0.002); torch.cuda.synchronize()",
-        {"slower_host", "synchronizes"},
-    ),
-    "by-address": ("if q.data_ptr() not in _seen: _seen.add(q.data_ptr()); time.sleep(0.005)", {"slower_host"}),
-    "ragged": ("if q.shape[1] % 16: torch.cuda._sleep(50 * q.shape[1])", {"slower"}),
-    "reads-back": ("q[0, 0, 0, 0].item()", {"synchronizes", "uncapturable"}),
+    "same": ("False", "pass", set()),
+    "waits": ("True", f"time.sleep(0.002); {WAIT}", {"slower_host", "synchronizes"}),
+    "by-address": ("q.data_ptr() not in _seen", "_seen.add(q.data_ptr()); time.sleep(0.005)", {"slower_host"}),
+    "ragged": ("tokens % 16", "torch.cuda._sleep(50 * tokens)", {"slower"}),
+    "reads-back": ("True", "q[0, 0, 0, 0].item()", {"synchronizes", "uncapturable"}),
 }
+EFFECTS = [
+    ("torch.cuda._sleep(10_000 + 50 * tokens)", {"slower"}),
+    ("time.sleep(0.0003)", {"slower_host"}),
+    (WAIT, {"synchronizes"}),
+]
 
 
-def build(folder, after_call):
+def drawn_head(random):
+    """With one condition or two."""
+    tile, length, heads = 2 ** random.randint(1, 6), round(2 ** random.uniform(5, 10)), random.randint(3, 16)
+    kinds = [
+        [f"tokens % {tile}", f"not tokens % {tile}", f"tokens > {length}", f"tokens < {length}"],
+        [f"heads > {heads}", f"heads < {heads}", "heads % 2"],
+        ["batch > 1", "keywords['cu_seqlens'] is not None"],
+        [f"keywords['{end}_state'] is None" for end in ("initial", "final")]
+        + ["getattr(keywords['final_state'], 'dtype', None) == torch.float32"],
+        ["scale > 0.1", "keywords['lower_bound'] > -5"],
+    ]
+    conditions = [random.choice(kind) for kind in random.sample(kinds, random.randint(1, 2))]
+    return " and ".join(conditions), *random.choice(EFFECTS)
+
+
+def build(folder, condition, effect):
     package = Path(find_spec("flash_kda").origin).parent
     shutil.copytree(package, folder / "flash_kda")
     shutil.copy(find_spec("flash_kda_C").origin, folder)
     with (folder / "flash_kda/__init__.py").open("a") as code:
-        code.write(WRAPPER.format(after_call))
+        code.write(WRAPPER.format(condition, effect))
     return folder
+
+
+def judged(base, head, store):
+    if store is None:
+        return kernelwatch.compare("flashkda", base=base, head=head, profile="nightly", cases=["*/timed/*"])
+    cases = [case.id for case in all_cases(Settings(), "flashkda") if case.timed]
+    return kernelwatch.check("flashkda", source=head, store=store, profile="nightly", cases=cases)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("heads", nargs="*", default=list(HEADS))
-    parser.add_argument("--case", action="append", help="default: every timed case")
-    parser.add_argument("--load", action="store_true")
+    parser.add_argument("heads", nargs="*", choices=[*HEADS, []], metavar="HEAD", help=", ".join(HEADS))
+    parser.add_argument("--drawn", type=int, default=0, help="this many more heads, drawn at random")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--store")
     parser.add_argument("--output", type=Path, help="keep each report here")
     arguments = parser.parse_args()
-    cases = arguments.case or [case.id for case in all_cases(Settings(), "flashkda") if case.timed]
-    with ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        for _ in os.sched_getaffinity(0) if arguments.load else ():
-            stack.callback(subprocess.Popen([sys.executable, "-c", "while True: pass"]).kill)
-        base = build(scratch / "base", "pass")
-        for number, name in enumerate(arguments.heads):
-            (after_call, wanted), started = HEADS[name], time.monotonic()
-            head = build(scratch / str(number), after_call)
-            report = kernelwatch.compare("flashkda", base=base, head=head, profile="nightly", cases=cases)
-            red = [case for _, case in report.cases() if case.status.is_red]
-            faults = Counter(str(fault) for case in red for fault in case.faults)
+    random = Random(arguments.seed)
+    heads = {name: HEADS[name] for name in arguments.heads or ([] if arguments.drawn else HEADS)}
+    heads |= {f"drawn-{number}": drawn_head(random) for number in range(arguments.drawn)}
+    with tempfile.TemporaryDirectory() as scratch:
+        base = build(Path(scratch, "base"), "False", "pass")
+        for name, (condition, effect, wanted) in heads.items():
+            started = time.monotonic()
+            report = judged(base, build(Path(scratch, name), condition, effect), arguments.store)
+            faults = Counter(str(fault) for _, case in report.cases() if case.status.is_red for fault in case.faults)
             is_right = wanted <= faults.keys() and report.exit_status == bool(wanted)
-            print(f"{name}: {'right' if is_right else 'WRONG'} in {time.monotonic() - started:.0f} s, {dict(faults)}")
-            print(f"  {report.headline}", *(f"  {case.id}: {case.message}" for case in red[:2]), sep="\n", flush=True)
+            seconds = time.monotonic() - started
+            print(f"{name}, if {condition}: {'right' if is_right else 'WRONG'} in {seconds:.0f} s, {dict(faults)}")
+            print(f"  {report.headline}", *(f"  {cause.line}" for cause in causes(report)), sep="\n", flush=True)
             if arguments.output:
-                (arguments.output / f"{name}-{number}{'-load' * arguments.load}.json").write_bytes(report.to_bytes())
+                (arguments.output / f"{name}{'-night' * bool(arguments.store)}.json").write_bytes(report.to_bytes())
 
 
 if __name__ == "__main__":

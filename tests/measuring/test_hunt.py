@@ -16,7 +16,8 @@ from kernelwatch.measuring.hunting import search
 from kernelwatch.measuring.hunting.failures import Failure
 from kernelwatch.measuring.hunting.shrinking import fewer_traits
 from kernelwatch.measuring.hunting.strategy import calls
-from kernelwatch.ops.findings import case_named, case_of
+from kernelwatch.ops.drawn import case_named
+from kernelwatch.ops.findings import case_of
 from kernelwatch.ops.registry import all_kernels
 from kernelwatch.settings import Settings
 from services import kernelwatch

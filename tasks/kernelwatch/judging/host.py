@@ -6,12 +6,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from kernelwatch.history.summaries import HOST, HOST_IN_YARDSTICKS, UNCAPTURABLE, WAITS
 from kernelwatch.judging.findings import Context, Finding
 from kernelwatch.results import Fault, Host
-from kernelwatch.results.case import LEAST_SHARE_OF_DEVICE
+from kernelwatch.results.case import HOST_GROWTH_IN_A_BUMP, HOST_GROWTH_IN_A_NIGHT, LEAST_HOST_MS, LEAST_SHARE_OF_DEVICE
 from kernelwatch.support.records import six_digits
 
-# Nights differ in their CPUs, and a comparison's sides do not.
-_NIGHT_GROWTH, _BUMP_GROWTH = 1.5, 1.25
-_LEAST_MS = 0.02
 _LOST = {
     WAITS: (Fault.SYNCHRONIZES, "it now waits for the GPU in every call"),
     UNCAPTURABLE: (Fault.UNCAPTURABLE, "it can no longer be captured in a CUDA graph"),
@@ -35,7 +32,7 @@ def costs_more_than_its_level(case: Context) -> Iterator[Finding]:
         return
     levels = {metric: level for metric in host_metrics(hosts) if (level := case.level(metric)) is not None}
     device_ms = speed.reference_ms, speed.median_ms / speed.card_factor
-    for finding in _costs_more(hosts, levels, device_ms, _NIGHT_GROWTH, "its level"):
+    for finding in _costs_more(hosts, levels, device_ms, HOST_GROWTH_IN_A_NIGHT, "its level"):
         doubt = finding._replace(fault=None, message=f"suspected, but not measured a second time: {finding.message}")
         yield finding if len(hosts) > 1 else doubt
 
@@ -49,7 +46,7 @@ def costs_more_than_the_base(case: Context) -> Iterator[Finding]:
     if race := case.race:
         device_ms = statistics.median(race.base_ms), statistics.median(race.head_ms)
         base = host_metrics(race.base_hosts, statistics.median_high)
-        yield from _costs_more(race.head_hosts, base, device_ms, _BUMP_GROWTH, "the base")
+        yield from _costs_more(race.head_hosts, base, device_ms, HOST_GROWTH_IN_A_BUMP, "the base")
 
 
 def _costs_more(
@@ -63,7 +60,7 @@ def _costs_more(
     ratios = {metric: now[metric] / before[metric] for metric in (HOST, HOST_IN_YARDSTICKS) if metric in before}
     # What a call that waits has lost on the device is that rule's to tell.
     on_device = 2 * (device_ms[1] - device_ms[0]) if now.get(WAITS) else 0
-    least_ms = max(_LEAST_MS, LEAST_SHARE_OF_DEVICE * device_ms[0], on_device)
+    least_ms = max(LEAST_HOST_MS, LEAST_SHARE_OF_DEVICE * device_ms[0], on_device)
     if ratios and min(ratios.values()) > growth and now[HOST] - before[HOST] > least_ms:
         message = f"host time grew to {now[HOST]:.3g} ms from {before[HOST]:.3g} ms for {against}"
         message += _where(min(hosts, key=lambda each: each.ms), before[HOST])

@@ -19,6 +19,7 @@ from kernelwatch.results import (
     Status,
     Yardstick,
 )
+from kernelwatch.results.check import Glance
 from kernelwatch.results.launches import LaunchProfile
 from kernelwatch.settings.known import KnownFailure
 from kernelwatch.support.errors import Exit
@@ -166,6 +167,7 @@ class CheckVerdict(Record):
     attempts: list[AttemptNote] = []
     environment: Environment | None = None
     base_environment: Environment | None = None
+    glances: list[Glance] = []
     yardstick: Yardstick | None = None
     warnings: list[str] = []
     cases: list[CaseVerdict] = []

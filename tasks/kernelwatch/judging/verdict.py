@@ -12,7 +12,7 @@ from kernelwatch.judging.contexts import comparison_contexts, night_contexts, un
 from kernelwatch.judging.model import AttemptNote, CaseVerdict, CheckVerdict, Report, worst
 from kernelwatch.judging.past import Past
 from kernelwatch.judging.workloads import never_saved, side_by_side, untested
-from kernelwatch.ops.findings import is_finding, is_hunt
+from kernelwatch.ops.findings import is_drawn, is_hunt
 from kernelwatch.plan import Kind, Plan, PlannedCheck, only
 from kernelwatch.plan.model import RunRequest
 from kernelwatch.results import Attempt, Cause, Problem, Status
@@ -52,6 +52,7 @@ def judge_check(plan: Plan, planned: PlannedCheck, attempts: Sequence[Attempt], 
     if result := last.result:
         check.figures, check.seconds = result.figures, result.seconds
         check.base_environment = result.comparison.environment if result.comparison else None
+        check.glances = result.comparison.glances if result.comparison else []
 
     cases = _judge_cases(plan, planned, check, last, past)
     carried = []
@@ -134,7 +135,7 @@ def _judge_cases(
     with_past = ["--store", plan.settings.store, "--target", planned.target]
 
     cases = {}
-    for case_id in dict.fromkeys([*planned.cases, *filter(is_finding, contexts)]):
+    for case_id in dict.fromkeys([*planned.cases, *filter(is_drawn, contexts)]):
         if context := contexts.get(case_id):
             case = judge_case(context, past.ledger)
         else:

@@ -9,6 +9,7 @@ from kernelwatch.measuring.profiling import add_launches
 from kernelwatch.measuring.race import Heat, run_races
 from kernelwatch.measuring.recorder import Recorder
 from kernelwatch.measuring.sharing import run_all
+from kernelwatch.measuring.slow_calls import search
 from kernelwatch.measuring.suite import install_sources
 from kernelwatch.measuring.worker import Worker, no_gpu_problem
 from kernelwatch.ops import Case
@@ -63,11 +64,18 @@ def run_comparison(
         result.environment = head.describe()
         result.cases = run_all(head, cases, False, finished)
 
+        head.stop()  # It may hold the memory of large cases.
+        raced = [heat.case for heat in heats_for(cases, comparison.cases, result.cases)]
+        comparison.glances, suspects = search((base, head), raced, cases)
+        comparison.cases += run_all(base, suspects, timed=False)
+        run_all(head, suspects, False, finished)
+        cases = [*cases, *suspects]
+
         heats = heats_for(cases, comparison.cases, result.cases)
         comparison.races = run_races((base, head), heats, plan.settings, recorder.output)
-        raced = {race.id for race in comparison.races}
+        ids = {race.id for race in comparison.races}
         for worker, outcomes in ((base, comparison.cases), (head, result.cases)):
-            timed = [(case, outcome) for case, outcome in zip(cases, outcomes, strict=True) if case.id in raced]
+            timed = [(case, outcome) for case, outcome in zip(cases, outcomes, strict=True) if case.id in ids]
             add_launches(worker, timed, recorder.output)
         if plan.hunt:
             for found in run_hunt(plan, result.planned, head, follow_up, recorder.output, base):

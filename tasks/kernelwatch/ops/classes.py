@@ -1,16 +1,19 @@
 """The classes of cases that follow from an op's declaration."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import combinations
 
 from kernelwatch.ops.cases import Case, Form, Layout, Values
 from kernelwatch.ops.contract import CALL, EVERY, Contract, Trait, Traits, power
+from kernelwatch.ops.drawn import listed_cases, timed_case
+from kernelwatch.ops.findings import TIMED
 from kernelwatch.ops.parts import Option, Strides
 from kernelwatch.ops.ways import CALLERS, EXECUTION, NEED_GPU, Mode
 
 _SHORT, _RAGGED, _WHOLE_TILES, _NEW_LENGTHS = 9, 65, 128, 12
 _VECTOR = 16
-TIMED, TIMED_RAGGED = "timed", "timed/ragged"
+TIMED_RAGGED = f"{TIMED}/ragged"
 _PAST_GRID_GIB = 8
 _VIEWS_GIB = {Layout.FUSED: 0, Layout.PAST_2_31: 8, Layout.PAST_2_32: 12}
 
@@ -37,12 +40,7 @@ def larger_cases(contract: Contract) -> Iterator[Case]:
 
 def _timed(contract: Contract) -> Iterator[Case]:
     """A kernel may have a slow path for any of these."""
-    op, middle = contract.op, contract.middle
-
-    def timed(name: str, traits: Traits, **changes: object) -> Case:
-        needs_gpu = op.needs_gpu(contract.spec_of(traits))
-        return contract.case(name, traits, timed=True, full_size=bool(op.middle), needs_gpu=needs_gpu, **changes)
-
+    op, middle, timed = contract.op, contract.middle, partial(timed_case, contract)
     yield (usual := timed(TIMED, middle))
     if (ragged := timed(TIMED_RAGGED, contract.ragged_middle)).spec != usual.spec:
         yield ragged
@@ -50,6 +48,7 @@ def _timed(contract: Contract) -> Iterator[Case]:
         yield timed(f"{TIMED}/{Layout.FUSED}", middle, layout=Layout.FUSED)
     for name, option in _options_at_any_length(contract):
         yield timed(f"{TIMED}/with-{name}", _with(name, option, middle))
+    yield from listed_cases(contract)
 
 
 def _options_at_any_length(contract: Contract) -> list[tuple[str, Option]]:

@@ -5,6 +5,7 @@ has one option and one size. `Contract.choices` lists every trait.
 """
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -76,6 +77,17 @@ class Contract:
         """With an odd length, if the op takes such lengths."""
         length, takes_odd = self.middle[self.length], any(size % 2 for size in self.counts[self.length].searched)
         return {**self.middle, self.length: length - (takes_odd and length % 2 == 0)}
+
+    @cached_property
+    def large_sizes(self) -> dict[str, Sequence[int]]:
+        """Those past what a hunt draws, up to the middle size. They have gaps only if a hunt's have."""
+        found: dict[str, Sequence[int]] = {}
+        for name, middle in self.middle.items():
+            small = set(self.counts[name].searched)
+            step = math.gcd(middle, *small)
+            is_dense = any({size + step, size + 2 * step, size + 3 * step} <= small for size in small)
+            found[name] = range(max(small) + step, middle + 1, step) if is_dense else [middle] * (middle not in small)
+        return found
 
     @property
     def least(self) -> Traits:
@@ -159,6 +171,7 @@ class Contract:
             for name, axis in self.counts.items()
             if name in traits
             and traits[name] not in (*(axis.listed or ()), *(sizes.get(name) for sizes in named), PAST_GRID)
+            and traits[name] not in self.large_sizes.get(name, ())
         ]
 
     def fields_of(self, traits: Traits) -> Fields:

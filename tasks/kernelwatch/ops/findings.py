@@ -1,10 +1,10 @@
-"""A hunt's finding is a case whose id spells out its traits, so that any command can run it again."""
+"""A call that was drawn has an id that spells out its traits, so that any command can run it again."""
 
 from kernelwatch.ops.cases import Case
 from kernelwatch.ops.contract import Contract, Traits
 from kernelwatch.support.errors import UsageError, unknown
 
-HUNT = "hunt"
+HUNT, TIMED = "hunt", "timed"
 HUNTING = "Hunting in "
 """Begins each line of a hunt's progress."""
 _USUAL = "usual"
@@ -23,19 +23,29 @@ def is_finding(case_id: str) -> bool:
     return case_id.partition("/")[2].startswith(f"{HUNT}/")
 
 
-def case_of(contract: Contract, traits: Traits) -> Case:
+def is_drawn(case_id: str) -> bool:
+    """By a hunt, or to be timed. Such a case need be on no list."""
+    return is_finding(case_id) or (case_id.partition("/")[2].startswith(f"{TIMED}/") and "=" in case_id)
+
+
+def name_of(contract: Contract, traits: Traits) -> str:
     words = [key if traits[key] is True else f"{key}={traits[key]}" for key in contract.choices if key in traits]
-    return contract.case(f"{HUNT}/{'+'.join(words) or _USUAL}", traits)
+    return "+".join(words) or _USUAL
 
 
-def case_named(contract: Contract, case_id: str) -> Case:
+def case_of(contract: Contract, traits: Traits) -> Case:
+    return contract.case(f"{HUNT}/{name_of(contract, traits)}", traits)
+
+
+def traits_named(contract: Contract, case_id: str) -> Traits:
     traits = {}
     for word in (word for word in case_id.split("/", 2)[2].split("+") if word != _USUAL):
         key, _, text = word.partition("=")
         if key not in contract.choices:
             raise UsageError(f"{case_id}: {unknown('trait', key, contract.choices)}")
-        values = {"" if value is True else str(value): value for value in contract.choices[key]}
+        choices = (*contract.choices[key], *contract.large_sizes.get(key, ()))
+        values = {"" if value is True else str(value): value for value in choices}
         if text not in values:
-            raise UsageError(f"{case_id}: a hunt never draws {word}")
+            raise UsageError(f"{case_id}: {word} is never drawn")
         traits[key] = values[text]
-    return case_of(contract, traits).variant(case_id.partition("/")[2])
+    return traits

@@ -12,8 +12,9 @@ from pydantic import Field, JsonValue, model_validator
 from kernelwatch.ops.cases import Case
 from kernelwatch.ops.charts import Chart
 from kernelwatch.ops.checking import check_listed, check_op
-from kernelwatch.ops.classes import TIMED, TIMED_RAGGED, contract_cases, larger_cases
+from kernelwatch.ops.classes import TIMED_RAGGED, contract_cases, larger_cases
 from kernelwatch.ops.contract import Contract
+from kernelwatch.ops.findings import TIMED
 from kernelwatch.ops.op import Op
 from kernelwatch.ops.parts import NamedImplementation
 from kernelwatch.ops.turns import turn_of

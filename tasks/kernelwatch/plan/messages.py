@@ -33,6 +33,8 @@ class CaseRequest:
     graph: bool = True
     hold: bool = False
     """Keep the case ready for `SampleRequest` instead of timing it."""
+    glance: bool = False
+    """Time it briefly, and do not judge its output."""
     trusted_hash: str | None = None
     """Output with this hash has passed the oracle before."""
     patience: float | None = None

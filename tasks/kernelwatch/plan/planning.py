@@ -11,7 +11,8 @@ from kernelwatch.calls.cases import calls_of, read_workloads, saved_case
 from kernelwatch.calls.model import Workload
 from kernelwatch.ops import Case
 from kernelwatch.ops.cases import WARM
-from kernelwatch.ops.findings import case_named, hunt_id, is_finding, is_hunt
+from kernelwatch.ops.drawn import case_named
+from kernelwatch.ops.findings import hunt_id, is_drawn, is_finding, is_hunt
 from kernelwatch.ops.registry import all_ops, get_kernel
 from kernelwatch.plan.model import Bump, Hunt, Plan, PlannedCheck, run_name
 from kernelwatch.results import Profile
@@ -38,8 +39,7 @@ def _with_warm_twin(case: Case) -> list[Case]:
 
 def all_cases(settings: Settings, kernel: str, workloads: Iterable[Workload] = ()) -> list[Case]:
     def case_with_id(case_id: str) -> Case | None:
-        listed = _findings_among(settings, kernel, [case_id]) if is_finding(case_id) else all_cases(settings, kernel)
-        return next((case for case in listed if case.id == case_id), None)
+        return next(iter(cases_among(settings, kernel, [case_id])), None)
 
     saved = [saved_case(call, case_with_id) for call in calls_of(workloads, kernel)]
     cases = get_kernel(kernel).all_cases(settings.options(kernel), saved)
@@ -50,15 +50,17 @@ def all_cases(settings: Settings, kernel: str, workloads: Iterable[Workload] = (
     return cases
 
 
-def _findings_among(settings: Settings, kernel: str, ids: Iterable[str]) -> list[Case]:
-    contracts = get_kernel(kernel).contracts(settings.options(kernel))
-    named = ((contracts.get(each.partition("/")[0]), each) for each in dict.fromkeys(ids) if is_finding(each))
-    return [case_named(contract, each) for contract, each in named if contract]
+def _with_drawn(listed: list[Case], settings: Settings, kernel: str, ids: Iterable[str]) -> list[Case]:
+    """Adds the cases that these ids spell out."""
+    contracts, known = get_kernel(kernel).contracts(settings.options(kernel)), {case.id for case in listed}
+    unlisted = (each for each in dict.fromkeys(ids) if is_drawn(each) and each == glob.escape(each))
+    named = ((contracts.get(each.partition("/")[0]), each) for each in unlisted if each not in known)
+    return listed + [case_named(contract, each) for contract, each in named if contract]
 
 
 def cases_among(settings: Settings, kernel: str, ids: Sequence[str], workloads: Iterable[Workload] = ()) -> list[Case]:
     wanted, listed = set(ids), all_cases(settings, kernel, workloads)
-    return [case for case in listed if case.id in wanted] + _findings_among(settings, kernel, ids)
+    return _with_drawn([case for case in listed if case.id in wanted], settings, kernel, ids)
 
 
 def _is_of_shipped_implementation(case: Case) -> bool:
@@ -89,7 +91,7 @@ def make_plan(
         raise UsageError(f"{pattern!r} would be a hunt's findings, which are on no list; give one by its whole id")
     workloads = read_workloads(settings, store)
     cases = {
-        kernel: all_cases(settings, kernel, workloads.values()) + _findings_among(settings, kernel, patterns)
+        kernel: _with_drawn(all_cases(settings, kernel, workloads.values()), settings, kernel, patterns)
         for kernel in chosen
     }
     profile = profile or settings.default_profile

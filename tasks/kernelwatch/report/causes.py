@@ -14,7 +14,7 @@ from kernelwatch.report.conditions import Group, Traits, explain
 from kernelwatch.report.launches import why_slower
 from kernelwatch.report.view import LABELS, and_more, title_of, what_stopped
 from kernelwatch.results import Fault, Status
-from kernelwatch.results.case import HOW
+from kernelwatch.results.case import HOW, Trait
 
 # One wrong formula shows as any of these, depending on the input.
 _MISMATCHES = (Fault.MISMATCH, Fault.NON_FINITE, Fault.IGNORED_OPTION, Fault.LESS_ACCURATE, Fault.NOT_ISOLATED)
@@ -74,14 +74,14 @@ def _whole_check(check: CheckVerdict) -> Trouble:
     return Trouble(Status.ERROR, f"{check.kernel} on {check.target}", what_stopped(check), check.is_new, check)
 
 
-def _callee(case: CaseVerdict) -> tuple[str, str]:
-    slot, _, path = case.id.partition("/")[0].partition("@")
+def _callee(case_id: str) -> tuple[str, str]:
+    slot, _, path = case_id.partition("/")[0].partition("@")
     return slot, path
 
 
 def _owner(case: CaseVerdict) -> object:
     """An op's shipped implementations are one build's code, and one from the settings is another's."""
-    (slot, path), ran = _callee(case), case.result.implementation if case.result else None
+    (slot, path), ran = _callee(case.id), case.result.implementation if case.result else None
     is_dispatched = slot in all_ops() and any(each.name == path for each in all_ops()[slot].implementations)
     return slot, "" if is_dispatched else path, ran.package if ran else None
 
@@ -141,10 +141,14 @@ def _by_fault(members: list[Member]) -> Iterator[list[Member]]:
         left = [(each, symptoms) for each, symptoms in left if commonest not in symptoms]
 
 
+def _where(check: CheckVerdict, case_id: str) -> dict[str, Trait]:
+    where = [f"on target {check.target}", f"on the {_callee(case_id)[1] or 'default'} path"]
+    return {HOW + words: True for words in where}
+
+
 def _traits(member: Member) -> Traits:
     check, case = member
-    where = [f"on target {check.target}", f"on the {_callee(case)[1] or 'default'} path"]
-    return (case.result.traits if case.result else {}) | {HOW + words: True for words in where}
+    return (case.result.traits if case.result else {}) | _where(check, case.id)
 
 
 def _split(report: Report, members: list[Member], passing: list[Member]) -> Iterator[Trouble]:
@@ -156,9 +160,26 @@ def _split(report: Report, members: list[Member], passing: list[Member]) -> Iter
     if _says_nothing_of_its_input(first) or not (passing and first.result and first.result.traits):
         yield _trouble(report, members, _lead(members), "")
         return
-    for group in explain(list(map(_traits, members)), list(map(_traits, passing))):
-        lead = _lead([members[index] for index in group.alone or group.members])  # So that one fix makes it pass.
-        yield _trouble(report, [members[index] for index in group.members], lead, _shared(group))
+    alike, unlike = _glanced(members)
+    failing, others = [*map(_traits, members), *alike], [*map(_traits, passing), *unlike]
+    for group in explain(failing, others):
+        own, alone = ([members[at] for at in each if at < len(members)] for each in (group.members, group.alone))
+        if own:
+            yield _trouble(report, own, _lead(alone or own), _shared(group))  # So that one fix makes it pass.
+
+
+def _glanced(members: list[Member]) -> tuple[list[Traits], list[Traits]]:
+    """The search's calls with these faults, and those with none. They count only if it could see this slowdown."""
+    check, ids = members[0].check, {case.id for _, case in members}
+    found = [each for each in check.glances if each.id in ids]
+    faults, raced = {fault for each in found for fault in each.faults}, {case.id for case in check.cases}
+    faults &= {fault for _, case in members for fault in case.faults}
+    callees = {each.id.partition("/")[0] for each in found}
+    others = [each for each in check.glances if each.id.partition("/")[0] in callees and each.id not in raced]
+    return (
+        [each.traits | _where(check, each.id) for each in others if faults.intersection(each.faults)],
+        [each.traits | _where(check, each.id) for each in others if not each.faults],
+    )
 
 
 def _shared(group: Group) -> str:

@@ -3,7 +3,7 @@
 import re
 import shlex
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -155,6 +155,9 @@ def remarks(report: Report) -> list[str]:
     for check, case in report.cases():
         if is_hunt(case.id) and case.status is Status.PASS:
             lines.append(f"Hunted in {title_of(report, check, case.id.partition('/')[0])}: {case.message}.")
+    for check in report.checks:
+        for callee, calls in Counter(each.id.partition("/")[0] for each in check.glances).items():
+            lines.append(f"Searched {calls} more calls of {title_of(report, check, callee)} for a slower head.")
     return [*lines, *report.warnings, *(warning for check in report.checks for warning in check.warnings)]
 
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
-from kernelwatch.results.case import CaseResult, Host
+from kernelwatch.results.case import CaseResult, Host, Trait
 from kernelwatch.results.environment import Environment, Yardstick
-from kernelwatch.results.outcomes import Problem, Profile, Running
+from kernelwatch.results.outcomes import Fault, Problem, Profile, Running
 from kernelwatch.results.overrides import Override
 from kernelwatch.stats.ratios import Ratio
 from kernelwatch.support.records import Document, Record
@@ -25,6 +25,15 @@ class Race(Record):
     head_hosts: list[Host] = []
 
 
+class Glance(Record):
+    """A drawn call that was timed briefly on both builds. It only says where to look, and decides no verdict."""
+
+    id: str
+    traits: dict[str, Trait]
+    faults: list[Fault]
+    """How the head looked worse."""
+
+
 class BaseSide(Record):
     """What a comparison adds to the head's own result."""
 
@@ -33,6 +42,7 @@ class BaseSide(Record):
     environment: Environment | None = None
     cases: list[CaseResult] = []
     races: list[Race] = []
+    glances: list[Glance] = []
 
 
 class CallShare(NamedTuple):

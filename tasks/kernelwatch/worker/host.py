@@ -20,7 +20,7 @@ from kernelwatch.results.case import LEAST_SHARE_OF_DEVICE
 from kernelwatch.support.records import six_digits
 from kernelwatch.worker.timing import CYCLES_PER_MS
 
-_SECONDS, _FEWEST_CALLS, _MOST_CALLS = 0.02, 3, 25
+_FEWEST_CALLS, _MOST_CALLS = 3, 25
 _ALIGNMENT_BYTES, _PLACES = 512, 2**12  # As torch's allocator aligns.
 _HOLDS_MS = (1, 8, 64)
 _MOST_NAMED, _LEAST_SHARE = 3, 0.1
@@ -35,9 +35,9 @@ class _Call(NamedTuple):
     """It returned while the device was still held."""
 
 
-def measure_host(stage: Stage, seen_ms: float, device_ms: float, captures: bool | None) -> Host:
+def measure_host(stage: Stage, seen_ms: float, device_ms: float, captures: bool | None, seconds: float) -> Host:
     """The caller has warmed the function up. A long call costs its whole time, so it is made only once if it can be."""
-    deadline, first = time.perf_counter() + _SECONDS, _behind_holds(stage, seen_ms) if stage.trial.on_gpu else None
+    deadline, first = time.perf_counter() + seconds, _behind_holds(stage, seen_ms) if stage.trial.on_gpu else None
     calls = [first or _call(stage)]
     may_matter = calls[0].ms > LEAST_SHARE_OF_DEVICE * device_ms / 2
     while len(calls) < _FEWEST_CALLS * may_matter or (len(calls) < _MOST_CALLS and time.perf_counter() < deadline):

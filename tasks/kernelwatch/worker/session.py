@@ -42,6 +42,8 @@ from kernelwatch.worker.trial import NotRunError, Trial
 from kernelwatch.worker.values import Draw
 from kernelwatch.worker.yardstick import measure_yardstick
 
+_GLANCE_SAMPLES = 9
+_HOST_SECONDS, _HOST_SECONDS_A_ROUND = 0.015, 0.005
 _BLAME_THE_OUTPUTS = (Mode.EQUALS_CONTIGUOUS, Mode.TAKES_EFFECT)
 
 
@@ -93,6 +95,15 @@ def _profile(stage: Stage, warm: bool, may_capture: bool, timed_ms: float) -> li
         except Exception as error:
             raise CaptureError from error
     return launches
+
+
+def _glance(stage: Stage, precision: float) -> Timing:
+    with stage.trial.in_kernel():
+        watch = Stopwatch(stage.launch, stage.trial.device, warmup=2, has_run=True)
+        watch.burst(count=_GLANCE_SAMPLES)
+        timing = watch.timing(precision)
+        timing.host = measure_host(stage, watch.host_ms, timing.median_ms, captures=None, seconds=0)
+    return timing
 
 
 class Session:
@@ -215,6 +226,9 @@ class Session:
         require_sound_keys()
         is_wrong = case.mode in _BLAME_THE_OUTPUTS and not trial.passed  # Before the audit, which blames no output.
         stage.audit()
+        if request.glance:
+            result.timing = _glance(stage, self.job.settings.timing.precision)
+            return
         result.output_hash = fingerprint(outputs) if outputs else None
         is_trusted = request.trusted_hash is not None and result.output_hash == request.trusted_hash
         if not (is_trusted or case.mode is Mode.SANITIZER):  # It would slow the reference down a hundredfold.
@@ -264,15 +278,16 @@ class Session:
                 watch.replay_instead(graph)
         if request.hold:
             with trial.in_kernel():
-                watch.burst()
+                watch.burst(count=1)
             timing, self.held = watch.timing(self.job.settings.timing.precision), (stage, watch)
         else:
             with trial.in_kernel():
                 timings = self._measure({"": watch} | peers)
             timing, result.peers = timings.pop(""), timings | (shared or {})
             subject.note_speed(timing, result.peers)
+        seconds = _HOST_SECONDS_A_ROUND if request.hold else _HOST_SECONDS
         with trial.in_kernel():  # Last, since more calls first would leave a card nearer its power cap.
-            timing.host = measure_host(stage, watch.host_ms, timing.median_ms, captures=is_captured or None)
+            timing.host = measure_host(stage, watch.host_ms, timing.median_ms, is_captured or None, seconds)
         timing.work, result.timing = subject.work(), timing
         self._heated_by = trial.case.callee if timing.median_ms > LONG_CALL_MS else None
 

@@ -158,7 +158,7 @@ class RowRing:
         """`x @ weight.T`, with `scale` the global scale of all of `x`. Ordered on the current stream."""
         output = x.new_empty(len(x), len(gemm.weight.qdata))
         multiply = gemm.bind(scale, x.dtype)
-        side_streams = [lane.stream for lane in self.lanes if lane.stream]
+        side_streams = [lane.stream for lane in self.lanes[: -(-len(x) // self.capacity)] if lane.stream]
         with _beside(side_streams) as own:
             for chunk, out, lane in zip(x.split(self.capacity), output.split(self.capacity), cycle(self.lanes)):
                 if own:

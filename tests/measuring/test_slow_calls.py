@@ -1,0 +1,94 @@
+"""Timed calls are drawn from across a contract, and a comparison searches more of them."""
+
+import json
+import shlex
+from itertools import islice
+from pathlib import Path
+
+import pytest
+
+from example_kernel import write_example
+from kernelwatch.ops import Axis, Op, Option, Tensor
+from kernelwatch.ops.contract import Contract
+from kernelwatch.ops.drawn import case_named, drawn_calls, drawn_case, listed_cases
+from kernelwatch.ops.registry import get_kernel
+from kernelwatch.settings import Settings
+from services import kernelwatch
+
+CONTRACTS = {
+    callee: contract
+    for kernel in ("sage2", "flashkda", "sol", "nvfp4")
+    for callee, contract in get_kernel(kernel).contracts(Settings().options(kernel)).items()
+    if "@" not in callee
+}
+NORM = """
+import time, torch
+def f(x, shape, weight, eps):
+    if {}: time.sleep(0.02)
+    return torch.nn.functional.rms_norm(x, shape, weight, eps)
+"""
+
+
+def declared(axis, **more):
+    op = Op("k.f", "m:f", "m:g", arguments={"x": Tensor("rows"), "a": 0, "b": 0}, axes={"rows": axis}, **more)
+    return Contract(op, 0)
+
+
+@pytest.mark.parametrize("contract", CONTRACTS.values(), ids=CONTRACTS)
+def test_every_drawn_call_is_promised_and_comes_back_from_its_id(contract):
+    for traits in islice(drawn_calls(contract), 200):
+        case = drawn_case(contract, traits)
+        assert (case.promised, case.timed, case.spec) == (True, True, contract.spec_of(traits))
+        assert case_named(contract, case.id) == case
+
+
+@pytest.mark.parametrize("contract", CONTRACTS.values(), ids=CONTRACTS)
+def test_the_listed_calls_have_each_option_and_lack_it(contract):
+    ids = [case.name.removeprefix("timed/").split("+") for case in listed_cases(contract)]
+    for name in (name for name, option in contract.options.items() if option.promised and name in contract.choices):
+        assert {name in words for words in ids} == {True, False}, name
+
+
+@pytest.mark.parametrize(
+    ("axis", "is_allowed", "least_kinds"),
+    [
+        (Axis(70), lambda rows: 0 < rows <= 4096, 100),
+        (Axis(32, range(16, 321, 16)), lambda rows: rows % 16 == 0, 50),
+        (Axis(64, (64, 128, 256)), lambda rows: rows in (64, 128, 256, 4096), 4),
+    ],
+)
+def test_no_size_is_drawn_that_the_op_would_not_take(axis, is_allowed, least_kinds):
+    contract = declared(axis, middle={"rows": 4096}, larger={"rows": 256})
+    sizes = {drawn_case(contract, traits).spec.rows for traits in islice(drawn_calls(contract), 200)}
+    assert all(map(is_allowed, sizes))
+    assert len(sizes) >= least_kinds
+    assert max(sizes) > 2048
+
+
+def test_a_new_option_leaves_the_calls_that_lack_it_and_their_history_alone():
+    before = {"first": Option({"a": 1})}
+    old, new = (listed_cases(declared(Axis(70), options=each)) for each in (before, before | {"new": Option({"b": 1})}))
+    kept = {(case.id, case.definition) for case in new if "new" not in case.name}
+    assert len(kept) >= len(old) // 2
+    assert kept < {(case.id, case.definition) for case in old}
+
+
+def test_a_slow_path_that_no_listed_case_takes_is_found_named_and_reproduced(own_example_kernel):
+    write_example({"torch.nn.functional:rms_norm": "norm:f", "range(64, 520)": "range(64, 129)", "Axis(256": "Axis(64"})
+    quick = "bump = {min_slowdown = 1, min_rounds = 3, search_seconds = 600}"
+    Path("kernelwatch.toml").write_text(f'kernels.rmsnorm.folder = "rmsnorm_checks"\n{quick}')
+    for side, condition in {"base": "False", "head": "x.shape[1] % 16 == 0 and x.shape[0] == 4"}.items():
+        Path(side).mkdir()
+        Path(side, "norm.py").write_text(NORM.format(condition))
+    done = kernelwatch("compare", "rmsnorm", "--base=./base", "--head=./head", "--case=*/timed/*=*", "--output=r.json")
+    (check,) = json.loads(Path("r.json").read_text())["checks"]
+    red = [case for case in check["cases"] if case["status"] != "pass"]
+    assert (done.returncode, {case["status"] for case in red}) == (1, {"slower"}), done.output
+    assert not any(case["id"] in kernelwatch("cases", "rmsnorm").stdout for case in red[:1])
+    said = " ".join(done.stdout.split())
+    assert "with rows a multiple of 16" in said
+    assert "with batch of 4 or more" in said
+    assert "more calls of rmsnorm.forward for a slower head" in said
+
+    again = kernelwatch(*shlex.split(red[0]["reproduce"])[1:])
+    assert (again.returncode, "RED: 1 slower." in again.stdout) == (1, True), again.output
