@@ -154,7 +154,9 @@ class Session:
         broken_capture = stopped and case.mode is Mode.GRAPH
         # After an error, such as running out of memory, nothing is known of the process.
         in_doubt = broken_capture or Fault.OUT_OF_BOUNDS in result.faults or (stopped and not result.faults)
-        return Done(result, in_doubt or not trial.device_works(), frozenset(trial.disturbed))
+        if in_doubt or not trial.device_works():
+            return Done(result, tainted=True)  # A lost device's settings cannot be read, and so seem changed.
+        return Done(result, disturbed=frozenset(trial.disturbed))
 
     def sample(self, seconds: float) -> list[float]:
         assert self.held, "no case is held"
