@@ -39,7 +39,7 @@ def measure_host(stage: Stage, seen_ms: float, device_ms: float, captures: bool 
     """The caller has warmed the function up. A long call costs its whole time, so it is made only once if it can be."""
     deadline, first = time.perf_counter() + seconds, _behind_holds(stage, seen_ms) if stage.trial.on_gpu else None
     calls = [first or _call(stage)]
-    may_matter = calls[0].ms > LEAST_SHARE_OF_DEVICE * device_ms / 2
+    may_matter = calls[0].ms > LEAST_SHARE_OF_DEVICE * device_ms
     while len(calls) < _FEWEST_CALLS * may_matter or (len(calls) < _MOST_CALLS and time.perf_counter() < deadline):
         calls.append(_call(stage))
     return Host(
