@@ -1,5 +1,6 @@
 """Searches an op's contract for calls on which a head is much slower than its base."""
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -24,14 +25,18 @@ _DEVICE_GROWTH, _LEAST_DEVICE_MS = 1.1, 0.001
 _SHARE_KEPT_NEAR_A_SUSPECT = 0.6
 _CERTAIN = 100.0  # As a ratio, for what is counted and not timed.
 
-Excess = dict[Fault, float]
-"""For each way in which the head looks worse, how many times worse."""
+
+class _Look(NamedTuple):
+    ratio: float
+    """On the device."""
+    excess: dict[Fault, float]
+    """For each way in which the head looks worse, how many times worse."""
 
 
 class _Suspect(NamedTuple):
     case: Case
     traits: Traits
-    excess: float
+    ratio: float
 
 
 def search(
@@ -54,10 +59,11 @@ def search(
             if (case := drawn_case(contract, traits)).id in seen or left_out(job, case):
                 continue
             seen.add(case.id)
-            if (excess := _twice_worse(workers, case)) is not None:
-                glances.append(Glance(id=case.id, traits=traits_of(case), faults=sorted(excess)))
-                suspects += [_Suspect(case, traits, max(excess.values()))] if excess else []
-        worst += [each.case for each in sorted(suspects, key=lambda each: -each.excess)[:_MOST_SUSPECTS]]
+            if look := _twice_worse(workers, case):
+                ratio = max(look.excess.values(), default=look.ratio)
+                glances.append(Glance(id=case.id, traits=traits_of(case), faults=sorted(look.excess), ratio=ratio))
+                suspects += [_Suspect(case, traits, ratio)] if look.excess else []
+        worst += [each.case for each in sorted(suspects, key=lambda each: -each.ratio)[:_MOST_SUSPECTS]]
     return glances, worst
 
 
@@ -66,7 +72,7 @@ def _calls(contract: Contract, suspects: Sequence[_Suspect]) -> Iterator[Traits]
     random = Random(contract.base.callee)
     for index, fresh in enumerate(drawn_calls(contract)):
         if suspects and index % 2:
-            near = random.choice(suspects).traits
+            near = random.choices(suspects, [math.log(each.ratio) for each in suspects])[0].traits
             kept = {key for key in contract.choices if random.random() < _SHARE_KEPT_NEAR_A_SUSPECT}
             mixed = {key: each[key] for key in contract.choices if key in (each := near if key in kept else fresh)}
             yield mixed if contract.allows_strides(mixed) else fresh
@@ -74,25 +80,28 @@ def _calls(contract: Contract, suspects: Sequence[_Suspect]) -> Iterator[Traits]
             yield fresh
 
 
-def _twice_worse(workers: Sequence[Worker], case: Case) -> Excess | None:
+def _twice_worse(workers: Sequence[Worker], case: Case) -> _Look | None:
     """None if the base cannot make the call. The second look is in the other order."""
 
-    def look(order: tuple[int, int]) -> Excess | None:
+    def look(order: tuple[int, int]) -> _Look | None:
         results = {side: workers[side].run(CaseRequest(case, timed=True, graph=False, glance=True)) for side in order}
-        return _excess(results[0], results[1], workers[0].job.settings)
+        return _compared(results[0], results[1], workers[0].job.settings)
 
-    if not (first := look((0, 1))):
+    first = look((0, 1))
+    if not (first and first.excess and (second := look((1, 0)))):
         return first
-    second = look((1, 0)) or {}
-    return {fault: min(ratio, second[fault]) for fault, ratio in first.items() if fault in second}
+    excess = {
+        fault: min(ratio, second.excess[fault]) for fault, ratio in first.excess.items() if fault in second.excess
+    }
+    return _Look(min(first.ratio, second.ratio), excess)
 
 
-def _excess(base: CaseResult, head: CaseResult, settings: Settings) -> Excess | None:
+def _compared(base: CaseResult, head: CaseResult, settings: Settings) -> _Look | None:
     before, after = base.timing, head.timing
     if not (base.status is Status.PASS and before and before.host):
         return None
     if not (head.status is Status.PASS and after and after.host):
-        return dict.fromkeys(head.faults or [Fault.LOST_OPTION], _CERTAIN)
+        return _Look(_CERTAIN, dict.fromkeys(head.faults or [Fault.LOST_OPTION], _CERTAIN))
     found = {}
     if after.median_ms > _DEVICE_GROWTH * before.median_ms + _LEAST_DEVICE_MS:
         found[Fault.SLOWER] = after.median_ms / before.median_ms
@@ -102,4 +111,4 @@ def _excess(base: CaseResult, head: CaseResult, settings: Settings) -> Excess | 
         found[Fault.SYNCHRONIZES] = _CERTAIN
     if (after.peak_bytes or 0) > settings.slowdown.peak_limit(before.peak_bytes or 0):
         found[Fault.MEMORY] = _CERTAIN
-    return found
+    return _Look(after.median_ms / before.median_ms, found)

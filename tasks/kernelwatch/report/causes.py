@@ -13,11 +13,13 @@ from kernelwatch.ops.registry import all_ops
 from kernelwatch.report.conditions import Group, Traits, explain
 from kernelwatch.report.launches import why_slower
 from kernelwatch.report.view import LABELS, and_more, title_of, what_stopped
-from kernelwatch.results import Fault, Status
-from kernelwatch.results.case import HOW, Trait
+from kernelwatch.results import CaseResult, Fault, Status
+from kernelwatch.results.case import HOW
+from kernelwatch.results.check import Glance
 
 # One wrong formula shows as any of these, depending on the input.
 _MISMATCHES = (Fault.MISMATCH, Fault.NON_FINITE, Fault.IGNORED_OPTION, Fault.LESS_ACCURATE, Fault.NOT_ISOLATED)
+_NO_SLOWER = 1.03
 _FRAME = re.compile(r'^  File ".*', re.MULTILINE)
 _NUMBERS = re.compile(r"0x[0-9a-f]+|\d+")
 
@@ -141,14 +143,13 @@ def _by_fault(members: list[Member]) -> Iterator[list[Member]]:
         left = [(each, symptoms) for each, symptoms in left if commonest not in symptoms]
 
 
-def _where(check: CheckVerdict, case_id: str) -> dict[str, Trait]:
-    where = [f"on target {check.target}", f"on the {_callee(case_id)[1] or 'default'} path"]
-    return {HOW + words: True for words in where}
+def _traits_of(check: CheckVerdict, call: CaseResult | Glance) -> Traits:
+    where = [f"on target {check.target}", f"on the {_callee(call.id)[1] or 'default'} path"]
+    return call.traits | {HOW + words: True for words in where}
 
 
-def _traits(member: Member) -> Traits:
-    check, case = member
-    return (case.result.traits if case.result else {}) | _where(check, case.id)
+def _traits(members: list[Member]) -> list[Traits]:
+    return [_traits_of(check, case.result) if case.result else {} for check, case in members]
 
 
 def _split(report: Report, members: list[Member], passing: list[Member]) -> Iterator[Trouble]:
@@ -161,8 +162,7 @@ def _split(report: Report, members: list[Member], passing: list[Member]) -> Iter
         yield _trouble(report, members, _lead(members), "")
         return
     alike, unlike = _glanced(members)
-    failing, others = [*map(_traits, members), *alike], [*map(_traits, passing), *unlike]
-    for group in explain(failing, others):
+    for group in explain(_traits(members) + alike, _traits(passing) + unlike):
         own, alone = ([members[at] for at in each if at < len(members)] for each in (group.members, group.alone))
         if own:
             yield _trouble(report, own, _lead(alone or own), _shared(group))  # So that one fix makes it pass.
@@ -176,10 +176,10 @@ def _glanced(members: list[Member]) -> tuple[list[Traits], list[Traits]]:
     faults &= {fault for _, case in members for fault in case.faults}
     callees = {each.id.partition("/")[0] for each in found}
     others = [each for each in check.glances if each.id.partition("/")[0] in callees and each.id not in raced]
-    return (
-        [each.traits | _where(check, each.id) for each in others if faults.intersection(each.faults)],
-        [each.traits | _where(check, each.id) for each in others if not each.faults],
-    )
+    least = min((each.ratio for each in found), default=1) ** 0.5  # A brief timing near the line may be noise.
+    alike = [each for each in others if faults.intersection(each.faults) and each.ratio > least]
+    unlike = [each for each in others if not each.faults and each.ratio < _NO_SLOWER]
+    return [_traits_of(check, each) for each in alike], [_traits_of(check, each) for each in unlike]
 
 
 def _shared(group: Group) -> str:

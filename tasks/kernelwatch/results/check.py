@@ -32,6 +32,8 @@ class Glance(Record):
     traits: dict[str, Trait]
     faults: list[Fault]
     """How the head looked worse."""
+    ratio: float
+    """Head over base, in the worst of those ways, or else on the device."""
 
 
 class BaseSide(Record):

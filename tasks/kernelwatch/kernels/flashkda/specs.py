@@ -121,6 +121,7 @@ class KdaSpec(Spec):
         return {
             "lengths": None,
             "sequences": self.states,
+            "tokens": self.total,
             "length": longest,
             "unequal lengths": min(self.lengths, default=0) != longest,
         }
