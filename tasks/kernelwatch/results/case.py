@@ -10,7 +10,7 @@ WHOLE_ERROR = ": whole error"
 HOW = "how "
 """Begins a trait that is no field of the spec. The rest is a phrase, such as "with strided inputs"."""
 LEAST_HOST_MS, LEAST_SHARE_OF_DEVICE = 0.02, 0.05
-"""Growth on the host must pass both this time and this share of the call's time on the device, behind which it hides."""
+"""Growth on the host must pass this time, and this share of the time on the device, behind which it hides."""
 # Nights differ in their CPUs, and a comparison's sides do not.
 HOST_GROWTH_IN_A_NIGHT, HOST_GROWTH_IN_A_BUMP = 1.5, 1.25
 Trait = bool | int | float | str

@@ -1,8 +1,9 @@
 """Errors that are relative to scale and local, so that one bad tile cannot hide in a good tensor."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
 import torch
@@ -11,6 +12,7 @@ BLOCK_ROWS = 64
 _VIEW_ROW_TOLERANCE = 0.02
 _LEAST_RESPONSE = 0.1
 _VALUES_AT_ONCE = 2**25
+_ROWS_FOR_THE_CPU = 2**15  # Each number that is read from a shared GPU waits for a turn on it.
 
 
 def as_integers(tensor: torch.Tensor) -> torch.Tensor:
@@ -18,9 +20,14 @@ def as_integers(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.view({1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[tensor.element_size()])
 
 
-def count_set(mask: torch.Tensor) -> int:
+def count_set(mask: torch.Tensor) -> torch.Tensor:
     """In pieces, since CUDA counts in a copy of eight bytes an element."""
-    return sum(int(piece.count_nonzero()) for piece in mask.flatten().split(_VALUES_AT_ONCE))
+    return reduce(torch.add, (piece.count_nonzero() for piece in mask.flatten().split(_VALUES_AT_ONCE)))
+
+
+def read_together(counts: Sequence[torch.Tensor]) -> list[int]:
+    """With one wait for the device. A function may have allocated on the CPU too."""
+    return torch.stack([each.to(counts[0].device) for each in counts]).tolist() if counts else []
 
 
 def largest(values: torch.Tensor) -> tuple[float, list[int]]:
@@ -107,6 +114,8 @@ def measure(
         ours = actual[:, :, some] if rows is None else actual[:, rows, some]
         parts.append(_summed(ours, expected[:, :, some].float(), *others))
     sums = _Sums(*(torch.cat(each, dim=2) for each in zip(*parts, strict=True)))
+    if sums.row_errors.numel() <= _ROWS_FOR_THE_CPU:
+        sums, numbers = _Sums(*(each.cpu() for each in sums)), numbers.cpu()
     closeness = _groups(sums, numbers)
     energy, fourth, along, *responses = sums.products.sum(2).flatten().tolist()
     if energy > 1e-60:

@@ -24,7 +24,7 @@ def gate_none(
     """Require that no element of a mask is set. `rows` numbers its first dimension, if that was sampled."""
     count, where = 0, ""
     if wrong.any():
-        count = count_set(wrong)
+        count = int(count_set(wrong))
         index = largest(wrong.view(torch.uint8))[1]
         where = f"index {index if rows is None else [int(rows[index[0]]), *index[1:]]}"
     witness.gate(name, count, 0, fault, where)

@@ -53,7 +53,8 @@ class Expected:
             return
         closeness, limits = measure(actual, **tensors), dict(check["limits"])
         for group, of_each in self._under(f"limits-{index}").items():
-            (places := closeness.places[group]).limits = of_each
+            places = closeness.places[group]
+            places.limits = of_each.to(places.errors.device)
             closeness.worst[group], limits[group] = places.worst(), places.worst_limit()
         for group, (value, where) in closeness.worst.items():
             if value > limits[group]:

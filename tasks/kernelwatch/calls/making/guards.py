@@ -7,7 +7,7 @@ from unittest.mock import patch
 
 import torch
 
-from .closeness import as_integers, count_set
+from .closeness import as_integers, count_set, read_together
 
 POISON = 0xFF  # NaN in every float type, fp8 included.
 BAND_BYTES = 8192
@@ -55,7 +55,7 @@ def poisoned_allocator() -> Iterator[None]:
         torch.set_deterministic_debug_mode("default")
 
 
-def _written(memory: torch.Tensor) -> int:
+def _written(memory: torch.Tensor) -> torch.Tensor:
     return count_set(memory != POISON)
 
 
@@ -64,7 +64,7 @@ class Guarded:
 
     def __init__(self, device: torch.device, band_bytes: int = BAND_BYTES) -> None:
         self._device, self._band_bytes = device, band_bytes
-        self._counters: list[tuple[str, Callable[[], int]]] = []
+        self._counters: list[tuple[str, Callable[[], torch.Tensor]]] = []
 
     def allocate(self, name: str, like: torch.Tensor, place: Place | None = None) -> torch.Tensor:
         size, elements = like.element_size(), place.span(like.shape) if place else like.numel()
@@ -92,8 +92,8 @@ class Guarded:
 
     def damage(self) -> tuple[int, str]:
         """How many bytes were overwritten, and the first place that has any."""
-        counts = [(count(), name) for name, count in self._counters]
-        return sum(count for count, _ in counts), next((name for count, name in counts if count), "")
+        counts = read_together([count() for _, count in self._counters])
+        return sum(counts), next((name for count, (name, _) in zip(counts, self._counters, strict=True) if count), "")
 
     @contextmanager
     def guarding_allocations(self) -> Iterator[None]:

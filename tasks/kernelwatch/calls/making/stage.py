@@ -5,12 +5,13 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import compress
 from typing import Any, Self
 
 import torch
 
 from .call import Tensors, dtype_named
-from .closeness import as_integers
+from .closeness import as_integers, read_together
 from .equality import require_form
 from .guards import BAND_BYTES, Guarded, Place, poison, poisoned_allocator, write_into
 from .probes import changed_since, torch_state
@@ -69,6 +70,12 @@ class Caller(ABC):
 
 class RefusedError(Exception):
     """The function raised on a call that it need not answer, and left the process and the caller's memory alone."""
+
+
+def _differs(tensor: torch.Tensor, original: torch.Tensor) -> torch.Tensor:
+    if (tensor.shape, tensor.dtype) != (original.shape, original.dtype):
+        return torch.tensor(True)
+    return (as_integers(tensor) != as_integers(original)).any()
 
 
 class Stage:
@@ -188,11 +195,9 @@ class Stage:
 
     def audit(self) -> None:
         """Require that the function wrote nothing but its outputs."""
-        changed = [
-            name
-            for name, original in ({} if self._holds_decoys else self.originals).items()
-            if name not in self._in_place and not torch.equal(as_integers(self.tensors[name]), as_integers(original))
-        ]
+        names = [name for name in ({} if self._holds_decoys else self.originals) if name not in self._in_place]
+        differ = read_together([_differs(self.tensors[name], self.originals[name]) for name in names])
+        changed = list(compress(names, differ))
         self.trial.gate("inputs changed", len(changed), 0, "input_changed", ", ".join(changed))
         count, where = self.guarded.damage()
         self.trial.gate("bytes written out of bounds", count, 0, "out_of_bounds", where)
