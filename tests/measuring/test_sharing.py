@@ -105,7 +105,7 @@ def test_a_check_that_is_stopped_leaves_no_worker_behind():
 def test_no_large_case_shares_the_device(kernel):
     cases = all_cases(Settings(), kernel)
     large = [case for case in cases if matches(case.id, ["*/large/*", "*/views/past-*", "*/full/*", "*-past-grid"])]
-    assert {turn_of(case) for case in large} - {Turn.TIMED} == {Turn.ALONE}
+    assert {turn_of(case) for case in large} - {Turn.TIMED, Turn.ALONE} == {Turn.LARGE}
 
 
 def test_a_binary_that_only_one_process_loaded_stays_in_the_environment():

@@ -9,7 +9,10 @@ from kernelwatch.results import CaseResult
 
 
 def add_launches(worker: Worker, timed: Sequence[tuple[Case, CaseResult]], say: Callable[[str], None]) -> None:
-    """A profile only explains a verdict, so nothing that goes wrong here changes one."""
+    """A profile only explains a verdict, so nothing that goes wrong here changes one.
+
+    The profiler stays attached, so whatever is timed later needs a fresh process.
+    """
     if not (timed and worker.environment and worker.environment.has_gpu):
         return
     try:
@@ -22,4 +25,3 @@ def add_launches(worker: Worker, timed: Sequence[tuple[Case, CaseResult]], say: 
                     break
     except WorkerLostError as error:
         say(f"no launch profiles: {error}\n")
-    worker.stop()  # The profiler stays attached, and could disturb whatever ran next.

@@ -16,7 +16,7 @@ from kernelwatch.ops import Case, Mode
 from kernelwatch.ops.turns import Turn, turn_of
 from kernelwatch.results import CaseResult, Running, Status
 
-_BATCH_CASES = 120
+_BATCH_CASES, _MOST_BATCHES = 150, 4  # To start a process on a GPU costs as much as a hundred cases.
 _MOST_WORKERS, _MIB_A_WORKER = 6, 4096
 _NO_ROOM = ("out of memory", "busy or unavailable")  # A card in exclusive mode says the second to all but one process.
 
@@ -53,7 +53,11 @@ def _batches(cases: Sequence[Case]) -> Iterator[list[Case]]:
     """Each gets a fresh process, so what comes before a case depends neither on the machine nor on luck."""
     for turn, group in groupby(sorted(cases, key=turn_of), turn_of):
         alike = list(group)
-        count = -(-len(alike) // _BATCH_CASES) if turn is Turn.SHARED else int(turn not in (Turn.TIMED, Turn.ALONE))
+        count = {
+            Turn.SHARED: min(-(-len(alike) // _BATCH_CASES), _MOST_BATCHES),
+            Turn.SANITIZED: 1,
+            Turn.COMPILED: 1,
+        }.get(turn, 0)
         yield from (alike[part * len(alike) // count : (part + 1) * len(alike) // count] for part in range(count))
 
 
@@ -85,7 +89,6 @@ class _Crew:
         if not self._batches:
             return
         pool = ThreadPoolExecutor(_at_once(self._lead))
-        self._lead.stop()
         try:
             left = [pool.submit(self._work, *pair) for pair in zip(self._workers, self._batches, strict=True)]
             for each in left:

@@ -13,6 +13,8 @@ class Turn(IntEnum):
     COMPILED = auto()
     SHARED = auto()
     ALONE = auto()
+    LARGE = auto()
+    """Last, since these often take their process down."""
 
 
 _TURNS = {
@@ -30,5 +32,7 @@ _TURNS = {
 def turn_of(case: Case) -> Turn:
     if case.timed:
         return Turn.TIMED
-    may_be_large = case.full_size or case.memory_gib or case.saved or case.given
+    if case.memory_gib:
+        return Turn.LARGE
+    may_be_large = case.full_size or case.saved or case.given
     return Turn.ALONE if may_be_large and case.mode is not Mode.SANITIZER else _TURNS.get(case.mode, Turn.SHARED)

@@ -156,6 +156,8 @@ class Session:
         in_doubt = broken_capture or Fault.OUT_OF_BOUNDS in result.faults or (stopped and not result.faults)
         if in_doubt or not trial.device_works():
             return Done(result, tainted=True)  # A lost device's settings cannot be read, and so seem changed.
+        if request.profile:
+            torch.cuda.empty_cache()  # Other workers may come next.
         return Done(result, disturbed=frozenset(trial.disturbed))
 
     def sample(self, seconds: float) -> list[float]:

@@ -68,6 +68,8 @@ class SolAttention(Subject[SolSpec]):
     def inputs(self, draw: Draw) -> Tensors:
         """The cases of a sweep share theirs."""
         spec = self.spec
+        if self.trial.case.memory_gib:
+            shared_scene.cache_clear()
         if spec.frame is None:
             self.scene = Scene(spec.scale)
             return super().inputs(draw)
