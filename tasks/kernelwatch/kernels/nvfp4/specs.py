@@ -24,7 +24,7 @@ FEATURES = {"attn_qkv_proj": (5376, 21504), "attn_out_proj": (7168, 5376), "mlp_
 class Nvfp4Options(KernelOptions):
     linears: list[Linear] = Field(default=["attn_qkv_proj", "attn_out_proj", "mlp_fc1"], min_length=1)
     rows: int = Field(default=37810, gt=0)
-    capacity: int = Field(default=2048, gt=0, multiple_of=128)
+    capacity: int = Field(default=4096, gt=0, multiple_of=128)
     seed: Seed = 440420
     activations_file: SettingsPath | None = None
     checkpoint: SettingsPath | None = None
