@@ -1,10 +1,10 @@
 """How often `compare` cries wolf, and how often it finds a slowdown of 1%.
 
-    python benchmarks/false_alarms.py [--trials 15 4] [--output FILE]
+    python benchmarks/false_alarms.py [--trials 3 2 3] [--output FILE]
 
-Needs a GPU and FlashKDA on the import path. A trial compares all of FlashKDA's timed cases. A trial of
-identical builds is a whole `compare`, and its exit status is printed. One of a slowed build is only the races, and a
-slowed case counts by the slowdown that it really has, which is its mean over all trials.
+Needs a GPU and FlashKDA on the import path. A trial of identical builds is a whole `compare` of the timed cases, with
+its search, and its exit status is printed. Under load, a busy process runs on every core. A trial of a slowed build is
+only the races of the cases that are not drawn, and each counts by its real slowdown, which is its mean over all trials.
 """
 
 import argparse
@@ -12,9 +12,12 @@ import json
 import multiprocessing
 import os
 import statistics
+import subprocess
+import sys
 import time
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -24,16 +27,18 @@ import kernelwatch
 from kernelwatch.measuring.race import Heat, run_races
 from kernelwatch.measuring.suite import run_cases
 from kernelwatch.measuring.worker import Worker
+from kernelwatch.ops.findings import is_drawn
 from kernelwatch.plan import all_cases
 from kernelwatch.plan.messages import Job
 from kernelwatch.results import Profile
 from kernelwatch.settings import Settings
 from kernelwatch.stats.ratios import Change, rules_out_gross
 
-SAME, SLOWED = "flash_kda:fwd", "slowed:fwd"
+SAME, LOADED, SLOWED = "flash_kda:fwd", "under load", "slowed:fwd"
 AIM = 0.012  # The spin is not exact, and this puts most cases just over 1%.
 BANDS = {"Under 1%": (-1, 0.01), "1% to 1.5%": (0.01, 0.015), "Over 1.5%": (0.015, 100)}
 CASES = [case for case in all_cases(Settings(), "flashkda") if case.timed]
+SLOWED_CASES = [case for case in CASES if not is_drawn(case.id)]
 
 
 def stage_of(case, function):
@@ -61,7 +66,7 @@ def calibrate():
             torch.cuda._sleep(cycles)
 
     table = {}
-    for case in CASES:
+    for case in SLOWED_CASES:
         stage, watches = stage_of(case, flash_kda.fwd), []
         for cycles in (0, 1, 100_001):
             stage.caller.function = partial(spinning, cycles)
@@ -71,7 +76,7 @@ def calibrate():
             watch.burst()
         plain, shortest, longest = (statistics.median(watch.samples_ms) for watch in watches)
         missing = plain * (1 + AIM) - shortest
-        table[slowed.shape_key(**stage.inputs)] = max(round(100_000 * missing / (longest - shortest)), 1)
+        table[slowed.shape_key(**stage.tensors)] = max(round(100_000 * missing / (longest - shortest)), 1)
     return table
 
 
@@ -79,13 +84,21 @@ def slowed_trial(hashes):
     settings = Settings()
     jobs = [Job("flashkda", Profile.NIGHTLY, settings.with_impl("flashkda.fwd", name)) for name in (SAME, SLOWED)]
     with Worker(jobs[0]) as base, Worker(jobs[1]) as head:
-        heats = [Heat(case, (hashes[case.id],) * 2) for case in CASES]
+        heats = [Heat(case, (hashes[case.id],) * 2) for case in SLOWED_CASES]
         return run_races((base, head), heats, settings, lambda text: None)
 
 
-def null_trial():
+def null_trial(is_loaded):
     build, ids = Path(find_spec("flash_kda").origin).parents[1], [case.id for case in CASES]
-    report = kernelwatch.compare("flashkda", base=build, head=build, profile="nightly", cases=ids)
+    with ExitStack() as stack:
+        for _ in os.sched_getaffinity(0) if is_loaded else ():
+            stack.callback(subprocess.Popen([sys.executable, "-c", "while True: pass"]).kill)
+        report = kernelwatch.compare("flashkda", base=build, head=build, profile="nightly", cases=ids)
+    for _, case in report.cases():
+        if case.status.is_red:
+            print(f"  {case.id}: {case.message}")
+    glances = report.checks[0].glances
+    print(f"The search suspected {sum(bool(each.faults) for each in glances)} of {len(glances)} calls.")
     print(f"{report.checks[0].environment.device}: exit {report.exit_status:d}, {report.headline}")
     return [case.race for _, case in report.cases() if case.race]
 
@@ -94,7 +107,7 @@ def print_table(races):
     ratios = defaultdict(list)
     for race in races[SLOWED]:
         ratios[race.id].append(race.speed.value)
-    rows = {"None": races[SAME]}
+    rows = {"None": races[SAME], "None, under load": races[LOADED]}
     for name, (low, high) in BANDS.items():
         rows[name] = [race for race in races[SLOWED] if low <= statistics.fmean(ratios[race.id]) - 1 < high]
     print("| Real slowdown | Comparisons | Mean rounds | Slower | Faster | Too noisy | Could not tell |")
@@ -110,20 +123,22 @@ def print_table(races):
 
 def main():
     parser = argparse.ArgumentParser()
-    parser.add_argument("--trials", type=int, nargs=2, default=[15, 4], help="of identical builds, and of a slowed one")
+    parser.add_argument(
+        "--trials", type=int, nargs=3, default=[3, 2, 3], help="identical, those under load, and slowed"
+    )
     parser.add_argument("--output", type=Path, help="keep every round's timings here")
     arguments = parser.parse_args()
 
-    if arguments.trials[1]:
+    if arguments.trials[2]:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             os.environ["KERNELWATCH_BENCHMARK_CYCLES"] = json.dumps(pool.submit(calibrate).result())
         with Worker(Job("flashkda", Profile.NIGHTLY, Settings())) as worker:
-            hashes = {case.id: result.output_hash for case, result in run_cases(worker, CASES, timed=False)}
+            hashes = {case.id: result.output_hash for case, result in run_cases(worker, SLOWED_CASES, timed=False)}
 
-    races = {SLOWED: [], SAME: []}
-    for function in [SLOWED] * arguments.trials[1] + [SAME] * arguments.trials[0]:
+    races = {SAME: [], LOADED: [], SLOWED: []}
+    for function in [name for name, count in zip(races, arguments.trials, strict=True) for _ in range(count)]:
         started = time.monotonic()
-        races[function] += slowed_trial(hashes) if function == SLOWED else null_trial()
+        races[function] += slowed_trial(hashes) if function == SLOWED else null_trial(function == LOADED)
         print(
             f"{function}: {len(races[function])} comparisons, this trial in {time.monotonic() - started:.0f} s",
             flush=True,
