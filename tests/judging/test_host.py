@@ -72,7 +72,7 @@ def test_a_creep_adds_up(nights):
     assert [nights.judge(night(each, each)).status for each in creeping] == ["pass"] * 4 + ["slower"] * 2
 
 
-@pytest.mark.parametrize(("ms", "status"), [(0.4, "pass"), (0.7, "slower")])
+@pytest.mark.parametrize(("ms", "status"), [(2, "pass"), (3, "slower")])
 def test_a_growth_must_matter_beside_the_devices_time(nights, ms, status):
     after_five(nights, host(), device_ms=50)
     assert nights.judge(night(host(ms=ms), host(ms=ms), device_ms=50)).status == status
