@@ -123,9 +123,7 @@ def print_table(races):
 
 def main():
     parser = argparse.ArgumentParser()
-    parser.add_argument(
-        "--trials", type=int, nargs=3, default=[3, 2, 3], help="identical, under load, and slowed"
-    )
+    parser.add_argument("--trials", type=int, nargs=3, default=[3, 2, 3], help="identical, under load, and slowed")
     parser.add_argument("--output", type=Path, help="keep every round's timings here")
     arguments = parser.parse_args()
 

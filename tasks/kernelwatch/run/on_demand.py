@@ -18,7 +18,7 @@ from kernelwatch.measuring.recorder import Recorder
 from kernelwatch.plan import Bump, Plan, PlannedCheck, make_plan
 from kernelwatch.plan.params import ALL_KERNELS
 from kernelwatch.plan.planning import matches, patterns_of
-from kernelwatch.results import Cause, CheckResult, Profile, Progress
+from kernelwatch.results import Cause, CheckResult, Profile, Progress, Status
 from kernelwatch.run.check import run_check
 from kernelwatch.run.result_files import judge_results
 from kernelwatch.settings import Settings
@@ -144,7 +144,8 @@ class ChecksHere:
                 result = run_check(self._plan, planned, self._past, self._recorder, follow_up=follow_up)
             self._recorder, is_first = Recorder(), not self._results
             self._results.append(result)
-            if result.problem and result.problem.cause is Cause.BAD_SETTINGS and is_first and not result.cases:
+            has_run = any(case.status is not Status.NOT_RUN for case in result.cases)
+            if result.problem and result.problem.cause is Cause.BAD_SETTINGS and is_first and not has_run:
                 raise UsageError(result.problem.detail)
         return self.so_far()
 
