@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from kernelwatch.ops import registry
 from kernelwatch.ops.registry import all_kernels
 from kernelwatch.store import open_store
 from made_up import Nights, days_ago
@@ -72,8 +73,9 @@ def private_airflow_home(tmp_path_factory):
 
 
 @pytest.fixture
-def own_example_kernel():
+def own_example_kernel(monkeypatch):
     """Every copy of the example has one module name, so no test may leave its copy imported or listed."""
+    monkeypatch.setattr(registry, "_from_folders", {})
     all_kernels.cache_clear()
     yield
     all_kernels.cache_clear()

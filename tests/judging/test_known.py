@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from kernelwatch.alerts.news import news_for
+from kernelwatch.ops.findings import is_drawn
 from kernelwatch.ops.registry import all_kernels
 from kernelwatch.plan import all_cases
 from kernelwatch.results import Build, Environment, Implementation
@@ -35,7 +36,7 @@ def listing(nights, **changes):
 @pytest.mark.parametrize("kernel", all_kernels())
 def test_shipped_entries_name_cases_that_exist(kernel):
     ids = {each.id for each in all_cases(Settings(), kernel)}
-    named = [name for entry in shipped_known_failures(kernel) for name in entry.cases if "/hunt/" not in name]
+    named = [name for entry in shipped_known_failures(kernel) for name in entry.cases if not is_drawn(name)]
     assert named and set(named) <= ids and not any(map(glob.has_magic, named))
 
 

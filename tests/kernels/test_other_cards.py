@@ -106,5 +106,5 @@ def test_without_the_sm120_extra_a_gemm_class_is_not_run_and_is_no_regression():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", str(Path.cwd()), prepend=":")
         done = subprocess.run([*command, "--case", "nvfp4.gemm/*", "--output", "x.json"], capture_output=True)
-    first = json.loads(Path("x.json").read_text())["cases"][0]
+    first = next(each for each in json.loads(Path("x.json").read_text())["cases"] if "/compile" in each["id"])
     assert (done.returncode, first["status"], "[sm120] extra" in first["message"]) == (3, "not_run", True), done

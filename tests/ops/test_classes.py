@@ -1,5 +1,7 @@
 """The classes of cases that follow from a contract, and the three ways in which a call can end."""
 
+from itertools import groupby
+
 import pytest
 import torch
 from hypothesis import given
@@ -121,10 +123,10 @@ def test_a_paths_known_failure_covers_the_default_on_the_card_that_takes_it(nigh
     assert nights.judge(wrong, facts={"architecture": architecture}).status == status
 
 
-def test_the_sanitizers_cases_come_last_and_every_slot_with_an_oracle_has_them():
+def test_the_sanitizers_cases_come_together_and_every_slot_with_an_oracle_has_them():
     for name in all_kernels():
         sanitized = [each.mode is Mode.SANITIZER for each in all_cases(Settings(), name)]
-        assert sanitized == sorted(sanitized) and any(sanitized)
+        assert [kind for kind, _ in groupby(sanitized)] == [False, True, False]
 
 
 @given(st.lists(st.integers(0, 70), min_size=1, max_size=3).filter(any), st.floats(-5, 0), st.integers(0, 99))

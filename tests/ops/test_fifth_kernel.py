@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 
 from example_kernel import write_example
-from kernelwatch.ops import registry
 from kernelwatch.ops.registry import all_kernels
 from services import kernelwatch
 
@@ -89,7 +88,6 @@ def test_what_one_kernel_ships_neither_excuses_nor_breaks_another(install, known
 
 
 def test_a_folder_is_a_kernel_with_no_packaging_and_an_edit_to_it_is_seen(tmp_path, monkeypatch, own_example_kernel):
-    monkeypatch.setattr(registry, "_from_folders", {})
     (tmp_path / "checks").mkdir()
     with monkeypatch.context() as inside:
         inside.chdir("checks")
