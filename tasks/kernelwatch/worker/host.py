@@ -1,7 +1,6 @@
 """What a call costs the thread that makes it: its time on new tensors, and whether it waits for the device."""
 
 import cProfile
-import itertools
 import pstats
 import statistics
 import time
@@ -12,20 +11,18 @@ from typing import NamedTuple
 
 import torch
 
-from kernelwatch.calls.making.guards import Place, write_into
 from kernelwatch.calls.making.internals import hold_stream
 from kernelwatch.calls.making.stage import Stage
 from kernelwatch.results import Host
 from kernelwatch.results.case import LEAST_SHARE_OF_DEVICE
 from kernelwatch.support.records import six_digits
+from kernelwatch.worker.memory import moved
 from kernelwatch.worker.timing import CYCLES_PER_MS
 
 _FEWEST_CALLS, _MOST_CALLS = 3, 25
-_ALIGNMENT_BYTES, _PLACES = 512, 2**12  # As torch's allocator aligns.
 _HOLDS_MS = (1, 8, 64)
 _MOST_NAMED, _LEAST_SHARE = 3, 0.1
 _NATIVE = "~"  # The profiler's file for a function that is not Python.
-_calls = itertools.count()
 
 
 class _Call(NamedTuple):
@@ -48,7 +45,7 @@ def measure_host(stage: Stage, seen_ms: float, device_ms: float, captures: bool 
         yardstick_ms=six_digits(statistics.median(each.yardstick_ms for each in calls)),
         waits=first is None,
         captures=captures,
-        spent=_spent(_on_new_tensors(stage)) if may_matter else {},
+        spent=_spent(moved(stage).launch) if may_matter else {},
     )
 
 
@@ -64,7 +61,7 @@ def _behind_holds(stage: Stage, expected_ms: float) -> _Call | None:
 
 def _call(stage: Stage, hold_ms: float = 0) -> _Call:
     """It starts on an idle device, so it does not wait for room in the queue."""
-    call, device = _on_new_tensors(stage), stage.trial.device
+    call, device = moved(stage).launch, stage.trial.device
     _yardstick(device)  # A thread that has just waited is slow at first.
     yardstick_ms = _milliseconds(partial(_yardstick, device))
     if held := torch.cuda.Event() if hold_ms else None:
@@ -80,22 +77,6 @@ def _milliseconds(work: Callable[[], object]) -> float:
     started = time.perf_counter()
     work()
     return 1000 * (time.perf_counter() - started)
-
-
-def _on_new_tensors(stage: Stage) -> Callable[[], object]:
-    """A model's tensors are new in every call, so whatever a function remembers by address does not help it."""
-    shift = next(_calls) % _PLACES * _ALIGNMENT_BYTES
-    tensors = {name: _moved(tensor, shift) for name, tensor in stage.tensors.items()}
-    stage.trial.synchronize()
-    return partial(stage.caller.call, tensors)
-
-
-def _moved(tensor: torch.Tensor, shift_bytes: int) -> torch.Tensor:
-    """With the same values, strides and alignment. The allocator alone would hand back the last call's address."""
-    start = (tensor.data_ptr() % _ALIGNMENT_BYTES + shift_bytes) // tensor.element_size()
-    storage = tensor.new_empty(start + Place(tensor.stride()).span(tensor.shape))
-    write_into(moved := storage.as_strided(tensor.shape, tensor.stride(), start), tensor)
-    return moved
 
 
 @cache

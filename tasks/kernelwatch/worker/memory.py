@@ -1,5 +1,7 @@
 """Where a case's tensors lie in memory."""
 
+import copy
+import itertools
 import mmap
 from collections.abc import Sequence
 from contextlib import suppress
@@ -7,10 +9,13 @@ from contextlib import suppress
 import torch
 
 from kernelwatch.calls.making.call import Tensors
-from kernelwatch.calls.making.guards import Guarded, Place
+from kernelwatch.calls.making.guards import Guarded, Place, write_into
+from kernelwatch.calls.making.stage import Stage
 from kernelwatch.ops.cases import Layout, Placement
 
 _MAP_NORESERVE = 0x4000
+_ALIGNMENT_BYTES, _PLACES = 512, 2**12  # As torch's allocator aligns.
+_shifts = itertools.count(step=1597)  # Odd, so that every place is met, and large, so that neighbours lie apart.
 
 
 def usable_gib(device: torch.device) -> float:
@@ -47,6 +52,22 @@ def fused_views(inputs: Tensors, names: Sequence[str], layout: Layout, guarded: 
         buffer = _untouched(rows * stride, first).view(rows, stride)
     parts = buffer[:, : 3 * width].split(width, dim=1)[3 - len(names) :]
     return {name: part.view(first.shape) for name, part in zip(names, parts, strict=True)}
+
+
+def moved(stage: Stage) -> Stage:
+    """The same call on new tensors, as in a model. Whatever a function remembers by address does not help it."""
+    other, shift = copy.copy(stage), next(_shifts) % _PLACES * _ALIGNMENT_BYTES
+    other.tensors = {name: _shifted(tensor, shift) for name, tensor in stage.tensors.items()}
+    stage.trial.synchronize()
+    return other
+
+
+def _shifted(tensor: torch.Tensor, shift_bytes: int) -> torch.Tensor:
+    """With the same values, strides and alignment. The allocator alone would hand back the last call's address."""
+    start = (tensor.data_ptr() % _ALIGNMENT_BYTES + shift_bytes) // tensor.element_size()
+    storage = tensor.new_empty(start + Place(tensor.stride()).span(tensor.shape))
+    write_into(shifted := storage.as_strided(tensor.shape, tensor.stride(), start), tensor)
+    return shifted
 
 
 def _untouched(elements: int, like: torch.Tensor) -> torch.Tensor:
