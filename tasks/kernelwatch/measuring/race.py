@@ -13,6 +13,7 @@ from kernelwatch.settings import Settings
 from kernelwatch.stats.ratios import Change, Ratio, paired_ratio, rules_out_gross
 
 BURSTS, BURST_SECONDS = 6, 0.008
+_SAMPLES_A_BURST = 20
 _PATIENCE, _LONG_BURST_SECONDS = 3, 0.1
 
 
@@ -47,10 +48,18 @@ def run_races(
         for worker in workers:
             worker.describe()
         for heat in open_heats:
-            is_wild = number > bump.min_rounds and not rules_out_gross(*heat.medians, bump.min_slowdown)
-            _run_round(workers, heat, _LONG_BURST_SECONDS if is_wild else BURST_SECONDS)
+            _run_round(workers, heat, _burst_seconds(heat, settings))
         open_heats = [heat for heat in open_heats if not heat.broken and is_open(*heat.medians, len(heats), settings)]
     return [_race(heat, len(heats), settings) for heat in heats if not heat.broken]
+
+
+def _burst_seconds(heat: Heat, settings: Settings) -> float:
+    """Longer for a case that is still open, if it gets few samples or scatters wildly."""
+    if len(heat.medians[0]) < settings.bump.min_rounds:
+        return BURST_SECONDS
+    if not rules_out_gross(*heat.medians, settings.bump.min_slowdown):
+        return _LONG_BURST_SECONDS
+    return min(max(BURST_SECONDS, _SAMPLES_A_BURST * heat.medians[0][0] / 1000), _LONG_BURST_SECONDS / 2)
 
 
 def is_open(base_ms: Sequence[float], head_ms: Sequence[float], cases: int, settings: Settings) -> bool:
@@ -97,7 +106,12 @@ def _run_round(workers: Sequence[Worker], heat: Heat, burst_seconds: float) -> N
             return
     heat.method, heat.peaks = timings[0].method, [timings[side].peak_bytes for side in (0, 1)]
     for medians, side_samples in zip(heat.medians, samples, strict=True):
-        medians.append(statistics.median(side_samples))
+        medians.append(_mean_of_middle_half(side_samples))
+
+
+def _mean_of_middle_half(samples: Sequence[float]) -> float:
+    """A median would pick one burst's addresses, and a mean would follow every disturbance."""
+    return statistics.fmean(sorted(samples)[len(samples) // 4 : len(samples) - len(samples) // 4])
 
 
 def _race(heat: Heat, cases: int, settings: Settings) -> Race:

@@ -32,6 +32,7 @@ from kernelwatch.worker.bare_subject import BareSubject, Launch
 from kernelwatch.worker.debugging import stopping_at_each_call
 from kernelwatch.worker.emulated_limits import widen
 from kernelwatch.worker.fingerprint import fingerprint
+from kernelwatch.worker.held import Held
 from kernelwatch.worker.host import measure_host
 from kernelwatch.worker.launches import add_spills, profile_launches
 from kernelwatch.worker.provenance import describe
@@ -114,7 +115,7 @@ class Session:
         self.options = job.settings.options(job.kernel)
         related = map(get_kernel, [job.kernel, *get_kernel(job.kernel).peers])
         self.packages = {package for kernel in related for package in kernel.packages}
-        self.held: tuple[Stage, Stopwatch] | None = None
+        self.held: Held | None = None
         self._measured_at: set[object] = set()
         self._heated_by: str | None = None
         self._timed_ms: dict[str, float] = {}
@@ -162,9 +163,7 @@ class Session:
 
     def sample(self, seconds: float) -> list[float]:
         assert self.held, "no case is held"
-        stage, watch = self.held
-        with stage.trial.in_kernel():
-            return watch.burst(seconds)
+        return self.held.burst(seconds)
 
     def yardstick(self) -> Yardstick | None:
         return measure_yardstick(self.device) if self.device.type == "cuda" else None
@@ -283,7 +282,7 @@ class Session:
         if request.hold:
             with trial.in_kernel():
                 watch.burst(count=1)
-            timing, self.held = watch.timing(self.job.settings.timing.precision), (stage, watch)
+            timing, self.held = watch.timing(self.job.settings.timing.precision), Held(stage, watch)
         else:
             with trial.in_kernel():
                 timings = self._measure({"": watch} | peers)

@@ -72,6 +72,9 @@ class Stopwatch:
         self._hold_ms = min(_SHORTEST_HOLD_MS + 1.5 * self.host_ms, _LONGEST_HOLD_MS)
         self._seconds_each = statistics.median(total for _, total in calls)
 
+    def launch_instead(self, launch: Callable[[], object]) -> None:
+        self._launch = launch
+
     def replay_instead(self, graph: torch.cuda.CUDAGraph) -> None:
         """The caller has seen this graph give the right output on inputs that it was not captured with."""
         self._launch, self.method, self._hold_ms = graph.replay, GRAPH, _SHORTEST_HOLD_MS
