@@ -213,17 +213,28 @@ def test_the_defaults_find_one_percent_and_raise_no_false_alarm(factor, least, m
     assert least <= slower <= most
 
 
+@pytest.mark.parametrize("scatter", [0.001, 0.003, 0.006])
+def test_more_cases_leave_no_more_undecided_and_one_percent_is_seldom_called_unchanged(scatter):
+    rounds = np.exp(np.random.default_rng(3).normal(0, scatter, (300, 14)))
+
+    def called(factor, cases, change):
+        return sum(first_call([1] * 14, list(head * factor), cases, Settings()) == change for head in rounds)
+
+    assert called(1, 200, "too noisy to tell") <= called(1, 1, "too noisy to tell") + 1
+    assert called(1.01, 200, "unchanged") <= 4
+
+
 def test_one_noisy_case_alone_keeps_to_the_false_alarm_rate():
-    rounds = np.exp(np.random.default_rng(0).normal(0, 0.014, (1500, 10)))
-    assert sum(first_call([1] * 10, list(head), 1, Settings()) == "slower" for head in rounds) <= 15
+    rounds = np.exp(np.random.default_rng(0).normal(0, 0.014, (1500, 14)))
+    assert sum(first_call([1] * 14, list(head), 1, Settings()) == "slower" for head in rounds) <= 15
 
 
 def test_rounds_go_on_while_a_gross_slowdown_is_open_and_no_longer():
     def rounds(head):
         return next(n for n in range(1, 31) if n == 30 or not is_open([50] * n, head[:n], 14, Settings()))
 
-    assert rounds([49, 51] * 15) == 10
-    assert 10 < rounds([60, 130] * 15) < 30
+    assert rounds([49, 51] * 15) == 14
+    assert 14 < rounds([60, 130] * 15) < 30
     assert first_call([50] * 30, [60, 130] * 15, 14, Settings()) == "slower"
 
 

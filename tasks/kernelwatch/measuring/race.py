@@ -72,8 +72,8 @@ def is_open(base_ms: Sequence[float], head_ms: Sequence[float], cases: int, sett
 
 def speed_ratio(base_ms: Sequence[float], head_ms: Sequence[float], cases: int, settings: Settings) -> Ratio:
     looks = settings.bump.max_rounds - settings.bump.min_rounds + 1  # Each is a chance to cry wolf at a noisy case.
-    tail = settings.slowdown.false_alarm_rate / max(cases, looks)
-    return paired_ratio(base_ms, head_ms, tail, settings.bump.min_slowdown)
+    tail = settings.slowdown.false_alarm_rate / looks
+    return paired_ratio(base_ms, head_ms, tail, settings.bump.min_slowdown, among=max(cases / looks, 1))
 
 
 def first_call(base_ms: Sequence[float], head_ms: Sequence[float], cases: int, settings: Settings) -> Change:

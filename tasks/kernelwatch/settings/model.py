@@ -68,7 +68,7 @@ class BumpSettings(Section):
     allowed_images: list[str] = []
     min_slowdown: float = Field(default=0.005, gt=0)
     min_rounds: int = Field(default=4, ge=3)
-    max_rounds: int = Field(default=10, ge=3, le=50)
+    max_rounds: int = Field(default=14, ge=3, le=50)
     search_seconds: float = Field(default=20, ge=0)
 
     @model_validator(mode="after")

@@ -37,16 +37,21 @@ def t_quantile(degrees_of_freedom: int, tail: float) -> float:
     return -float(stdtrit(degrees_of_freedom, tail))
 
 
-def paired_ratio(base: Sequence[float], head: Sequence[float], tail: float, smallest: float) -> Ratio:
-    """One value a side for each round. `tail` is the chance of the truth lying beyond either end."""
+def paired_ratio(base: Sequence[float], head: Sequence[float], tail: float, smallest: float, among: float = 1) -> Ratio:
+    """One value a side for each round. `tail` is the chance of the truth lying beyond either end.
+
+    To call a change, `among` cases share that chance. To rule one out, each has only its own chance to be wrong.
+    """
     logs = [math.log(after / before) for before, after in zip(base, head, strict=True)]
     centre, spread = statistics.fmean(logs), max(statistics.stdev(logs), _SMALLEST_SPREAD)
-    reach = t_quantile(len(logs) - 1, tail) * spread / math.sqrt(len(logs))
+    own, shared = (t_quantile(len(logs) - 1, each) * spread / math.sqrt(len(logs)) for each in (tail, tail / among))
     threshold = math.log1p(smallest)
-    if abs(centre) > max(threshold, reach):
-        change = Change.SLOWER if centre > 0 else Change.FASTER
+    if abs(centre) > max(threshold, shared):
+        change, reach = Change.SLOWER if centre > 0 else Change.FASTER, shared
+    elif abs(centre) + own < 2 * threshold:
+        change, reach = Change.UNCHANGED, own
     else:
-        change = Change.UNCHANGED if abs(centre) + reach < 2 * threshold else Change.TOO_NOISY
+        change, reach = Change.TOO_NOISY, shared
     return Ratio(value=math.exp(centre), low=math.exp(centre - reach), high=math.exp(centre + reach), change=change)
 
 
