@@ -8,8 +8,10 @@ from kernelwatch.judging.contexts import suspects
 from kernelwatch.judging.findings import Context
 from kernelwatch.judging.host import costs_more_than_the_base
 from kernelwatch.judging.model import Shown
+from kernelwatch.measuring.race import is_host_open
 from kernelwatch.results import Host, Race
 from kernelwatch.run.result_files import plan_for_results
+from kernelwatch.settings import Settings
 from kernelwatch.stats.ratios import paired_ratio
 from made_up import case, result, timing
 
@@ -23,7 +25,7 @@ def host(**changes):
 
 def night(*hosts, device_ms=0.02):
     timings = [timing(device_ms).model_copy(update={"host": each}) for each in hosts]
-    return case(timing=timings[0], second_timing=next(iter(timings[1:]), None))
+    return case(timing=timings[0], second_timing=next(iter(timings[1:]), None), later_timings=timings[2:])
 
 
 def after_five(nights, usual, device_ms=0.02):
@@ -56,6 +58,20 @@ def test_a_suspect_is_timed_again_and_cleared_by_a_quiet_process(nights):
     made = result(slow, night=7)
     assert suspects(plan_for_results([made], nights.settings), made, nights.past) == [slow.id]
     assert nights.judge(night(host(ms=0.3), host())).status == "pass"
+
+
+def test_a_suspect_is_timed_four_times_before_it_is_left_red(nights):
+    after_five(nights, host())
+    for count, is_suspect in ((2, True), (3, True), (4, False)):
+        made = result(night(*[host(ms=0.3)] * count), night=7)
+        assert bool(suspects(plan_for_results([made], nights.settings), made, nights.past)) == is_suspect
+
+
+@pytest.mark.parametrize(
+    ("ms", "rounds", "is_open"), [(0.1, 4, False), (0.2, 4, True), (0.2, 14, False), (2, 4, False)]
+)
+def test_a_race_goes_on_while_a_busy_machine_could_explain_the_hosts_growth(ms, rounds, is_open):
+    assert is_host_open([host()] * rounds, [host(ms=ms)] * rounds, Settings()) == is_open
 
 
 @pytest.mark.parametrize("own_share", [0, 0.5, 1])

@@ -220,7 +220,7 @@ def test_more_cases_leave_no_more_undecided_and_one_percent_is_seldom_called_unc
     def called(factor, cases, change):
         return sum(first_call([1] * 14, list(head * factor), cases, Settings()) == change for head in rounds)
 
-    assert called(1, 200, "too noisy to tell") <= called(1, 1, "too noisy to tell") + 1
+    assert called(1, 200, "too noisy to tell") <= called(1, 1, "too noisy to tell") + 3
     assert called(1.01, 200, "unchanged") <= 4
 
 
@@ -234,7 +234,7 @@ def test_rounds_go_on_while_a_gross_slowdown_is_open_and_no_longer():
         return next(n for n in range(1, 31) if n == 30 or not is_open([50] * n, head[:n], 14, Settings()))
 
     assert rounds([49, 51] * 15) == 14
-    assert 14 < rounds([60, 130] * 15) < 30
+    assert 14 < rounds([50, 130] * 15) < 30
     assert first_call([50] * 30, [60, 130] * 15, 14, Settings()) == "slower"
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from kernelwatch.history.summaries import HOST, HOST_IN_YARDSTICKS, UNCAPTURABLE, WAITS
 from kernelwatch.judging.findings import Context, Finding
+from kernelwatch.judging.speed import MOST_TIMINGS
 from kernelwatch.results import Fault, Host
 from kernelwatch.results.case import HOST_GROWTH_IN_A_BUMP, HOST_GROWTH_IN_A_NIGHT, LEAST_HOST_MS, LEAST_SHARE_OF_DEVICE
 from kernelwatch.support.records import six_digits
@@ -38,7 +39,8 @@ def costs_more_than_its_level(case: Context) -> Iterator[Finding]:
 
 
 def is_host_suspected(case: Context) -> bool:
-    return any(finding.fault is None for finding in costs_more_than_its_level(case))
+    """A busy spell can outlast a process, so one that looks slower is timed several times."""
+    return len(case.result.hosts) < MOST_TIMINGS and any(costs_more_than_its_level(case))
 
 
 def costs_more_than_the_base(case: Context) -> Iterator[Finding]:

@@ -32,7 +32,7 @@ _LEAST_LOOSENING = 1.01  # A steady series' limit that would loosen by less than
 _STEADY_SIGMA, _MOVES_TO_KNOW = 0.006, 8
 _PLAIN_SIGMAS = 4.5
 _WIDEST = math.log(1.4)
-_MOST_TIMINGS = 4
+MOST_TIMINGS = 4
 _PATTERN, _GROSS_PATTERN = 3, 2  # Of the last eight nights.
 
 
@@ -97,7 +97,7 @@ def _weigh(speed: Speed, ratios: Sequence[float], limit: float, gross: float, pa
         speed.needs_timing = first > min(limit, gross)
         speed.doubt = "suspected, but not measured a second time" * speed.needs_timing
         return
-    speed.needs_timing = bool(gross_ones) and min(ratios) <= limit and len(ratios) < _MOST_TIMINGS
+    speed.needs_timing = bool(gross_ones) and min(ratios) <= limit and len(ratios) < MOST_TIMINGS
     if statistics.median_low(ratios) > limit:
         return
     speed.cleared = six_digits(first) if first > min(limit, gross) else None

@@ -9,11 +9,12 @@ from kernelwatch.measuring.worker import Worker, WorkerLostError
 from kernelwatch.ops import Case
 from kernelwatch.plan.messages import CaseRequest
 from kernelwatch.results import CaseResult, Fault, Host, Race, Status
+from kernelwatch.results.case import HOST_GROWTH_IN_A_BUMP, host_growth
 from kernelwatch.settings import Settings
 from kernelwatch.stats.ratios import Change, Ratio, paired_ratio, rules_out_gross
 
 BURSTS, BURST_SECONDS = 6, 0.008
-_SAMPLES_A_BURST = 20
+_SAMPLES_A_BURST, _PLAIN_HOST_GROWTH = 20, 3
 _PATIENCE, _LONG_BURST_SECONDS = 3, 0.1
 
 
@@ -49,7 +50,11 @@ def run_races(
             worker.describe()
         for heat in open_heats:
             _run_round(workers, heat, _burst_seconds(heat, settings))
-        open_heats = [heat for heat in open_heats if not heat.broken and is_open(*heat.medians, len(heats), settings)]
+        open_heats = [
+            heat
+            for heat in open_heats
+            if not heat.broken and (is_open(*heat.medians, len(heats), settings) or is_host_open(*heat.hosts, settings))
+        ]
     return [_race(heat, len(heats), settings) for heat in heats if not heat.broken]
 
 
@@ -68,6 +73,11 @@ def is_open(base_ms: Sequence[float], head_ms: Sequence[float], cases: int, sett
         return False
     bump = settings.bump
     return len(base_ms) < bump.max_rounds or not rules_out_gross(base_ms, head_ms, bump.min_slowdown)
+
+
+def is_host_open(base: Sequence[Host], head: Sequence[Host], settings: Settings) -> bool:
+    """A busy machine can slow a few rounds of one side in a row, though not by much more than twice."""
+    return len(base) < settings.bump.max_rounds and HOST_GROWTH_IN_A_BUMP < host_growth(base, head) < _PLAIN_HOST_GROWTH
 
 
 def speed_ratio(base_ms: Sequence[float], head_ms: Sequence[float], cases: int, settings: Settings) -> Ratio:

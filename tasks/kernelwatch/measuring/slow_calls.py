@@ -16,7 +16,7 @@ from kernelwatch.ops.registry import get_kernel
 from kernelwatch.ops.traits import traits_of
 from kernelwatch.plan.messages import CaseRequest
 from kernelwatch.results import CaseResult, Fault, Status
-from kernelwatch.results.case import HOST_GROWTH_IN_A_BUMP, LEAST_HOST_MS
+from kernelwatch.results.case import HOST_GROWTH_IN_A_BUMP, host_growth
 from kernelwatch.results.check import Glance
 from kernelwatch.settings import Settings
 
@@ -105,8 +105,8 @@ def _compared(base: CaseResult, head: CaseResult, settings: Settings) -> _Look |
     found = {}
     if after.median_ms > _DEVICE_GROWTH * before.median_ms + _LEAST_DEVICE_MS:
         found[Fault.SLOWER] = after.median_ms / before.median_ms
-    if after.host.ms > max(HOST_GROWTH_IN_A_BUMP * before.host.ms, before.host.ms + LEAST_HOST_MS):
-        found[Fault.SLOWER_HOST] = after.host.ms / before.host.ms
+    if (growth := host_growth([before.host], [after.host])) > HOST_GROWTH_IN_A_BUMP:
+        found[Fault.SLOWER_HOST] = growth
     if after.host.waits > before.host.waits:
         found[Fault.SYNCHRONIZES] = _CERTAIN
     if (after.peak_bytes or 0) > settings.slowdown.peak_limit(before.peak_bytes or 0):

@@ -1,5 +1,8 @@
 """What one case measured."""
 
+from collections.abc import Sequence
+from statistics import median_high
+
 from pydantic import JsonValue
 
 from kernelwatch.results.launches import GpuLaunch
@@ -68,6 +71,13 @@ class Host(Record):
     """Whether a CUDA graph could record it, if that was tried."""
     spent: dict[str, float] = {}
     """The functions that took most of one call under Python's profiler, with their shares of it."""
+
+
+def host_growth(before: Sequence[Host], after: Sequence[Host]) -> float:
+    """The best of `after` over the middle of `before`, in time or in yardsticks, whichever grew less. 1 if trifling."""
+    times = min(each.ms for each in after), median_high(each.ms for each in before)
+    counts = min(each.ms / each.yardstick_ms for each in after), median_high(x.ms / x.yardstick_ms for x in before)
+    return min(times[0] / times[1], counts[0] / counts[1]) if times[0] - times[1] > LEAST_HOST_MS else 1
 
 
 class Work(Record):

@@ -17,7 +17,8 @@ class Held:
 
     def __init__(self, stage: Stage, watch: Stopwatch) -> None:
         self._stage, self._watch = stage, watch
-        self._may_move = stage.trial.on_gpu and stage.trial.tensor_bytes + (watch.peak_bytes or 0) <= _MOST_BYTES_MOVED
+        size = sum(tensor.nbytes for tensor in stage.tensors.values()) + (watch.peak_bytes or 0)
+        self._may_move = stage.trial.on_gpu and size <= _MOST_BYTES_MOVED
         self._kept: list[object] = []  # Or the allocator would hand the same memory out again.
 
     def burst(self, seconds: float) -> list[float]:

@@ -20,6 +20,7 @@ from kernelwatch.worker.memory import moved
 from kernelwatch.worker.timing import CYCLES_PER_MS
 
 _FEWEST_CALLS, _MOST_CALLS = 3, 25
+_STEADY_UP_TO_MS = 2  # To wait for a longer call would let the thread go cold again.
 _HOLDS_MS = (1, 8, 64)
 _MOST_NAMED, _LEAST_SHARE = 3, 0.1
 _NATIVE = "~"  # The profiler's file for a function that is not Python.
@@ -35,10 +36,10 @@ class _Call(NamedTuple):
 def measure_host(stage: Stage, seen_ms: float, device_ms: float, captures: bool | None, seconds: float) -> Host:
     """The caller has warmed the function up. A long call costs its whole time, so it is made only once if it can be."""
     deadline, first = time.perf_counter() + seconds, _behind_holds(stage, seen_ms) if stage.trial.on_gpu else None
-    calls = [first or _call(stage)]
-    may_matter = calls[0].ms > LEAST_SHARE_OF_DEVICE * device_ms
-    while len(calls) < _FEWEST_CALLS * may_matter or (len(calls) < _MOST_CALLS and time.perf_counter() < deadline):
-        calls.append(_call(stage))
+    may_matter, calls = first is None or first.ms > LEAST_SHARE_OF_DEVICE * device_ms, list[_Call]()
+    while may_matter and len(calls) < (_MOST_CALLS if time.perf_counter() < deadline else _FEWEST_CALLS):
+        calls.append(_call(stage, is_steady=device_ms < _STEADY_UP_TO_MS))
+    calls = calls or list(filter(None, [first]))
     return Host(
         ms=six_digits(statistics.median(each.ms for each in calls)),
         seen_ms=six_digits(seen_ms),
@@ -59,11 +60,14 @@ def _behind_holds(stage: Stage, expected_ms: float) -> _Call | None:
     return None
 
 
-def _call(stage: Stage, hold_ms: float = 0) -> _Call:
+def _call(stage: Stage, hold_ms: float = 0, is_steady: bool = False) -> _Call:
     """It starts on an idle device, so it does not wait for room in the queue."""
     call, device = moved(stage).launch, stage.trial.device
     _yardstick(device)  # A thread that has just waited is slow at first.
     yardstick_ms = _milliseconds(partial(_yardstick, device))
+    if is_steady:  # Its code is then in the CPU's caches, as the yardstick's was.
+        stage.launch()
+        stage.trial.synchronize()
     if held := torch.cuda.Event() if hold_ms else None:
         hold_stream(int(hold_ms * CYCLES_PER_MS))
         held.record()
