@@ -27,6 +27,7 @@ HEAD_DIM = 128
 # Every product has bf16 operands (0.17% rms each), and the state is rounded to bf16 after each chunk.
 TOLERANCE = Tolerance(whole=0.011, local=0.014, row=0.03, channel=0.03, element=0.08, gain=0.003)
 _EVERY_SEQUENCE_UP_TO_TOKENS = 50_000
+_TOKEN_BY_TOKEN_UP_TO = 1024
 _NEGLIGIBLE = 1e-15  # Far below what any input in range gives, unless a sigmoid has underflowed.
 _SIGMOID_STEP = 2.0**-14  # Upstream takes it from a fast tanh, whose error does not shrink with the result.
 _STATES = ("initial_state", "final_state")
@@ -111,7 +112,8 @@ class Forward(Subject[KdaSpec]):
         sequences = slice(None, None, max(len(lengths) - 1, 1) if is_sampled else 1)  # The first and the last, or all.
         rows = torch.cat([torch.arange(*bounds) for bounds in list(pairwise(starts))[sequences]]).to(device)
         state = inputs["initial_state"] if spec.state_in else torch.zeros(self._state_shape(), device=device)
-        oracle = recur_in_chunks if self.trial.case.limits_from_input else recur
+        is_long = self.trial.case.timed and max(lengths) > _TOKEN_BY_TOKEN_UP_TO
+        oracle = recur_in_chunks if is_long or self.trial.case.limits_from_input else recur
         return sequences, rows, oracle(inputs, rows, lengths[sequences], state[sequences], spec.scale, spec.lower_bound)
 
     def _bounds(self, lengths: Sequence[int]) -> torch.Tensor:

@@ -60,7 +60,7 @@ def recur(
 def recur_in_chunks(
     inputs: Tensors, rows: torch.Tensor, lengths: Sequence[int], state: torch.Tensor, scale: float, lower_bound: float
 ) -> Recurred:
-    """The same sums, regrouped so that they take a tenth of the time. A hunt needs that."""
+    """The same sums, regrouped so that they take a tenth of the time."""
     parts = [x.transpose(0, 1) for x in _activated(inputs, rows, lower_bound)]
     outputs, spreads, states = [], [], state.double().clone()
     for (first, last), active in zip(pairwise([0, *accumulate(lengths)]), states, strict=True):
