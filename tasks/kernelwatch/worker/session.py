@@ -101,7 +101,7 @@ def _profile(stage: Stage, warm: bool, may_capture: bool, timed_ms: float) -> li
 def _glance(stage: Stage, precision: float) -> Timing:
     with stage.trial.in_kernel():
         watch = Stopwatch(stage.launch, stage.trial.device, warmup=2, has_run=True)
-        watch.burst(count=_GLANCE_SAMPLES)
+        watch.burst(most=_GLANCE_SAMPLES)
         timing = watch.timing(precision)
         timing.host = measure_host(stage, watch.host_ms, timing.median_ms, captures=None, seconds=0)
     return timing
@@ -281,7 +281,7 @@ class Session:
                 watch.replay_instead(graph)
         if request.hold:
             with trial.in_kernel():
-                watch.burst(count=1)
+                watch.burst(most=1)
             timing, self.held = watch.timing(self.job.settings.timing.precision), Held(stage, watch)
         else:
             with trial.in_kernel():

@@ -26,6 +26,7 @@ LONG_CALL_MS = 5
 """Such a call heats the card, and scatters so little that one profile tells as much as three."""
 CYCLES_PER_MS = 2_000_000
 _SHORTEST_HOLD_MS, _LONGEST_HOLD_MS = 0.05, 50
+_SAMPLES_BETWEEN_LOOKS = 20
 _FEWEST_SAMPLES, _FEWEST_TO_CONVERGE, _FEWEST_BURSTS = 5, 8, 4
 
 
@@ -79,8 +80,8 @@ class Stopwatch:
         """The caller has seen this graph give the right output on inputs that it was not captured with."""
         self._launch, self.method, self._hold_ms = graph.replay, GRAPH, _SHORTEST_HOLD_MS
 
-    def burst(self, seconds: float = _BURST_SECONDS, count: int | None = None) -> list[float]:
-        count = count or max(1, min(round(seconds / (self._seconds_each + 1e-4)), 200))
+    def burst(self, seconds: float = _BURST_SECONDS, most: int = 200) -> list[float]:
+        count = max(1, min(round(seconds / (self._seconds_each + 1e-4)), most))
         samples = self._on_device(count) if self._on_gpu else [1000 * self._call()[1] for _ in range(count)]
         self.samples_ms += samples
         return samples
@@ -172,6 +173,6 @@ def measure(
     bursts = 0
     while not enough(bursts):
         for watch in random.sample(order, len(order)):
-            watch.burst(count=1 if iterations else None)
+            watch.burst(most=1 if iterations else _SAMPLES_BETWEEN_LOOKS)
         bursts += 1
     return {name: watch.timing(settings.precision) for name, watch in watches.items()}
