@@ -65,6 +65,11 @@ def test_no_size_is_drawn_that_the_op_would_not_take(axis, is_allowed, least_kin
     assert max(sizes) > 2048
 
 
+@pytest.mark.parametrize("contract", CONTRACTS.values(), ids=CONTRACTS)
+def test_the_default_profile_times_them_on_a_gpu(contract):
+    assert {(case.full_size, case.needs_gpu) for case in listed_cases(contract)} == {(False, True)}
+
+
 def test_a_new_option_leaves_the_calls_that_lack_it_and_their_history_alone():
     before = {"first": Option({"a": 1})}
     old, new = (listed_cases(declared(Axis(70), options=each)) for each in (before, before | {"new": Option({"b": 1})}))

@@ -12,6 +12,7 @@ from kernelwatch.measuring.worker import Worker
 from kernelwatch.ops import Case
 from kernelwatch.ops.contract import Contract, Traits
 from kernelwatch.ops.drawn import drawn_calls, drawn_case, listed_cases
+from kernelwatch.ops.findings import is_drawn
 from kernelwatch.ops.registry import get_kernel
 from kernelwatch.ops.traits import traits_of
 from kernelwatch.plan.messages import CaseRequest
@@ -43,7 +44,8 @@ def search(
     workers: Sequence[Worker], raced: Sequence[Case], planned: Sequence[Case]
 ) -> tuple[list[Glance], list[Case]]:
     """In each op whose listed draws were all planned. Gives what was seen, and the calls that deserve a race."""
-    job, planned_ids, callees = workers[1].job, {case.id for case in planned}, {case.callee for case in raced}
+    job, planned_ids = workers[1].job, {case.id for case in planned}
+    callees = {case.callee for case in raced if is_drawn(case.id)}
     contracts = [
         contract
         for callee, contract in get_kernel(job.kernel).contracts(job.settings.options(job.kernel)).items()

@@ -19,8 +19,9 @@ _TILES = (1, 1, 1, 16, 64, 128)
 
 
 def timed_case(contract: Contract, name: str, traits: Traits, **changes: object) -> Case:
-    needs_gpu = contract.op.needs_gpu(contract.spec_of(traits))
-    return contract.case(name, traits, timed=True, full_size=bool(contract.op.middle), needs_gpu=needs_gpu, **changes)
+    """A middle size takes a GPU a moment, so it is timed on any profile. A CPU would take minutes."""
+    needs_gpu = bool(contract.op.middle) or contract.op.needs_gpu(contract.spec_of(traits))
+    return contract.case(name, traits, timed=True, needs_gpu=needs_gpu, **changes)
 
 
 def drawn_case(contract: Contract, traits: Traits) -> Case:
