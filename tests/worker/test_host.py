@@ -1,6 +1,7 @@
 """A function that remembers tensors by their addresses is timed on ones that it has not seen."""
 
 import json
+import re
 from pathlib import Path
 
 from services import kernelwatch
@@ -28,3 +29,12 @@ def test_a_cache_keyed_by_address_is_slower_for_its_caller():
     assert (done.returncode, case["faults"]) == (1, ["slower_host"]), done.output
     assert "only on tensors that it has not seen" in case["message"]
     assert "in time.sleep in fwd (flash_kda.py:5)" in case["message"]
+
+
+def test_bisect_finds_the_build_that_brought_it():
+    for side, code in {"a": RIGHT, "b": RIGHT, "c": REMEMBERS, "d": REMEMBERS}.items():
+        Path(side).mkdir()
+        Path(side, "flash_kda.py").write_text(code)
+    done = kernelwatch("bisect", "flashkda", *(f"./{side}" for side in "abcd"), "--case", "*/launch-bound")
+    assert (done.returncode, "times as long on the host" in done.stdout) == (0, True), done.output
+    assert re.search(r"The change is \S*/c \(", done.stdout)

@@ -15,7 +15,8 @@ from kernelwatch.measuring.suite import ready_cases
 from kernelwatch.measuring.worker import Worker, no_gpu_problem
 from kernelwatch.plan import Plan
 from kernelwatch.plan.messages import Job
-from kernelwatch.results import CaseResult, Fault, Race, Status
+from kernelwatch.results import CaseResult, Fault, Host, Race, Status
+from kernelwatch.results.case import HOST_GROWTH_IN_A_BUMP, host_growth
 from kernelwatch.stats.ratios import Change
 from kernelwatch.support.errors import InstallError, KernelwatchError, UsageError
 from kernelwatch.support.scratch import scratch_folder
@@ -118,18 +119,18 @@ class _Search:
         return f"{case.id} goes from {old} to {new}", has_changed
 
     def by_speed(self) -> Question | None:
-        moved = [race for race in self._races(self.last) if race.speed.change in (Change.SLOWER, Change.FASTER)]
+        moved = [(race, cost, ratio) for race in self._races(self.last) for cost, ratio in _moved_costs(race)]
         if not moved:
             return None
-        largest = max(moved, key=lambda race: abs(math.log(race.speed.value)))
-        place = [case.id for case in self.cases].index(largest.id)
+        race, cost, ratio = max(moved, key=lambda each: abs(math.log(each[2])))
+        place = [case.id for case in self.cases].index(race.id)
         self.cases, self.first = [self.cases[place]], _Probe(self.first.job, [self.first.results[place]])
 
         def has_changed(probe: _Probe) -> bool | None:
             races = self._races(probe)
-            return math.log(races[0].speed.value) / math.log(largest.speed.value) > 0.5 if races else None
+            return math.log(cost.ratio(races[0])) / math.log(ratio) > 0.5 if races else None
 
-        return f"{largest.id} comes to take {largest.speed.value:.2f} times as long", has_changed
+        return f"{race.id} comes to {cost.words.format(ratio)}", has_changed
 
     def _races(self, probe: _Probe) -> list[Race]:
         heats = heats_for(self.cases, self.first.results, probe.results)
@@ -143,6 +144,29 @@ class _Search:
                 f"{self.builds[index].label} cannot be an end of the search: {probe.results[0].message}"
             )
         return probe
+
+
+class _Cost(NamedTuple):
+    words: str
+    ratio: Callable[[Race], float]
+
+
+def _if_lost(has: Callable[[Host], bool]) -> Callable[[Race], float]:
+    return lambda race: _LOST if any(map(has, race.base_hosts)) and not any(map(has, race.head_hosts)) else 1
+
+
+_LOST = 100  # As a ratio, which puts it before any slowdown.
+_ON_DEVICE = _Cost("take {:.2f} times as long", lambda race: race.speed.value)
+_ON_HOST = (
+    _Cost("take {:.2f} times as long on the host", lambda race: host_growth(race.base_hosts, race.head_hosts)),
+    _Cost("wait for the GPU", _if_lost(lambda host: not host.waits)),
+    _Cost("break CUDA graphs", _if_lost(lambda host: bool(host.captures))),
+)
+
+
+def _moved_costs(race: Race) -> list[tuple[_Cost, float]]:
+    moved = [(cost, ratio) for cost in _ON_HOST if (ratio := cost.ratio(race)) > HOST_GROWTH_IN_A_BUMP]
+    return moved + [(_ON_DEVICE, race.speed.value)] * (race.speed.change in (Change.SLOWER, Change.FASTER))
 
 
 class _Outcome(NamedTuple):
