@@ -23,7 +23,6 @@ POINTERS = {
     "x": "*bf16",
     "output": "*fp8e4nv",
     "qdata": "*u8",
-    "peaks": "*i32",
     "peak": "*fp32",
     "global_scale": "*fp32",
 }

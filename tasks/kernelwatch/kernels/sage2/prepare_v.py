@@ -137,7 +137,6 @@ def _prepare_long(
     v: tl.tensor,
     output: tl.tensor,
     scales: tl.tensor,
-    peaks: tl.tensor,
     batch_stride: tl.int64,
     stride: tl.int64,
     head_stride: tl.int64,
@@ -156,6 +155,7 @@ def _prepare_long(
     A program waits only for lower ones. Like CUB's scans, this relies on the GPU starting programs in order.
     """
     step, role, spans = tl.program_id(0) // (SPAN + 1), tl.program_id(0) % (SPAN + 1), tl.cdiv(tokens, TOKENS * SPAN)
+    peaks = (scales + strips * CHANNELS).to(tl.pointer_type(tl.int32))
     finished = peaks + strips * CHANNELS  # One counter a strip, each in a cache line of its own.
     if role == 0:
         if step < strips * spans:
@@ -189,28 +189,30 @@ def prepare_v(v: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     Takes [batch, token, head, channel], strided or not. Returns fp8 [batch, channel, head, padded token] and
     float32 scales [batch, head, channel]. An all-zero channel gives zeros, where upstream gives NaN.
     """
-    _refuse_unsupported(v)
-    batch, tokens, heads, head_dim = v.shape
-    device, strides, numbers = v.device, v.stride()[:3], (_SCALE_MAX, tokens, heads)
+    shape, strides, device = v.shape, v.stride(), v.device
+    _refuse_unsupported(v, shape, strides)
+    batch, tokens, heads, head_dim = shape
+    channels, numbers = batch * heads * head_dim, (_SCALE_MAX, tokens, heads)
     fp8 = torch.empty(batch, head_dim, heads, tokens + -tokens % 64, dtype=torch.float8_e4m3fn, device=device)
-    scales = torch.empty(batch, heads, head_dim, dtype=torch.float32, device=device)
     if tokens <= _ONE_PROGRAM_UP_TO_TOKENS:
-        _launch_short(batch * heads * head_dim // 32, (v, fp8, scales), strides, numbers, (head_dim, 32, 128))
+        scales = torch.empty(batch, heads, head_dim, dtype=torch.float32, device=device)
+        _launch_short(channels // 32, (v, fp8, scales), strides[:3], numbers, (head_dim, 32, 128))
         return fp8, scales
-    strips, spans = batch * heads * head_dim // _STRIP_CHANNELS, -(-tokens // (_TILE_TOKENS * _SPAN_TILES))
+    strips, spans = channels // _STRIP_CHANNELS, -(-tokens // (_TILE_TOKENS * _SPAN_TILES))
     lag, constants = spans + _LEAD_SPANS, (head_dim, _STRIP_CHANNELS, _TILE_TOKENS, _SPAN_TILES)
-    peaks = torch.zeros(strips * (_STRIP_CHANNELS + 32), dtype=torch.int32, device=device)
+    # The maxima and their counters follow the scales, since another allocation would cost the caller 3 µs.
+    scales = torch.zeros(2 * channels + 32 * strips, dtype=torch.float32, device=device)
     programs = (strips * spans + lag) * (_SPAN_TILES + 1)
-    _launch_long(programs, (v, fp8, scales, peaks), strides, (*numbers, strips, lag), constants)
-    return fp8, scales
+    _launch_long(programs, (v, fp8, scales), strides[:3], (*numbers, strips, lag), constants)
+    return fp8, scales.as_strided((batch, heads, head_dim), (heads * head_dim, head_dim, 1))
 
 
-def _refuse_unsupported(v: torch.Tensor) -> None:
-    if v.dim() != 4 or v.shape[-1] not in (64, 128) or not v.numel():
-        raise ValueError(f"v must be a non-empty [batch, token, head, 64 or 128], not {list(v.shape)}")
+def _refuse_unsupported(v: torch.Tensor, shape: torch.Size, strides: tuple[int, ...]) -> None:
+    if len(shape) != 4 or shape[3] not in (64, 128) or 0 in shape:
+        raise ValueError(f"v must be a non-empty [batch, token, head, 64 or 128], not {list(shape)}")
     if v.dtype not in (torch.bfloat16, torch.float16):
         raise TypeError(f"v must be bfloat16 or float16, not {v.dtype}")
-    if v.stride(-1) != 1:
+    if strides[3] != 1:
         raise ValueError("v's channels must be contiguous")
     if not has_fp8(v):
         raise ValueError(f"v must be on a CUDA device with fp8 (sm_89 or later), not {v.device}")
