@@ -13,6 +13,7 @@ from kernelwatch.plan import all_cases, matches
 from kernelwatch.plan.messages import Job
 from kernelwatch.results import Build, Environment, Profile
 from kernelwatch.settings import Settings
+from kernelwatch.support.gpu import GpuState
 
 HEAD = """
 import os, time, torch
@@ -79,13 +80,20 @@ def test_a_setting_that_one_call_changed_in_another_process_is_red():
     }
 
 
-def test_a_case_that_found_no_room_is_run_alone_and_told_of_once():
-    once = "if v.shape[1] == 7 and not Path('full').exists(): Path('full').touch(); os.kill(os.getpid(), 9)"
+@pytest.mark.parametrize("ending", ["os.kill(os.getpid(), 9)", "raise RuntimeError('CUDA error: out of memory')"])
+def test_a_case_that_found_no_room_is_run_alone_and_told_of_once(ending):
+    once = f"if v.shape[1] == 7 and not Path('full').exists(): Path('full').touch(); {ending}"
     told = []
     results = run(once, COUNTS, on_result=lambda result: told.append(result.id))
     assert Path("full").exists()
     assert {result.status for result in results} == {"pass"}
     assert sorted(told) == sorted(result.id for result in results)
+
+
+def test_a_card_in_exclusive_mode_gets_one_process(monkeypatch):
+    monkeypatch.setattr(sharing, "read_gpu", lambda: GpuState("H100", "sm_90", "570", takes_one_process=True))
+    run("pass", COUNTS, workers=4)
+    assert len({pid for pid, _ in calls()}) == 1
 
 
 def test_a_check_that_is_stopped_leaves_no_worker_behind():

@@ -14,11 +14,12 @@ from kernelwatch.measuring.suite import left_out, run_cases
 from kernelwatch.measuring.worker import TICK_SECONDS, Worker
 from kernelwatch.ops import Case, Mode
 from kernelwatch.ops.turns import Turn, turn_of
-from kernelwatch.results import CaseResult, Running, Status
+from kernelwatch.results import CaseResult, Running
+from kernelwatch.support.gpu import read_gpu
 
 _BATCH_CASES, _MOST_BATCHES = 150, 4  # To start a process on a GPU costs as much as a hundred cases.
 _MOST_WORKERS, _MIB_A_WORKER = 6, 4096
-_NO_ROOM = ("out of memory", "busy or unavailable")  # A card in exclusive mode says the second to all but one process.
+_NO_ROOM = ("out of memory", "_ALLOC_FAILED")
 
 
 def run_all(
@@ -62,12 +63,15 @@ def _batches(cases: Sequence[Case]) -> Iterator[list[Case]]:
 
 
 def _at_once(worker: Worker) -> int:
+    if (card := read_gpu()) and card.takes_one_process:
+        return 1
     mib = int(worker.describe().facts.get("gpu memory MiB", _MOST_WORKERS * _MIB_A_WORKER))
     return worker.job.settings.workers or min(len(os.sched_getaffinity(0)), mib // _MIB_A_WORKER, _MOST_WORKERS)
 
 
 def _lacked_room(result: CaseResult) -> bool:
-    return result.status is Status.ERROR and any(words in result.message for words in _NO_ROOM)
+    """Native code may raise that as any other error, so it can look like the kernel's failure."""
+    return result.status.is_red and any(words in result.message + result.log for words in _NO_ROOM)
 
 
 class _Crew:

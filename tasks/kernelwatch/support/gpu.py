@@ -50,6 +50,8 @@ class GpuState:
     """The part of `used_bytes` that belongs to processes that draw."""
     drives_display: bool = False
     utilization_percent: int | None = None
+    takes_one_process: bool = False
+    """Its compute mode is exclusive."""
 
 
 @dataclass(frozen=True)
@@ -129,6 +131,7 @@ def require_gpu() -> GpuState:
         graphics_bytes=ask_own(lambda own: _bytes_of(nvml.nvmlDeviceGetGraphicsRunningProcesses(own))),
         drives_display=bool(ask_own(nvml.nvmlDeviceGetDisplayActive)),
         utilization_percent=ask_own(lambda own: nvml.nvmlDeviceGetUtilizationRates(own).gpu),
+        takes_one_process=bool(ask(nvml.nvmlDeviceGetComputeMode)),
     )
 
 
