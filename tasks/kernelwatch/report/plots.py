@@ -35,6 +35,7 @@ _STYLE: Any = {
     **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.labelcolor", "ytick.labelcolor"), _INK),
     **dict.fromkeys(("axes.edgecolor", "xtick.color", "ytick.color"), _MUTED),
 }
+_LONGEST_LABEL = 42
 
 
 @contextmanager
@@ -103,6 +104,10 @@ def loss_against_time(table: SideBySide) -> Markup | None:
         return _svg(axes)
 
 
+def _end_of(name: str) -> str:
+    return name if len(name) <= _LONGEST_LABEL else "…" + name[1 - _LONGEST_LABEL :]
+
+
 def base_against_head(races: Sequence[Race]) -> Markup:
     looks = {Change.SLOWER: ("^", _BAD), Change.FASTER: ("v", _ACCENT), Change.UNCHANGED: ("o", _INK)}
     with _axes(0.9 + 0.22 * len(races), left=0.5) as axes:
@@ -111,6 +116,6 @@ def base_against_head(races: Sequence[Race]) -> Markup:
             axes.plot([ratio.low, ratio.high], [row, row], "|-", color=colour)
             axes.plot(ratio.value, row, marker, color=colour, markersize=5)
         axes.axvline(1, color=_MUTED, linewidth=0.8)
-        axes.set_yticks(range(len(races)), [plain(race.id)[-48:] for race in races], fontsize=8)
+        axes.set_yticks(range(len(races)), [_end_of(plain(race.id)) for race in races], fontsize=8)
         axes.set(xlabel="head's time over base's (right is slower)", ylim=(len(races) - 0.5, -0.5))
         return _svg(axes)

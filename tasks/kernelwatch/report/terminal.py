@@ -29,6 +29,7 @@ from kernelwatch.report.view import (
 from kernelwatch.results import Fault, Status
 
 PLAIN_WIDTH = 160
+_MOST_RACES = 12
 _MOST_PROBLEMS, _MOST_LAYERS, _MOST_LAUNCHES, _MOST_OF_A_STACK, _MOST_IN_AN_ENTRY = 5, 3, 4, 12, 8
 _STYLES = {
     Status.FAIL: "red",
@@ -51,7 +52,9 @@ def print_summary(report: Report, console: Console) -> None:
     if report.checks:
         console.print(_grid(report))
     if (timed := races(report)).rows:
-        console.print(_table(*timed))
+        console.print(_table(*timed.first(_MOST_RACES)))
+        if len(timed.rows) > _MOST_RACES:
+            line(f" ... and {len(timed.rows) - _MOST_RACES} more that were timed")
     for view in workload_views(report):
         line(view.title, "bold")
         console.print(_table(*view.variants))

@@ -226,6 +226,9 @@ def by_reason(report: Report, note: Note) -> list[tuple[str, str | None, list[st
 
 
 def races(report: Report) -> Table:
+    """Red ones first, and then those that moved most."""
+    raced = [(check, case, race) for check, case in report.cases() if (race := case.race)]
+    raced.sort(key=lambda each: (not each[1].status.is_red, -abs(each[2].speed.value - 1)))
     rows = [
         [
             title_of(report, check, case.id),
@@ -233,10 +236,10 @@ def races(report: Report) -> Table:
             f"{statistics.median(race.head_ms):.4g}",
             f"{race.speed.value:.3f}",
             f"{race.speed.low:.3f} to {race.speed.high:.3f}",
+            " → ".join(f"{min(x.ms for x in side):.3g}" for side in (race.base_hosts, race.head_hosts) if side),
             f"{race.memory.value:.2f}" if race.memory else "not measured",
-            race.speed.change.value,
+            ", ".join(case.faults) if case.status is Status.SLOWER else race.speed.change.value,
         ]
-        for check, case in report.cases()
-        if (race := case.race)
+        for check, case, race in raced
     ]
-    return Table(["Case", "Base ms", "Head ms", "Time ratio", "Interval", "Memory ratio", "Change"], rows)
+    return Table(["Case", "Base ms", "Head ms", "Time ratio", "Interval", "Host ms", "Memory ratio", "Change"], rows)
