@@ -274,3 +274,8 @@ def test_every_form_says_what_a_run_does_not_speak_for(words, made):
     shown = forms(judged(made))
     assert all(words in text for text in shown.values())
     assert any(words in each.get("value") for each in ElementTree.fromstring(shown["junit.xml"]).iter("property"))
+
+
+def test_other_than_names_the_passing_value_though_most_cases_fail():
+    failing, passing = [{"bound": -1.5}] * 40 + [{"bound": -0.25}] * 20, [{"bound": -5.0}] * 30
+    assert [group.conditions for group in explain(failing, passing)] == [["with bound other than -5"]]

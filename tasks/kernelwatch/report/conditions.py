@@ -127,7 +127,8 @@ def _conditions(cases: Sequence[Traits], red: int) -> list[Condition]:
             by_value[traits.get(name)] = by_value.get(traits.get(name), 0) | 1 << index
         failing_values = [value for value, members in by_value.items() if value is not None and members & red]
         commonest_first = sorted(by_value, key=lambda value: -by_value[value].bit_count())
-        for words, holds, bits in _tests(name, failing_values, commonest_first):
+        in_passing = sorted(commonest_first, key=lambda value: -(by_value[value] & ~red).bit_count())
+        for words, holds, bits in _tests(name, failing_values, in_passing):
             picked = [value for value in commonest_first if holds(value)]
             is_usual = picked in ([None], commonest_first[:1]) and picked != [True]
             found.append(
