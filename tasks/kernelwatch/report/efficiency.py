@@ -47,5 +47,5 @@ def shares_over_size(check: CheckVerdict) -> Iterator[Chart]:
                 lines=lines,
                 y_is_share=True,
                 is_log_scatter=True,
-                explanation="Each point is a timed case. One that lies below others of its size has a slow path.",
+                explanation="Each point is a timed case. One that lies below others of its size may have a slow path.",
             )
