@@ -242,3 +242,19 @@ def test_an_operators_fake_implementation_must_be_true(example, fake, status):
     Path("mine.py").write_text(OPERATOR.format(fake))
     done = example({}, "check", "rmsnorm", "--impl", "rmsnorm.forward=mine:torch.ops.mine.norm", "--case", "*/compile")
     assert (done.returncode, "opcheck" in done.output) == (status, bool(status)), done.output
+
+
+def test_a_case_whose_error_is_not_followed_is_green_against_its_own_night(example):
+    asked = ("check", "rmsnorm", "--case", "*/range/x-smallest")
+    assert example({}, *asked, "--output", "first.json").returncode == 0
+    assert kernelwatch("report", "first.json", "--store", "store").returncode == 0
+    (stored,) = Path("store").glob("runs/*/reports/*/report.json")
+    assert json.loads(stored.read_text())["checks"][0]["cases"][0]["result"]["errors"] == {}
+    assert (done := kernelwatch(*asked, "--store", "store")).returncode == 0, done.output
+
+    # Release 0.2 did enter such errors in the history.
+    night = json.loads(Path("first.json").read_text())
+    night["cases"][0]["errors"] = {"y": {"value": 0.002}}
+    Path("followed.json").write_text(json.dumps(night))
+    assert kernelwatch("report", "followed.json", "--store", "older").returncode == 0
+    assert (done := kernelwatch(*asked, "--store", "older")).returncode == 0, done.output

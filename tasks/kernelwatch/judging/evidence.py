@@ -7,7 +7,7 @@ from kernelwatch.judging.findings import ON_HOST, Context, Finding
 from kernelwatch.judging.host import host_metrics
 from kernelwatch.judging.model import Shown
 from kernelwatch.judging.summary import as_measured
-from kernelwatch.results import Fault, Profile, Skip, Status
+from kernelwatch.results import WHOLE_ERROR, Fault, Profile, Skip, Status
 
 _ANSWER = "answer"
 _CHOSEN = (Skip.PROFILE, Skip.SETTINGS, Skip.NOT_SUPPLIED)
@@ -26,6 +26,8 @@ def too_little_shown(case: Context) -> list[Finding]:
         if result.stood_in:
             return [Finding(None, "a stand-in does not count on the nightly")]
     lacking = case.relied_on - tonight.shown(case.environment.device if case.environment else "cpu")
+    if any(gate.name.endswith(WHOLE_ERROR) for gate in result.gates):
+        lacking -= {ERROR}  # It was measured, though some cases leave it out of the history.
     if lacking & {REAL_BUILD, GPU}:
         had = "ran the real build" + " on a GPU" * (GPU in case.relied_on)
         has = "a stand-in ran" if result.stood_in else "it ran on a CPU"

@@ -74,7 +74,9 @@ def _result(result: CheckResult) -> None:
 
 def _case_result(case: CaseResult) -> None:
     """Format 1 kept whole errors only as gates, with no count of rows and no type."""
-    case.errors = case.errors or {
+    if "errors" in case.model_fields_set:  # Even if empty, as for a case whose error is not to be followed.
+        return
+    case.errors = {
         gate.name.removesuffix(WHOLE_ERROR): WholeError(value=gate.value, floor=_FLOOR_OF_LIMIT * gate.limit)
         for gate in case.gates
         if gate.name.endswith(WHOLE_ERROR)
