@@ -13,6 +13,7 @@ from kernelwatch.ops.contract import Contract
 from kernelwatch.ops.drawn import case_named, drawn_calls, drawn_case, listed_cases
 from kernelwatch.ops.registry import get_kernel
 from kernelwatch.settings import Settings
+from kernelwatch.support.errors import UsageError
 from services import kernelwatch
 
 CONTRACTS = {
@@ -68,6 +69,11 @@ def test_no_size_is_drawn_that_the_op_would_not_take(axis, is_allowed, least_kin
 @pytest.mark.parametrize("contract", CONTRACTS.values(), ids=CONTRACTS)
 def test_the_default_profile_times_them_on_a_gpu(contract):
     assert {(case.full_size, case.needs_gpu) for case in listed_cases(contract)} == {(False, True)}
+
+
+def test_an_id_that_names_a_size_twice_is_refused():
+    with pytest.raises(UsageError, match="names rows twice"):
+        case_named(declared(Axis(70)), "k.f/timed/rows=283+rows=4")
 
 
 def test_a_new_option_leaves_the_calls_that_lack_it_and_their_history_alone():

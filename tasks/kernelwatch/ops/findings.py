@@ -1,7 +1,7 @@
 """A call that was drawn has an id that spells out its traits, so that any command can run it again."""
 
 from kernelwatch.ops.cases import Case
-from kernelwatch.ops.contract import Contract, Traits
+from kernelwatch.ops.contract import Contract, Trait, Traits
 from kernelwatch.support.errors import UsageError, unknown
 
 HUNT, TIMED = "hunt", "timed"
@@ -38,11 +38,13 @@ def case_of(contract: Contract, traits: Traits) -> Case:
 
 
 def traits_named(contract: Contract, case_id: str) -> Traits:
-    traits = {}
+    traits: dict[str, Trait] = {}
     for word in (word for word in case_id.split("/", 2)[2].split("+") if word != _USUAL):
         key, _, text = word.partition("=")
         if key not in contract.choices:
             raise UsageError(f"{case_id}: {unknown('trait', key, contract.choices)}")
+        if key in traits:
+            raise UsageError(f"{case_id} names {key} twice")
         choices = (*contract.choices[key], *contract.large_sizes.get(key, ()))
         values = {"" if value is True else str(value): value for value in choices}
         if text not in values:
