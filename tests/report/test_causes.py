@@ -279,3 +279,8 @@ def test_every_form_says_what_a_run_does_not_speak_for(words, made):
 def test_other_than_names_the_passing_value_though_most_cases_fail():
     failing, passing = [{"bound": -1.5}] * 40 + [{"bound": -0.25}] * 20, [{"bound": -5.0}] * 30
     assert [group.conditions for group in explain(failing, passing)] == [["with bound other than -5"]]
+
+
+def test_a_remainder_is_named():
+    failing, passing = ([{"width": each} for each in range(1, 200) if (each % 16 == 1) == red] for red in (True, False))
+    assert [group.conditions for group in explain(failing, passing)] == [["with width 1 past a multiple of 16"]]

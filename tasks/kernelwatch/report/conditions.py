@@ -163,6 +163,10 @@ def _tests(
         )
 
 
+def _leaves(rest: int, value: int, tile: int) -> bool:
+    return value % tile == rest
+
+
 def _shown(value: Trait) -> str:
     return f"{value:.4g}" if isinstance(value, float) else str(value)
 
@@ -174,6 +178,12 @@ def _tests_of_a_count(name: str, failing: Sequence[int]) -> Iterator[tuple[str, 
     for tile in _TILES:
         yield f"with {name} not a multiple of {tile}", test(operator.mod, tile), _BITS_FOR_A_NUMBER - 1
         yield f"with {name} a multiple of {tile}", test(lambda a, b: a % b == 0, tile), _BITS_FOR_A_NUMBER + 1
+        if len(rests := {value % tile for value in failing}) == 1 and len(set(failing)) > 1 and (rest := min(rests)):
+            yield (
+                f"with {name} {rest} past a multiple of {tile}",
+                test(partial(_leaves, rest), tile),
+                _BITS_FOR_A_NUMBER + 4,
+            )
     for bound in dict.fromkeys([*failing[:: len(failing) // _MOST_BOUNDS + 1], *failing[-1:]]):
         yield f"with {name} of {bound} or more", test(operator.ge, bound), _BITS_FOR_A_NUMBER
         yield f"with {name} of {bound}" + " or less" * (bound > 1), test(operator.le, bound), _BITS_FOR_A_NUMBER + 1
