@@ -27,11 +27,11 @@ def upgrade(document: Document, data: bytes) -> None:
         case CheckResult():
             _result(document)
         case Progress(case=CaseResult() as case):
-            _case_result(case)
+            _case_result(case, document)
         case Report():
             for _, verdict in document.cases():
                 if verdict.result:
-                    _case_result(verdict.result)
+                    _case_result(verdict.result, document)
                 if document.kind is Kind.REGULAR:
                     _levels(verdict)
         case RunSummary(format_version=1):
@@ -69,14 +69,14 @@ def _result(result: CheckResult) -> None:
     if result.format_version == 1 and "--source" in words[:-1] and "--settings" not in words:
         result.overrides = [Override(flag="--source", of=result.kernel, value=words[words.index("--source") + 1])]
     for case in (*result.cases, *(result.comparison.cases if result.comparison else ())):
-        _case_result(case)
+        _case_result(case, result)
 
 
-def _case_result(case: CaseResult) -> None:
+def _case_result(case: CaseResult, document: Document) -> None:
     """Format 1 kept whole errors only as gates, with no count of rows and no type."""
-    if "errors" in case.model_fields_set:  # Even if empty, as for a case whose error is not to be followed.
-        return
-    case.errors = {
+    if document.format_version > 1 and "errors" in case.model_fields_set:
+        return  # It is empty for a case whose error is not to be followed.
+    case.errors = case.errors or {
         gate.name.removesuffix(WHOLE_ERROR): WholeError(value=gate.value, floor=_FLOOR_OF_LIMIT * gate.limit)
         for gate in case.gates
         if gate.name.endswith(WHOLE_ERROR)
