@@ -25,7 +25,7 @@ CONTRACTS = {
 NORM = """
 import time, torch
 def f(x, shape, weight, eps):
-    if {}: time.sleep(0.02)
+    {}
     return torch.nn.functional.rms_norm(x, shape, weight, eps)
 """
 
@@ -84,22 +84,35 @@ def test_a_new_option_leaves_the_calls_that_lack_it_and_their_history_alone():
     assert kept < {(case.id, case.definition) for case in old}
 
 
-def test_a_slow_path_that_no_listed_case_takes_is_found_named_and_reproduced(own_example_kernel):
+def compared(head, *more):
+    """With few rounds, and with any twofold gap taken for noise."""
     write_example({"torch.nn.functional:rms_norm": "norm:f", "range(64, 520)": "range(64, 129)", "Axis(256": "Axis(64"})
-    quick = "bump = {min_slowdown = 1, min_rounds = 3, search_seconds = 600}"
-    Path("kernelwatch.toml").write_text(f'kernels.rmsnorm.folder = "rmsnorm_checks"\n{quick}')
-    for side, condition in {"base": "False", "head": "x.shape[1] % 16 == 0 and x.shape[0] == 4"}.items():
+    quick = "bump = {min_slowdown = 1, min_rounds = 3, max_rounds = 3, search_seconds = 600}"
+    Path("kernelwatch.toml").write_text(f'kernels.rmsnorm = {{folder = "rmsnorm_checks", warmup = 1}}\n{quick}')
+    for side, code in {"base": "pass", "head": head}.items():
         Path(side).mkdir()
-        Path(side, "norm.py").write_text(NORM.format(condition))
-    done = kernelwatch("compare", "rmsnorm", "--base=./base", "--head=./head", "--case=*/timed/*=*", "--output=r.json")
+        Path(side, "norm.py").write_text(NORM.format(code))
+    sides = ("--base=./base", "--head=./head", "--case=*/timed/*=*", "--output=r.json")
+    done = kernelwatch("compare", "rmsnorm", *sides, *more)
     (check,) = json.loads(Path("r.json").read_text())["checks"]
     red = [case for case in check["cases"] if case["status"] != "pass"]
-    assert (done.returncode, {case["status"] for case in red}) == (1, {"slower"}), done.output
-    assert not any(case["id"] in kernelwatch("cases", "rmsnorm").stdout for case in red[:1])
-    said = " ".join(done.stdout.split())
-    assert "with rows a multiple of 16" in said
-    assert "with batch of 4 or more" in said
+    assert done.returncode == 1, done.output
+    assert not any(case["id"] in kernelwatch("cases", "rmsnorm").stdout.split() for case in red)
+    return " ".join(done.stdout.split()), red
+
+
+def test_two_slow_paths_that_no_listed_case_takes_are_found_named_and_reproduced(own_example_kernel):
+    said, red = compared("time.sleep(0.005) if x.data_ptr() % 16 or (x.shape[1] % 16 == 0 and len(x) == 4) else None")
+    assert {case["status"] for case in red} == {"slower"}, said
+    for words in ("rows a multiple of 16", "batch of 4 or more", "inputs that start inside their storage"):
+        assert f"with {words}" in said
     assert "more calls of rmsnorm.forward for a slower head" in said
 
     again = kernelwatch(*shlex.split(red[0]["reproduce"])[1:])
     assert (again.returncode, "RED: 1 slower." in again.stdout) == (1, True), again.output
+
+
+def test_a_hang_on_a_searched_call_is_wrong(own_example_kernel):
+    hangs = "time.sleep(1000) if x.shape[1] % 16 == 0 and len(x) == 4 else None"
+    said, red = compared(hangs, "--set=case_timeout_seconds=4")
+    assert [case["faults"] for case in red if case["status"] != "slower"] == [["hang"]], said

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from kernelwatch.measuring.suite import left_out
 from kernelwatch.measuring.worker import Worker
 from kernelwatch.ops import Case
-from kernelwatch.ops.contract import Contract, Traits
+from kernelwatch.ops.contract import EVERY, PLACINGS, Contract, Traits
 from kernelwatch.ops.drawn import drawn_calls, drawn_case, listed_cases
 from kernelwatch.ops.findings import is_drawn
 from kernelwatch.ops.registry import get_kernel
@@ -21,9 +21,9 @@ from kernelwatch.results.case import HOST_GROWTH_IN_A_BUMP, host_growth
 from kernelwatch.results.check import Glance
 from kernelwatch.settings import Settings
 
-_MOST_CALLS, _MOST_SUSPECTS = 240, 4
+_MOST_CALLS, _MOST_SUSPECTS = 240, 5
 _DEVICE_GROWTH, _LEAST_DEVICE_MS = 1.1, 0.001
-_SHARE_KEPT_NEAR_A_SUSPECT = 0.6
+_SHARE_KEPT_NEAR_A_SUSPECT, _SHARE_UNPROMISED = 0.6, 0.15
 _CERTAIN = 100.0  # As a ratio, for what is counted and not timed.
 
 
@@ -53,63 +53,97 @@ def search(
     ]
     glances, worst, end = list[Glance](), list[Case](), time.monotonic() + job.settings.bump.search_seconds
     for done, contract in enumerate(contracts):
-        deadline, suspects = time.monotonic() + (end - time.monotonic()) / (len(contracts) - done), list[_Suspect]()
-        seen = set(planned_ids)
-        for traits in islice(_calls(contract, suspects), _MOST_CALLS):
-            if time.monotonic() >= deadline:
-                break
-            if (case := drawn_case(contract, traits)).id in seen or left_out(job, case):
-                continue
-            seen.add(case.id)
-            if look := _twice_worse(workers, case):
-                ratio = max(look.excess.values(), default=look.ratio)
-                glances.append(Glance(id=case.id, traits=traits_of(case), faults=sorted(look.excess), ratio=ratio))
-                suspects += [_Suspect(case, traits, ratio)] if look.excess else []
-        worst += [each.case for each in sorted(suspects, key=lambda each: -each.ratio)[:_MOST_SUSPECTS]]
+        deadline = time.monotonic() + (end - time.monotonic()) / (len(contracts) - done)
+        glances += (one := _OpSearch(contract, workers)).glances(set(planned_ids), deadline)
+        worst += one.worst()
     return glances, worst
 
 
-def _calls(contract: Contract, suspects: Sequence[_Suspect]) -> Iterator[Traits]:
-    """Once there are suspects, every other call is like one of them, which shows where the slowness ends."""
-    random = Random(contract.base.callee)
-    for index, fresh in enumerate(drawn_calls(contract)):
-        if suspects and index % 2:
-            near = random.choices(suspects, [math.log(each.ratio) for each in suspects])[0].traits
-            kept = {key for key in contract.choices if random.random() < _SHARE_KEPT_NEAR_A_SUSPECT}
-            mixed = {key: each[key] for key in contract.choices if key in (each := near if key in kept else fresh)}
-            yield mixed if contract.allows_strides(mixed) else fresh
-        else:
-            yield fresh
+class _OpSearch:
+    def __init__(self, contract: Contract, workers: Sequence[Worker]) -> None:
+        self._contract, self._workers, self._job = contract, workers, workers[1].job
+        self._random = Random(contract.base.callee)
+        self._suspects: list[_Suspect] = []
+        # A build that answers these, as a scalar path for odd addresses does, may be slow on them too.
+        self._unpromised = {
+            key: values
+            for key, choices in contract.choices.items()
+            if key.startswith(f"{EVERY}.")
+            and key.endswith(PLACINGS)
+            and (values := [each for each in choices if not contract.allows_strides({key: each})])
+        }
+
+    def glances(self, seen: set[str], deadline: float) -> Iterator[Glance]:
+        for traits in islice(self._calls(), _MOST_CALLS):
+            if time.monotonic() >= deadline:
+                return
+            if (case := drawn_case(self._contract, traits)).id in seen or left_out(self._job, case):
+                continue
+            seen.add(case.id)
+            if (look := self._twice_worse(case)) is None:
+                for key in traits if not case.promised else ():  # Each such call may cost the base its process.
+                    self._unpromised.pop(key, None)
+                continue
+            ratio = max(look.excess.values(), default=look.ratio)
+            self._suspects += [_Suspect(case, traits, ratio)] if look.excess else []
+            yield Glance(id=case.id, traits=traits_of(case), faults=sorted(look.excess), ratio=ratio)
+            if Fault.HANG in look.excess:  # Each would cost the full wait, and again as a case.
+                return
+
+    def worst(self) -> list[Case]:
+        """The two worst, a middling one, and the worst that lack what those two share, which may take another path."""
+        ranked = sorted(self._suspects, key=lambda each: -each.ratio)
+        shared = [key for key in self._contract.choices if all(key in each.traits for each in ranked[:2])]
+        keys = [key for key in shared if key not in self._contract.counts]
+        others = (each for key in keys for each in islice((x for x in ranked if key not in x.traits), 1))
+        chosen = {each.case.id: each.case for each in (*ranked[:2], *ranked[len(ranked) // 2 :][:1], *others)}
+        return list(chosen.values())[:_MOST_SUSPECTS]
+
+    def _calls(self) -> Iterator[Traits]:
+        """Once there are suspects, every other call is like one of them, which shows where the slowness ends."""
+        random, keys = self._random, self._contract.choices
+        for index, fresh in enumerate(drawn_calls(self._contract)):
+            if self._suspects and index % 2:
+                (near,) = random.choices(self._suspects, [math.log(each.ratio) for each in self._suspects])
+                kept = {key for key in keys if random.random() < _SHARE_KEPT_NEAR_A_SUSPECT}
+                yield {key: each[key] for key in keys if key in (each := near.traits if key in kept else fresh)}
+            elif self._unpromised and random.random() < _SHARE_UNPROMISED:
+                key = random.choice(list(self._unpromised))
+                yield {**fresh, key: random.choice(self._unpromised[key])}
+            else:
+                yield fresh
+
+    def _twice_worse(self, case: Case) -> _Look | None:
+        """None if the base cannot make the call. The second look is in the other order."""
+        base, head = self._workers
+        request = CaseRequest(
+            case, timed=True, graph=False, glance=True, patience=self._job.search_seconds(base.describe().has_gpu)
+        )
+        if (before := base.run(request)).status is not Status.PASS:
+            return None
+        first = _compared(before, after := head.run(request), self._job.settings)
+        if not first.excess or after.status is not Status.PASS:
+            return first
+        after = head.run(request)
+        if (before := base.run(request)).status is not Status.PASS:
+            return None
+        second = _compared(before, after, self._job.settings)
+        both = {
+            fault: min(ratio, second.excess[fault]) for fault, ratio in first.excess.items() if fault in second.excess
+        }
+        return _Look(min(first.ratio, second.ratio), both)
 
 
-def _twice_worse(workers: Sequence[Worker], case: Case) -> _Look | None:
-    """None if the base cannot make the call. The second look is in the other order."""
-
-    def look(order: tuple[int, int]) -> _Look | None:
-        results = {side: workers[side].run(CaseRequest(case, timed=True, graph=False, glance=True)) for side in order}
-        return _compared(results[0], results[1], workers[0].job.settings)
-
-    first = look((0, 1))
-    if not (first and first.excess and (second := look((1, 0)))):
-        return first
-    excess = {
-        fault: min(ratio, second.excess[fault]) for fault, ratio in first.excess.items() if fault in second.excess
-    }
-    return _Look(min(first.ratio, second.ratio), excess)
-
-
-def _compared(base: CaseResult, head: CaseResult, settings: Settings) -> _Look | None:
+def _compared(base: CaseResult, head: CaseResult, settings: Settings) -> _Look:
     before, after = base.timing, head.timing
-    if not (base.status is Status.PASS and before and before.host):
-        return None
-    if not (head.status is Status.PASS and after and after.host):
+    if not (before and after and head.status is Status.PASS):
         return _Look(_CERTAIN, dict.fromkeys(head.faults or [Fault.LOST_OPTION], _CERTAIN))
     found = {}
     if after.median_ms > _DEVICE_GROWTH * before.median_ms + _LEAST_DEVICE_MS:
         found[Fault.SLOWER] = after.median_ms / before.median_ms
-    if (growth := host_growth([before.host], [after.host])) > HOST_GROWTH_IN_A_BUMP:
+    if (growth := host_growth(base.hosts, head.hosts)) > HOST_GROWTH_IN_A_BUMP:
         found[Fault.SLOWER_HOST] = growth
-    if after.host.waits > before.host.waits:
+    if head.hosts[0].waits > base.hosts[0].waits:
         found[Fault.SYNCHRONIZES] = _CERTAIN
     if (after.peak_bytes or 0) > settings.slowdown.peak_limit(before.peak_bytes or 0):
         found[Fault.MEMORY] = _CERTAIN

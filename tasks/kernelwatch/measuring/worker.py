@@ -172,7 +172,7 @@ class Worker:
         try:
             reply = self._ask(request, request.patience)
         except WorkerLostError as lost:
-            self.lessons.stalls[request.case.callee] += isinstance(lost, WorkerStalledError)
+            self.lessons.stalls[request.case.callee] += isinstance(lost, WorkerStalledError) and not request.glance
             result = CaseResult(
                 id=request.case.id,
                 definition=request.case.definition,

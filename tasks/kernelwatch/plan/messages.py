@@ -25,6 +25,10 @@ class Job:
         """How long a call may take before it is a hang. A first call on a GPU may compile for minutes."""
         return self.settings.case_timeout_seconds or (300 if on_gpu else 60)
 
+    def search_seconds(self, on_gpu: bool) -> float:
+        """The same for one of many drawn calls. What looks like a hang is then tried again with the full time."""
+        return min(self.call_seconds(on_gpu), 60 if on_gpu else 10)
+
 
 @dataclass(frozen=True)
 class CaseRequest:

@@ -17,8 +17,6 @@ from kernelwatch.plan import Plan
 from kernelwatch.plan.messages import CaseRequest
 from kernelwatch.results import CaseResult, Fault, Skip, Status
 
-_PATIENCE_ON_CPU, _PATIENCE_ON_GPU = 10, 60
-"""Seconds for one call of the search. What looks like a hang is then tried again with the full time."""
 _PROGRESS_SECONDS = 5
 _REFUSED, _ON_BOTH = "refused", "failing on the base too"
 
@@ -53,7 +51,7 @@ class _SlotHunt:
     ) -> None:
         self.contract, self.worker, self.base, self.follow_up, self.say = contract, worker, base, follow_up, say
         self.on_gpu = worker.describe().has_gpu
-        self.patience = min(worker.job.call_seconds(self.on_gpu), _PATIENCE_ON_GPU if self.on_gpu else _PATIENCE_ON_CPU)
+        self.patience = worker.job.search_seconds(self.on_gpu)
         self.tally: Counter[str] = Counter()
         self.failures: dict[str, Found] = {}
         self.by_chance: set[frozenset[Fault]] = set()
