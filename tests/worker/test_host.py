@@ -4,6 +4,7 @@ import json
 import re
 from pathlib import Path
 
+from example_kernel import write_example
 from services import kernelwatch
 
 RIGHT = "from impls.kda import stepwise as fwd"
@@ -16,6 +17,14 @@ def fwd(q, *a, **k):
         seen.add(q.data_ptr())
         time.sleep(0.1)
     stepwise(q, *a, **k)
+"""
+STALLS = """
+import itertools, time, torch
+calls = itertools.count()
+def f(*arguments):
+    if next(calls) % 4 == 0:
+        time.sleep({})
+    return torch.nn.functional.rms_norm(*arguments)
 """
 
 
@@ -35,6 +44,18 @@ def test_bisect_finds_the_build_that_brought_it():
     for side, code in {"a": RIGHT, "b": RIGHT, "c": REMEMBERS, "d": REMEMBERS}.items():
         Path(side).mkdir()
         Path(side, "flash_kda.py").write_text(code)
-    done = kernelwatch("bisect", "flashkda", *(f"./{side}" for side in "abcd"), "--case", "*/launch-bound")
+    builds = [f"./{side}" for side in "abcd"]
+    done = kernelwatch("bisect", "flashkda", *builds, "--case", "*/launch-bound", "--set", "bump.min_slowdown=0.5")
     assert (done.returncode, "times as long on the host" in done.stdout) == (0, True), done.output
     assert re.search(r"The change is \S*/c \(", done.stdout)
+
+
+def test_a_stall_on_every_fourth_call_is_slower_for_its_caller(own_example_kernel):
+    write_example({"torch.nn.functional:rms_norm": "norm:f"})
+    Path("kernelwatch.toml").write_text('kernels.rmsnorm = {folder = "rmsnorm_checks", warmup = 12}')
+    for side, seconds in {"base": 0, "head": 0.05}.items():
+        Path(side).mkdir()
+        Path(side, "norm.py").write_text(STALLS.format(seconds))
+    sides = ("--base", "./base", "--head", "./head", "--set", "bump.min_slowdown=100")
+    done = kernelwatch("compare", "rmsnorm", *sides, "--case", "*/timed")
+    assert (done.returncode, "host time grew" in done.stdout) == (1, True), done.output

@@ -60,7 +60,7 @@ class Host(Record):
     """What a call costs the thread that makes it."""
 
     ms: float
-    """Until it returns, on tensors that it has not seen."""
+    """Until it returns, on tensors that it has not seen. For a function that stalls now and then, its mean."""
     seen_ms: float
     """The same, on tensors that it has."""
     yardstick_ms: float

@@ -17,7 +17,7 @@ from kernelwatch.results import Host
 from kernelwatch.results.case import LEAST_SHARE_OF_DEVICE
 from kernelwatch.support.records import six_digits
 from kernelwatch.worker.memory import moved
-from kernelwatch.worker.timing import CYCLES_PER_MS
+from kernelwatch.worker.timing import CYCLES_PER_MS, Stopwatch
 
 _FEWEST_CALLS, _MOST_CALLS = 3, 25
 _STEADY_UP_TO_MS = 2  # To wait for a longer call would let the thread go cold again.
@@ -33,15 +33,16 @@ class _Call(NamedTuple):
     """It returned while the device was still held."""
 
 
-def measure_host(stage: Stage, seen_ms: float, device_ms: float, captures: bool | None, seconds: float) -> Host:
+def measure_host(stage: Stage, watch: Stopwatch, device_ms: float, captures: bool | None, seconds: float) -> Host:
     """The caller has warmed the function up. A long call costs its whole time, so it is made only once if it can be."""
-    deadline, first = time.perf_counter() + seconds, _behind_holds(stage, seen_ms) if stage.trial.on_gpu else None
+    seen_ms = watch.stalled_ms or watch.host_ms
+    deadline, first = time.perf_counter() + seconds, _behind_holds(stage, watch.host_ms) if stage.trial.on_gpu else None
     may_matter, calls = first is None or first.ms > LEAST_SHARE_OF_DEVICE * device_ms, list[_Call]()
     while may_matter and len(calls) < (_MOST_CALLS if time.perf_counter() < deadline else _FEWEST_CALLS):
         calls.append(_call(stage, is_steady=device_ms < _STEADY_UP_TO_MS))
     calls = calls or list(filter(None, [first]))
     return Host(
-        ms=six_digits(statistics.median(each.ms for each in calls)),
+        ms=six_digits(max(statistics.median(each.ms for each in calls), watch.stalled_ms)),
         seen_ms=six_digits(seen_ms),
         yardstick_ms=six_digits(statistics.median(each.yardstick_ms for each in calls)),
         waits=first is None,

@@ -103,7 +103,7 @@ def _glance(stage: Stage, precision: float) -> Timing:
         watch = Stopwatch(stage.launch, stage.trial.device, warmup=2, has_run=True)
         watch.burst(most=_GLANCE_SAMPLES)
         timing = watch.timing(precision)
-        timing.host = measure_host(stage, watch.host_ms, timing.median_ms, captures=None, seconds=0)
+        timing.host = measure_host(stage, watch, timing.median_ms, captures=None, seconds=0)
     return timing
 
 
@@ -290,7 +290,7 @@ class Session:
             subject.note_speed(timing, result.peers)
         seconds = _HOST_SECONDS_A_ROUND if request.hold else _HOST_SECONDS
         with trial.in_kernel():  # Last, since more calls first would leave a card nearer its power cap.
-            timing.host = measure_host(stage, watch.host_ms, timing.median_ms, is_captured or None, seconds)
+            timing.host = measure_host(stage, watch, timing.median_ms, is_captured or None, seconds)
         timing.work, result.timing = subject.work(), timing
         self._heated_by = trial.case.callee if timing.median_ms > LONG_CALL_MS else None
 

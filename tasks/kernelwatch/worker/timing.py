@@ -26,7 +26,7 @@ LONG_CALL_MS = 5
 """Such a call heats the card, and scatters so little that one profile tells as much as three."""
 CYCLES_PER_MS = 2_000_000
 _SHORTEST_HOLD_MS, _LONGEST_HOLD_MS = 0.05, 50
-_SAMPLES_BETWEEN_LOOKS = 20
+_SAMPLES_BETWEEN_LOOKS, _STALLED = 20, 1.5
 _FEWEST_SAMPLES, _FEWEST_TO_CONVERGE, _FEWEST_BURSTS = 5, 8, 4
 
 
@@ -70,6 +70,9 @@ class Stopwatch:
         while len(calls) < (warmup or 0) or (warmup is None and sum(c[1] for c in calls) < _WARM_UP_SECONDS):
             calls.append(self._call())
         self.host_ms = 1000 * statistics.median(host for host, _ in calls)
+        mean_ms = 1000 * statistics.fmean(host for host, _ in calls[1:] or calls)
+        self.stalled_ms = mean_ms if mean_ms > _STALLED * self.host_ms else 0
+        """The mean on the host, if a few calls took most of the time."""
         self._hold_ms = min(_SHORTEST_HOLD_MS + 1.5 * self.host_ms, _LONGEST_HOLD_MS)
         self._seconds_each = statistics.median(total for _, total in calls)
 
