@@ -61,7 +61,7 @@ def test_a_build_that_runs_is_fit_and_finds_the_programs_of_an_inactive_environm
 @pytest.mark.parametrize(
     ("code", "words"),
     [
-        ("def fwd(*arguments, **keywords): pass", "would fail flashkda.fwd/launch-bound"),
+        ("def fwd(*arguments, **keywords): pass", "would fail flashkda.fwd/recurrence/one_chunk"),
         ("import os\ndef fwd(*arguments, **keywords): os.abort()", "died of Aborted"),
         ("import a_dependency", "the module a_dependency is missing"),
     ],

@@ -58,14 +58,18 @@ def _kinds(cases: Sequence[Case], needs: Sequence[Need]) -> list[list[Case]]:
     """Each function, reference and keyword may load or compile something that the others do not. Plain cases lead."""
     kinds: defaultdict[object, list[Case]] = defaultdict(list)
     keywords: dict[object, set[str]] = {}
-    for case in sorted(cases, key=lambda case: (case.full_size, not case.promised, case.mode is not Mode.PLAIN)):
+    for case in sorted(cases, key=lambda case: (_is_large(case), not case.promised, case.mode is not Mode.PLAIN)):
         kind = case.callee, case.subject, next((need for need in needs if matches(case.id, [need.cases])), None)
         passed = all_ops()[case.slot].optional_keywords(case.spec)
         seen = keywords.setdefault(kind, set(passed))
-        is_apart = case.promised and not (case.full_size or case.implementation or seen.issuperset(passed))
+        is_apart = case.promised and not (_is_large(case) or case.implementation or seen.issuperset(passed))
         kinds[case.id if is_apart else kind].append(case)
         seen.update(passed)
     return list(kinds.values())
+
+
+def _is_large(case: Case) -> bool:
+    return case.full_size or case.timed
 
 
 def _in_place_of(case: Case, subject: str) -> Case:
