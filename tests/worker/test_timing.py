@@ -10,7 +10,7 @@ from kernelwatch.plan import all_cases
 from kernelwatch.plan.messages import CaseRequest, Job
 from kernelwatch.results import Profile, Status
 from kernelwatch.settings import Settings
-from kernelwatch.settings.model import TimingSettings
+from kernelwatch.settings.model import SlowdownSettings, TimingSettings
 from kernelwatch.worker.timing import Stopwatch, measure
 
 CPU = torch.device("cpu")
@@ -51,6 +51,17 @@ def test_a_function_that_has_run_needs_no_call_to_compile_it():
     calls = []
     Stopwatch(partial(calls.append, "a"), CPU, warmup=3, has_run=True)
     assert len(calls) == 3
+
+
+def test_a_time_that_nothing_will_judge_takes_five_samples():
+    settings = Settings().with_impl("sage2.prepare_v", "impls.prepare_v:by_division")
+    (case,) = (case for case in all_cases(settings, "sage2") if case.id == "sage2.prepare_v/launch-bound")
+    judged = settings.model_copy(update={"slowdown": SlowdownSettings(judge_cpu=True)})
+    counts = []
+    for each in (settings, judged):
+        with Worker(Job("sage2", Profile.QUICK, each)) as worker:
+            counts.append(len(worker.run(CaseRequest(case, timed=True)).timing.samples_ms))
+    assert counts[0] == 5 < counts[1]
 
 
 def launch_bound(slot, function):

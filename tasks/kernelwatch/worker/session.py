@@ -43,7 +43,7 @@ from kernelwatch.worker.trial import NotRunError, Trial
 from kernelwatch.worker.values import Draw
 from kernelwatch.worker.yardstick import measure_yardstick
 
-_GLANCE_SAMPLES = 9
+_GLANCE_SAMPLES, _UNJUDGED_SAMPLES = 9, 5
 _HOST_SECONDS, _HOST_SECONDS_A_ROUND = 0.015, 0.005
 _BLAME_THE_OUTPUTS = (Mode.EQUALS_CONTIGUOUS, Mode.TAKES_EFFECT)
 
@@ -304,7 +304,9 @@ class Session:
         return shared
 
     def _measure(self, watches: dict[str, Stopwatch]) -> dict[str, Timing]:
-        return measure(watches, self.job.settings.timing, self.options.iterations)
+        is_judged = self.device.type == "cuda" or self.job.settings.slowdown.judge_cpu
+        iterations = self.options.iterations or (None if is_judged else _UNJUDGED_SAMPLES)
+        return measure(watches, self.job.settings.timing, iterations)
 
     def _watch(self, launch: Launch, trial: Trial, has_run: bool = False) -> Stopwatch:
         return Stopwatch(launch, self.device, self.options.warmup, trial.case.warm, has_run)
