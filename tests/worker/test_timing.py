@@ -1,6 +1,12 @@
 import dataclasses
 import itertools
+import os
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -11,6 +17,7 @@ from kernelwatch.plan.messages import CaseRequest, Job
 from kernelwatch.results import Profile, Status
 from kernelwatch.settings import Settings
 from kernelwatch.settings.model import SlowdownSettings, TimingSettings
+from kernelwatch.worker.host import measure_host
 from kernelwatch.worker.timing import Stopwatch, measure
 
 CPU = torch.device("cpu")
@@ -19,7 +26,7 @@ CPU = torch.device("cpu")
 def scripted(samples):
     """A stopwatch whose clock reads what it is told to."""
     watch, readings = Stopwatch(lambda: None, CPU, warmup=0), itertools.cycle(samples)
-    watch._call = lambda: (0, next(readings) / 1000)
+    watch._call = lambda: SimpleNamespace(done_ms=next(readings))
     watch._seconds_each = 0.005
     return watch
 
@@ -51,6 +58,51 @@ def test_a_function_that_has_run_needs_no_call_to_compile_it():
     calls = []
     Stopwatch(partial(calls.append, "a"), CPU, warmup=3, has_run=True)
     assert len(calls) == 3
+
+
+@pytest.mark.parametrize("stall", [partial(time.sleep, 0.05), partial(sum, range(3_000_000))], ids=["waits", "works"])
+@pytest.mark.parametrize(("calls", "is_counted"), [({3}, False), (range(3, 1000, 10), True)], ids=["once", "often"])
+def test_a_stall_counts_only_if_it_comes_again(stall, calls, is_counted):
+    count = itertools.count()
+    watch = Stopwatch(lambda: stall() if next(count) in calls else None, CPU, warmup=12)
+    assert (watch.stalled_ms > 1) == is_counted
+
+
+@pytest.mark.parametrize("phase", range(3))
+def test_a_stall_is_seen_wherever_the_warm_up_begins(phase):
+    count = itertools.count(phase)
+    assert Stopwatch(lambda: time.sleep(0.05) if next(count) % 6 == 0 else None, CPU, has_run=True).stalled_ms > 1
+
+
+@contextmanager
+def on_a_busy_core():
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    with ExitStack() as stack:
+        stack.callback(os.sched_setaffinity, 0, cores)
+        for _ in range(3):
+            stack.callback(stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"])).kill)
+        yield
+
+
+def test_a_thread_that_shares_its_core_has_not_stalled():
+    with on_a_busy_core():
+        watches = [Stopwatch(partial(sum, range(2000)), CPU) for _ in range(20)]
+    assert sum(bool(each.stalled_ms) for each in watches) < 5
+
+
+def test_the_host_is_charged_for_its_work_and_its_sleep_but_not_for_a_busy_core():
+    def host_and_wall_ms(launch):
+        trial = SimpleNamespace(on_gpu=False, device=CPU, synchronize=lambda: None)
+        watch = Stopwatch(launch, CPU, warmup=3)
+        host = measure_host(SimpleNamespace(launch=launch, tensors={}, trial=trial), watch, watch.host_ms, None, 0)
+        return host.ms, watch.host_ms
+
+    with on_a_busy_core():
+        working, wall = host_and_wall_ms(partial(sum, range(2_000_000)))
+        sleeping, _ = host_and_wall_ms(partial(time.sleep, 0.02))
+    assert 1 < working < wall / 2
+    assert sleeping >= 20
 
 
 def test_a_time_that_nothing_will_judge_takes_five_samples():

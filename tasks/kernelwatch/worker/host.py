@@ -16,6 +16,7 @@ from kernelwatch.calls.making.stage import Stage
 from kernelwatch.results import Host
 from kernelwatch.results.case import LEAST_SHARE_OF_DEVICE
 from kernelwatch.support.records import six_digits
+from kernelwatch.worker.clock import Span, clocked
 from kernelwatch.worker.memory import moved
 from kernelwatch.worker.timing import CYCLES_PER_MS, Stopwatch
 
@@ -27,7 +28,7 @@ _NATIVE = "~"  # The profiler's file for a function that is not Python.
 
 
 class _Call(NamedTuple):
-    ms: float
+    span: Span
     yardstick_ms: float
     is_ahead: bool
     """It returned while the device was still held."""
@@ -37,12 +38,14 @@ def measure_host(stage: Stage, watch: Stopwatch, device_ms: float, captures: boo
     """The caller has warmed the function up. A long call costs its whole time, so it is made only once if it can be."""
     seen_ms = watch.stalled_ms or watch.host_ms
     deadline, first = time.perf_counter() + seconds, _behind_holds(stage, watch.host_ms) if stage.trial.on_gpu else None
-    may_matter, calls = first is None or first.ms > LEAST_SHARE_OF_DEVICE * device_ms, list[_Call]()
+    may_matter, calls = first is None or first.span.ms > LEAST_SHARE_OF_DEVICE * device_ms, list[_Call]()
     while may_matter and len(calls) < (_MOST_CALLS if time.perf_counter() < deadline else _FEWEST_CALLS):
         calls.append(_call(stage, is_steady=device_ms < _STEADY_UP_TO_MS))
     calls = calls or list(filter(None, [first]))
+    spins = stage.trial.on_gpu and first is None  # The device works on while such a thread has no core.
+    ms = statistics.median(each.span.ms if spins else each.span.own_ms for each in calls)
     return Host(
-        ms=six_digits(max(statistics.median(each.ms for each in calls), watch.stalled_ms)),
+        ms=six_digits(max(ms, watch.stalled_ms)),
         seen_ms=six_digits(seen_ms),
         yardstick_ms=six_digits(statistics.median(each.yardstick_ms for each in calls)),
         waits=first is None,
@@ -57,7 +60,7 @@ def _behind_holds(stage: Stage, expected_ms: float) -> _Call | None:
         call = _call(stage, 2 * expected_ms + hold_ms)
         if call.is_ahead:
             return call
-        expected_ms = max(call.ms - hold_ms - 2 * expected_ms, expected_ms)
+        expected_ms = max(call.span.ms - hold_ms - 2 * expected_ms, expected_ms)
     return None
 
 
@@ -65,23 +68,17 @@ def _call(stage: Stage, hold_ms: float = 0, is_steady: bool = False) -> _Call:
     """It starts on an idle device, so it does not wait for room in the queue."""
     call, device = moved(stage).launch, stage.trial.device
     _yardstick(device)  # A thread that has just waited is slow at first.
-    yardstick_ms = _milliseconds(partial(_yardstick, device))
+    yardstick_ms = clocked(partial(_yardstick, device)).own_ms
     if is_steady:  # Its code is then in the CPU's caches, as the yardstick's was.
         stage.launch()
         stage.trial.synchronize()
     if held := torch.cuda.Event() if hold_ms else None:
         hold_stream(int(hold_ms * CYCLES_PER_MS))
         held.record()
-    ms = _milliseconds(call)
+    span = clocked(call)
     is_ahead = held is not None and not held.query()
     stage.trial.synchronize()
-    return _Call(ms, yardstick_ms, is_ahead)
-
-
-def _milliseconds(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    work()
-    return 1000 * (time.perf_counter() - started)
+    return _Call(span, yardstick_ms, is_ahead)
 
 
 @cache

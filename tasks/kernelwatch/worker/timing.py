@@ -3,22 +3,25 @@
 import random
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from kernelwatch.calls.making.internals import hold_stream
 from kernelwatch.results import Timing
+from kernelwatch.results.case import LEAST_HOST_MS
 from kernelwatch.settings.model import TimingSettings
 from kernelwatch.support.gpu import Clocks, read_clocks
 from kernelwatch.support.records import six_digits
+from kernelwatch.worker.clock import Span, clocked
 
 # These names are stored, so that a series can tell when its method has changed.
 GRAPH, QUEUED, HOST = "graph-1", "queued-1", "host-1"
 
-_WARM_UP_SECONDS = 0.02
+_WARM_UP_MS = 20
 _BURST_SECONDS = 0.01
 _REST_SECONDS = 1  # As long as NVML averages a card's power over.
 _TIMER_MS = 32e-6  # The step between the times that CUDA events give on Hopper.
@@ -46,6 +49,17 @@ def rest(device: torch.device) -> None:
         time.sleep(_REST_SECONDS)
 
 
+class _Call(NamedTuple):
+    host: Span
+    done_ms: float
+
+
+def _stalled_ms(calls: Sequence[_Call]) -> float:
+    mean_ms = statistics.fmean(each.host.own_ms for each in calls)
+    usual_ms = statistics.median(each.host.ms for each in calls)
+    return mean_ms if mean_ms > max(_STALLED * usual_ms, usual_ms + LEAST_HOST_MS) else 0
+
+
 class Stopwatch:
     """Times one launch, with the GPU held back until the host has queued all of it. L2 is cold, unless `warm`."""
 
@@ -66,15 +80,14 @@ class Stopwatch:
         if not has_run:
             self._call()  # Compiles and autotunes.
         self.peak_bytes, first = self._first_warm_up()
-        calls = [first]
-        while len(calls) < (warmup or 0) or (warmup is None and sum(c[1] for c in calls) < _WARM_UP_SECONDS):
-            calls.append(self._call())
-        self.host_ms = 1000 * statistics.median(host for host, _ in calls)
-        mean_ms = 1000 * statistics.fmean(host for host, _ in calls[1:] or calls)
-        self.stalled_ms = mean_ms if mean_ms > _STALLED * self.host_ms else 0
-        """The mean on the host, if a few calls took most of the time."""
+        calls = self._calls(warmup, first)
+        self.host_ms = statistics.median(each.host.ms for each in calls)
+        self.stalled_ms = _stalled_ms(calls)
+        """The mean on the host, if a few calls take most of the time."""
+        if self.stalled_ms:  # One stall may be a late compile. The next calls begin after it, so they span a period.
+            self.stalled_ms = _stalled_ms(self._calls(warmup, self._call()))
         self._hold_ms = min(_SHORTEST_HOLD_MS + 1.5 * self.host_ms, _LONGEST_HOLD_MS)
-        self._seconds_each = statistics.median(total for _, total in calls)
+        self._seconds_each = statistics.median(each.done_ms for each in calls) / 1000
 
     def launch_instead(self, launch: Callable[[], object]) -> None:
         self._launch = launch
@@ -85,7 +98,7 @@ class Stopwatch:
 
     def burst(self, seconds: float = _BURST_SECONDS, most: int = 200) -> list[float]:
         count = max(1, min(round(seconds / (self._seconds_each + 1e-4)), most))
-        samples = self._on_device(count) if self._on_gpu else [1000 * self._call()[1] for _ in range(count)]
+        samples = self._on_device(count) if self._on_gpu else [self._call().done_ms for _ in range(count)]
         self.samples_ms += samples
         return samples
 
@@ -117,23 +130,27 @@ class Stopwatch:
             throttle_reasons=sorted({reason for c in self._clocks for reason in c.throttle_reasons}),
         )
 
-    def _call(self) -> tuple[float, float]:
-        """Seconds until the call returns, and until its work is done."""
-        started = time.perf_counter()
-        self._launch()
-        returned = time.perf_counter()
+    def _call(self) -> _Call:
+        host, returned = clocked(self._launch), time.perf_counter()
         if self._on_gpu:
             torch.cuda.synchronize()
-        return returned - started, time.perf_counter() - started
+        return _Call(host, host.ms + 1000 * (time.perf_counter() - returned))
 
-    def _first_warm_up(self) -> tuple[int | None, tuple[float, float]]:
+    def _calls(self, count: int | None, first: _Call) -> list[_Call]:
+        calls, ms = [first], first.done_ms - first.host.ms  # A stall in the first must not end them.
+        while ms < _WARM_UP_MS if count is None else len(calls) < count:
+            calls.append(call := self._call())
+            ms += call.done_ms
+        return calls
+
+    def _first_warm_up(self) -> tuple[int | None, _Call]:
         """With its peak of requested bytes. Allocated ones would depend on what earlier cases left cached."""
         if not self._on_gpu:
             return None, self._call()
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_stats()["requested_bytes.all.current"]
-        seconds = self._call()
-        return int(torch.cuda.memory_stats()["requested_bytes.all.peak"] - before), seconds
+        call = self._call()
+        return int(torch.cuda.memory_stats()["requested_bytes.all.peak"] - before), call
 
     def _on_device(self, count: int) -> list[float]:
         if self._warm:
