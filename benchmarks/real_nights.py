@@ -1,86 +1,136 @@
-"""Runs the nightly as a card of 16 GB would, on a larger one: a first and a second night, against one new store.
+"""Runs nights on this machine's GPU as the DAG does, with no Airflow, and says where their time went.
 
-    python benchmarks/small_card.py [--gib 15] [--nights 2] [--folder FOLDER] [KERNEL...]
+    python benchmarks/real_nights.py STORE [KERNEL...] [--nights 6] [--gib 15] [--beside CHECKOUT]
 
-Needs a GPU that nothing else uses, and settings that name each kernel's build. torch's allocator is capped at 1 GiB
-under --gib, which leaves room for what it does not count, such as CUDA's context. The peak is all that the driver
-says is in use. The exit status is 1 if a check or a night is not green, or a peak is over --gib.
+Needs a GPU that nothing else uses, and settings that name each kernel's build. The nights are added to STORE, a folder.
+Each check is a process of its own. It is timed from start to exit, and a part of it ends with its last case.
+
+--gib caps torch's allocator at 1 GiB under that size, which leaves room for what it does not count, such as CUDA's
+context. The peak is all that the driver says is in use. --beside then times the checks of another checkout.
+The exit status is 1 if a night is not green, or a peak is over --gib.
 """
 
 import argparse
-import json
 import os
 import subprocess
 import sys
-import tempfile
 import time
-from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import pynvml
 
+from kernelwatch.archive.run_folder import RunFolder
+from kernelwatch.ops.turns import Turn, turn_of
+from kernelwatch.plan import all_cases, make_plan
+from kernelwatch.plan.launch import check_arguments
+from kernelwatch.report.causes import causes
+from kernelwatch.results import Profile, Status
+from kernelwatch.run.result_files import COMPLETED
+from kernelwatch.run.steps import aggregate, publish
+from kernelwatch.settings import load_settings
+from kernelwatch.store import open_store
 from kernelwatch.support.gpu import require_gpu
 
-GIB = 2**30
-OUTSIDE_TORCH_GIB = 1
+GIB, OUTSIDE_TORCH_GIB = 2**30, 1
+SHARING = (Turn.SANITIZED, Turn.COMPILED, Turn.SHARED)
 
 
-class Card:
-    def __init__(self, gib):
-        gpu = require_gpu()
-        self.model, self.handle = gpu.model, pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid)
-        fraction = (gib - OUTSIDE_TORCH_GIB) * GIB / gpu.total_bytes
-        self.variables = os.environ | {"PYTORCH_CUDA_ALLOC_CONF": f"per_process_memory_fraction:{fraction:.6f}"}
-
-    def run(self, *arguments):
-        """The command's exit status, its peak in GiB, and what it printed."""
-        command, peak = [sys.executable, "-m", "kernelwatch", *arguments], 0
-        with tempfile.TemporaryFile("w+") as output:
-            with subprocess.Popen(command, env=self.variables, stdout=output, stderr=output) as process:
-                while process.poll() is None:
-                    peak = max(peak, pynvml.nvmlDeviceGetMemoryInfo(self.handle, version=pynvml.nvmlMemory_v2).used)
-                    time.sleep(0.05)
-            output.seek(0)
-            return process.returncode, peak / GIB, output.read()
+class Check(NamedTuple):
+    seconds: float
+    status: int
+    ended: dict
+    """The second at which each case that ran was done."""
+    peak_gib: float
 
 
-def too_large(result):
-    by_need = defaultdict(list)
-    for case in json.loads(result.read_bytes() or "{}").get("cases", []):
-        if case["skip"] == "hardware" and "GPU memory" in case["message"]:
-            by_need[case["message"]].append(case["id"])
-    return [f"  Not run, {need}: {', '.join(ids)}" for need, ids in by_need.items()]
+def run(arguments, variables, card=None):
+    command, started, peak = [sys.executable, "-P", "-m", "kernelwatch", *arguments], time.monotonic(), 0
+
+    def follow(lines):
+        words = ((line.split(), time.monotonic() - started) for line in lines)
+        return {each[1]: at for each, at in words if len(each) > 1 and each[0] in (Status.PASS, Status.FAIL)}
+
+    variables = os.environ | variables | {"PYTHONUNBUFFERED": "1"}
+    with (
+        subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as check,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        ended = pool.submit(follow, check.stdout)
+        while card and check.poll() is None:
+            peak = max(peak, pynvml.nvmlDeviceGetMemoryInfo(card, version=pynvml.nvmlMemory_v2).used)
+            time.sleep(0.05)
+    return Check(time.monotonic() - started, check.returncode, ended.result(), peak / GIB)
 
 
-def shown(status, output):
-    """The headline, or all of it if that is not green."""
-    return output if status else next(line for line in output.splitlines() if line.startswith("GREEN"))
+def parts(check, cases):
+    ends = [(turn_of(case), check.ended[case.id]) for case in cases if case.id in check.ended]
+    first = min((at for _, at in ends), default=0)
+    timed = max((at for turn, at in ends if turn is Turn.TIMED), default=first)
+    shared = [at for turn, at in ends if turn in SHARING] or [timed]
+    return {
+        "Until the first case is done": first,
+        "The other timed cases": timed - first,
+        "Their profiles, and starting more workers": min(shared) - timed,
+        "Cases that share the card": max(shared) - min(shared),
+        "The rest": check.seconds - max(shared),
+        "In all": check.seconds,
+    }
+
+
+def print_table(columns):
+    print(f"| Seconds | {' | '.join(columns)} | All |\n{'|---' * (len(columns) + 2)}|")
+    for name in next(iter(columns.values())):
+        row = [column[name] for column in columns.values()]
+        print(f"| {name} | {' | '.join(f'{each:.0f}' for each in [*row, sum(row)])} |", flush=True)
+
+
+def capped(gib):
+    """The variables that hold a check to that size, and the card to watch."""
+    gpu = require_gpu()
+    fraction = (gib - OUTSIDE_TORCH_GIB) * GIB / gpu.total_bytes
+    variables = {"PYTORCH_CUDA_ALLOC_CONF": f"per_process_memory_fraction:{fraction:.6f}"}
+    return variables, pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid)
+
+
+def night(store, arguments):
+    """Whether it is fine, and each kernel's seconds."""
+    settings, limits = load_settings(), capped(arguments.gib) if arguments.gib else ({},)
+    plan = make_plan(settings, kernels=arguments.kernels, profile=arguments.profile, store=store)
+    (folder := RunFolder(store, plan.run)).write_plan(plan)
+    checks = {}
+    for each in plan.checks:
+        checks[each.kernel] = run(check_arguments(each.kernel, store.locate(), plan.run, each.target, 1), *limits)
+        folder.attempt(each.kernel, each.target, 1).write_ending(COMPLETED)
+    report = publish(folder, aggregate(folder, plan))
+    peak = max(check.peak_gib for check in checks.values())
+    print(f"\n{plan.run}: {report.headline}", *(f"  {cause.line}" for cause in causes(report)), sep="\n")
+    if arguments.gib:
+        print(f"The peak was {peak:.1f} GiB.")
+    print_table({kernel: parts(check, all_cases(settings, kernel)) for kernel, check in checks.items()})
+    return report.exit_status == 0 and peak <= arguments.gib, {kernel: each.seconds for kernel, each in checks.items()}
 
 
 def main():
     parser = argparse.ArgumentParser()
-    parser.add_argument("kernels", nargs="*", default=["sage2", "flashkda", "sol", "nvfp4"])
-    parser.add_argument("--gib", type=float, default=15)
-    parser.add_argument("--nights", type=int, default=2)
-    parser.add_argument("--folder", type=Path, default=Path(".kernelwatch/small-card"))
+    parser.add_argument("store", type=Path)
+    parser.add_argument("kernels", nargs="*")
+    parser.add_argument("--nights", type=int, default=6)
+    parser.add_argument("--profile", type=Profile, default=Profile.NIGHTLY)
+    parser.add_argument("--gib", type=float, default=0)
+    parser.add_argument("--beside", type=Path, metavar="CHECKOUT")
     arguments = parser.parse_args()
-    card, store, is_fine = Card(arguments.gib), arguments.folder / "store", True
-    if store.exists():
-        parser.error(f"{store} exists, so this would be no first night")
-    store.mkdir(parents=True)
-    print(f"{card.model}, held to {arguments.gib:g} GiB")
-    for night in range(1, arguments.nights + 1):
-        results = {kernel: arguments.folder / f"night-{night}-{kernel}.json" for kernel in arguments.kernels}
-        for kernel, result in results.items():
-            started = time.monotonic()
-            status, peak, output = card.run("check", kernel, "--profile=nightly", "--store", store, "--output", result)
-            is_fine &= status == 0 and peak <= arguments.gib
-            print(f"Night {night}, {kernel}: exit {status}, {time.monotonic() - started:.0f} s, peak {peak:.1f} GiB")
-            print(f"  {shown(status, output)}", *too_large(result), sep="\n", flush=True)
-        status, _, output = card.run("report", *results.values(), "--store", store)
-        is_fine &= status == 0
-        print(f"Night {night}, stored: exit {status}\n  {shown(status, output)}", flush=True)
-    return not is_fine
+    store = open_store(str(arguments.store.resolve()))
+    are_fine, seconds = zip(*(night(store, arguments) for _ in range(arguments.nights)), strict=True)
+    if arguments.beside:
+        path = {"PYTHONPATH": os.pathsep.join([str(arguments.beside.resolve() / "tasks"), *sys.path[1:]])}
+        theirs = {kernel: run(["check", kernel, f"--profile={arguments.profile}"], path) for kernel in seconds[-1]}
+        print(f"\n{arguments.beside} exited with {[check.status for check in theirs.values()]}.")
+        print_table({kernel: {"Beside": check.seconds} for kernel, check in theirs.items()})
+        ratio = sum(seconds[-1].values()) / sum(check.seconds for check in theirs.values())
+        print(f"The last night took {ratio:.2f} of that.")
+    return not all(are_fine)
 
 
 if __name__ == "__main__":
