@@ -10,7 +10,7 @@ from typing import NamedTuple
 from kernelwatch.measuring.suite import left_out
 from kernelwatch.measuring.worker import Worker
 from kernelwatch.ops import Case
-from kernelwatch.ops.contract import EVERY, PLACINGS, Contract, Traits
+from kernelwatch.ops.contract import EVERY, Contract, Traits
 from kernelwatch.ops.drawn import drawn_calls, drawn_case, listed_cases
 from kernelwatch.ops.findings import is_drawn
 from kernelwatch.ops.registry import get_kernel
@@ -67,10 +67,8 @@ class _OpSearch:
         # A build that answers these, as a scalar path for odd addresses does, may be slow on them too.
         self._unpromised = {
             key: values
-            for key, choices in contract.choices.items()
-            if key.startswith(f"{EVERY}.")
-            and key.endswith(PLACINGS)
-            and (values := [each for each in choices if not contract.allows_strides({key: each})])
+            for key, promised in contract.placings.items()
+            if key.startswith(f"{EVERY}.") and (values := [x for x in contract.choices[key] if x not in promised])
         }
 
     def glances(self, seen: set[str], deadline: float) -> Iterator[Glance]:

@@ -154,6 +154,15 @@ class Contract:
         """What an after-NaN call follows. A longer call leaves more behind than this one overwrites."""
         return {key: value for key, value in traits.items() if key != CALL} | {self.length: self.most[self.length]}
 
+    @cached_property
+    def placings(self) -> dict[str, list[Trait]]:
+        """Each trait that places a tensor in memory, with those of its values that the op must answer, if any."""
+        return {
+            key: [value for value in values if self.allows_strides({key: value})]
+            for key, values in self.choices.items()
+            if key.endswith(PLACINGS)
+        }
+
     def allows_strides(self, traits: Traits) -> bool:
         return all(Strides(self.arguments[each.name].strides).allow(each) for each in self._placements(traits))
 

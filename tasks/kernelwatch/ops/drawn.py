@@ -7,7 +7,7 @@ from random import Random
 from typing import TypeVar
 
 from kernelwatch.ops.cases import Case
-from kernelwatch.ops.contract import PLACINGS, Contract, Trait, Traits
+from kernelwatch.ops.contract import Contract, Trait, Traits
 from kernelwatch.ops.findings import TIMED, case_of, is_finding, name_of, traits_named
 
 T = TypeVar("T")
@@ -46,13 +46,7 @@ def listed_cases(contract: Contract) -> list[Case]:
 
 def drawn_calls(contract: Contract) -> Iterator[Traits]:
     """Without end. Each trait has draws of its own, so a new option leaves most calls, and their history, alone."""
-    placings = [
-        {key: value}
-        for key, values in contract.choices.items()
-        if key.endswith(PLACINGS)
-        for value in values
-        if contract.allows_strides({key: value})
-    ]
+    placings = [{key: value} for key, values in contract.placings.items() for value in values]
     for index in count():
         traits = {name: _size(contract, name, index) for name in contract.counts} | _options(contract, index)
         share = _share(contract, "strides", index) / _SHARE_STRIDED

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from random import Random
 from typing import NamedTuple
 
-from kernelwatch.ops.contract import CALL, PLACINGS, SEED, Contract, Trait, Traits
+from kernelwatch.ops.contract import CALL, SEED, Contract, Trait, Traits
 from kernelwatch.ops.ways import NEED_GPU
 
 # Most calls are odd in one way at most, since a call that is odd in all of them is mostly refused.
@@ -26,10 +26,8 @@ def calls(contract: Contract, on_gpu: bool, random: Random) -> Iterator[Traits]:
     }
     values = {key: _Odds(choices[key], 45) for key in choices if key in contract.arguments}
     values |= {key: _Odds(choices[key], 50) for key in choices if key.endswith(".peak")}
-    placings = [key for key in choices if key.endswith(PLACINGS)]
-    memory = {key: _Odds(choices[key], max(150 // len(placings), 1)) for key in placings}
-    allowed = {key: [value for value in choices[key] if contract.allows_strides({key: value})] for key in placings}
-    allowed = {key: values for key, values in allowed.items() if values}
+    memory = {key: _Odds(choices[key], max(150 // len(contract.placings), 1)) for key in contract.placings}
+    allowed = {key: values for key, values in contract.placings.items() if values}
     strides = {key: _Odds(values, min(200 // len(allowed), 70)) for key, values in allowed.items()}
     call = {CALL: _Odds([way for way in choices[CALL] if on_gpu or way not in NEED_GPU])}
     focused = {
