@@ -40,12 +40,13 @@ def run_all(
     run_alone([case for case in cases if left_out(worker.job, case)])
     to_run = [case for case in cases if case.id not in results]
     batches = list(_batches(to_run))
+    at_once = _at_once(worker) if len(batches) > 1 else 1
     with ExitStack() as stack:
-        crew = _Crew(worker, batches if len(batches) > 1 and _at_once(worker) > 1 else [], finish, stack)
+        crew = _Crew(worker, batches if at_once > 1 else [], finish, stack)
         first = run_alone([case for case in to_run if turn_of(case) is Turn.TIMED])
         # Here, since this process has compiled and tuned what was timed.
         add_launches(worker, [pair for pair in first if pair[1].timing], worker.on_output)
-        crew.run()
+        crew.run(at_once)
     run_alone([case for case in cases if case.id not in results])
     return [results[case.id] for case in cases]
 
@@ -88,11 +89,11 @@ class _Crew:
             if batch[0].mode is Mode.SANITIZER:
                 worker.expect_sanitizer()
 
-    def run(self) -> None:
+    def run(self, at_once: int) -> None:
         """A batch that finds no room on the device is left to be run alone."""
         if not self._batches:
             return
-        pool = ThreadPoolExecutor(_at_once(self._lead))
+        pool = ThreadPoolExecutor(at_once)
         try:
             left = [pool.submit(self._work, *pair) for pair in zip(self._workers, self._batches, strict=True)]
             for each in left:
