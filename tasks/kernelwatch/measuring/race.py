@@ -26,7 +26,7 @@ class Heat:
     hashes: tuple[str | None, str | None]
     graph: bool = True
     method: str = ""
-    medians: tuple[list[float], list[float]] = field(default_factory=lambda: ([], []))
+    ms: tuple[list[float], list[float]] = field(default_factory=lambda: ([], []))
     hosts: tuple[list[Host], list[Host]] = field(default_factory=lambda: ([], []))
     peaks: list[int | None] = field(default_factory=list)
     broken: tuple[int, CaseResult] | None = None
@@ -53,18 +53,18 @@ def run_races(
         open_heats = [
             heat
             for heat in open_heats
-            if not heat.broken and (is_open(*heat.medians, len(heats), settings) or is_host_open(*heat.hosts, settings))
+            if not heat.broken and (is_open(*heat.ms, len(heats), settings) or is_host_open(*heat.hosts, settings))
         ]
     return [_race(heat, len(heats), settings) for heat in heats if not heat.broken]
 
 
 def _burst_seconds(heat: Heat, settings: Settings) -> float:
     """Longer for a case that is still open, if it gets few samples or scatters wildly."""
-    if len(heat.medians[0]) < settings.bump.min_rounds:
+    if len(heat.ms[0]) < settings.bump.min_rounds:
         return BURST_SECONDS
-    if not rules_out_gross(*heat.medians, settings.bump.min_slowdown):
+    if not rules_out_gross(*heat.ms, settings.bump.min_slowdown):
         return _LONG_BURST_SECONDS
-    return min(max(BURST_SECONDS, _SAMPLES_A_BURST * heat.medians[0][0] / 1000), _LONG_BURST_SECONDS / 2)
+    return min(max(BURST_SECONDS, _SAMPLES_A_BURST * heat.ms[0][0] / 1000), _LONG_BURST_SECONDS / 2)
 
 
 def is_open(base_ms: Sequence[float], head_ms: Sequence[float], cases: int, settings: Settings) -> bool:
@@ -115,8 +115,8 @@ def _run_round(workers: Sequence[Worker], heat: Heat, burst_seconds: float) -> N
             heat.broken = side, CaseResult(id=heat.case.id, status=status, faults=faults, message=str(lost))
             return
     heat.method, heat.peaks = timings[0].method, [timings[side].peak_bytes for side in (0, 1)]
-    for medians, side_samples in zip(heat.medians, samples, strict=True):
-        medians.append(_mean_of_middle_half(side_samples))
+    for rounds, side_samples in zip(heat.ms, samples, strict=True):
+        rounds.append(_mean_of_middle_half(side_samples))
 
 
 def _mean_of_middle_half(samples: Sequence[float]) -> float:
@@ -125,7 +125,7 @@ def _mean_of_middle_half(samples: Sequence[float]) -> float:
 
 
 def _race(heat: Heat, cases: int, settings: Settings) -> Race:
-    base_ms, head_ms = heat.medians
+    base_ms, head_ms = heat.ms
     race = Race(
         id=heat.case.id,
         method=heat.method,
