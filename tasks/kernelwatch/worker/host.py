@@ -36,22 +36,30 @@ class _Call(NamedTuple):
 
 def measure_host(stage: Stage, watch: Stopwatch, device_ms: float, captures: bool | None, seconds: float) -> Host:
     """The caller has warmed the function up. A long call costs its whole time, so it is made only once if it can be."""
-    seen_ms = watch.stalled_ms or watch.host_ms
-    deadline, first = time.perf_counter() + seconds, _behind_holds(stage, watch.host_ms) if stage.trial.on_gpu else None
-    may_matter, calls = first is None or first.span.ms > LEAST_SHARE_OF_DEVICE * device_ms, list[_Call]()
-    while may_matter and len(calls) < (_MOST_CALLS if time.perf_counter() < deadline else _FEWEST_CALLS):
-        calls.append(_call(stage, is_steady=device_ms < _STEADY_UP_TO_MS))
-    calls = calls or list(filter(None, [first]))
-    spins = stage.trial.on_gpu and first is None  # The device works on while such a thread has no core.
+    deadline, on_gpu = time.perf_counter() + seconds, stage.trial.on_gpu
+    ahead = _behind_holds(stage, watch.host_ms) if on_gpu else None
+    if ahead and ahead.span.ms <= LEAST_SHARE_OF_DEVICE * device_ms:
+        calls, spent = [ahead], {}
+    else:
+        calls = _calls_until(stage, deadline, is_steady=device_ms < _STEADY_UP_TO_MS)
+        spent = _spent(moved(stage).launch)
+    spins = on_gpu and not ahead  # The device works on while such a thread has no core.
     ms = statistics.median(each.span.ms if spins else each.span.own_ms for each in calls)
     return Host(
         ms=six_digits(max(ms, watch.stalled_ms)),
-        seen_ms=six_digits(seen_ms),
+        seen_ms=six_digits(watch.stalled_ms or watch.host_ms),
         yardstick_ms=six_digits(statistics.median(each.yardstick_ms for each in calls)),
-        waits=first is None,
+        waits=not ahead,
         captures=captures,
-        spent=_spent(moved(stage).launch) if may_matter else {},
+        spent=spent,
     )
+
+
+def _calls_until(stage: Stage, deadline: float, is_steady: bool) -> list[_Call]:
+    calls: list[_Call] = []
+    while len(calls) < (_MOST_CALLS if time.perf_counter() < deadline else _FEWEST_CALLS):
+        calls.append(_call(stage, is_steady=is_steady))
+    return calls
 
 
 def _behind_holds(stage: Stage, expected_ms: float) -> _Call | None:
