@@ -8,7 +8,7 @@ from kernelwatch.judging.contexts import suspects
 from kernelwatch.judging.findings import Context
 from kernelwatch.judging.host import costs_more_than_the_base
 from kernelwatch.judging.model import Shown
-from kernelwatch.measuring.race import is_host_open
+from kernelwatch.measuring.race import Heat, is_host_open
 from kernelwatch.results import Host, Race
 from kernelwatch.run.result_files import plan_for_results
 from kernelwatch.settings import Settings
@@ -68,10 +68,12 @@ def test_a_suspect_is_timed_four_times_before_it_is_left_red(nights):
 
 
 @pytest.mark.parametrize(
-    ("ms", "rounds", "is_open"), [(0.1, 4, False), (0.2, 4, True), (0.2, 14, False), (2, 4, False)]
+    ("ms", "device_ms", "rounds", "is_open"),
+    [(0.1, 1, 4, False), (0.2, 1, 4, True), (0.2, 1, 14, False), (2, 1, 4, False), (0.2, 3, 4, False)],
 )
-def test_a_race_goes_on_while_a_busy_machine_could_explain_the_hosts_growth(ms, rounds, is_open):
-    assert is_host_open([host()] * rounds, [host(ms=ms)] * rounds, Settings()) == is_open
+def test_a_race_goes_on_while_a_busy_machine_could_explain_the_hosts_growth(ms, device_ms, rounds, is_open):
+    hosts = [host()] * rounds, [host(ms=ms)] * rounds
+    assert is_host_open(Heat(None, (None, None), ms=([device_ms] * rounds,) * 2, hosts=hosts), Settings()) == is_open
 
 
 @pytest.mark.parametrize("own_share", [0, 0.5, 1])

@@ -7,7 +7,7 @@ from kernelwatch.history.summaries import HOST, HOST_IN_YARDSTICKS, UNCAPTURABLE
 from kernelwatch.judging.findings import Context, Finding
 from kernelwatch.judging.speed import MOST_TIMINGS
 from kernelwatch.results import Fault, Host
-from kernelwatch.results.case import HOST_GROWTH_IN_A_BUMP, HOST_GROWTH_IN_A_NIGHT, LEAST_HOST_MS, LEAST_SHARE_OF_DEVICE
+from kernelwatch.results.case import HOST_GROWTH_IN_A_BUMP, HOST_GROWTH_IN_A_NIGHT, trifling_host_ms
 from kernelwatch.support.records import six_digits
 
 _LOST = {
@@ -62,7 +62,7 @@ def _costs_more(
     ratios = {metric: now[metric] / before[metric] for metric in (HOST, HOST_IN_YARDSTICKS) if metric in before}
     # What a call that waits has lost on the device is that rule's to tell.
     on_device = 2 * (device_ms[1] - device_ms[0]) if now.get(WAITS) else 0
-    least_ms = max(LEAST_HOST_MS, LEAST_SHARE_OF_DEVICE * device_ms[0], on_device)
+    least_ms = max(trifling_host_ms(device_ms[0]), on_device)
     if ratios and min(ratios.values()) > growth and now[HOST] - before[HOST] > least_ms:
         message = f"host time grew to {now[HOST]:.3g} ms from {before[HOST]:.3g} ms for {against}"
         message += _where(min(hosts, key=lambda each: each.ms), before[HOST])

@@ -158,7 +158,10 @@ def _if_lost(has: Callable[[Host], bool]) -> Callable[[Race], float]:
 _LOST = 100  # As a ratio, which puts it before any slowdown.
 _ON_DEVICE = _Cost("take {:.2f} times as long", lambda race: race.speed.value)
 _ON_HOST = (
-    _Cost("take {:.2f} times as long on the host", lambda race: host_growth(race.base_hosts, race.head_hosts)),
+    _Cost(
+        "take {:.2f} times as long on the host",
+        lambda race: host_growth(race.base_hosts, race.head_hosts, race.base_ms),
+    ),
     _Cost("wait for the GPU", _if_lost(lambda host: not host.waits)),
     _Cost("break CUDA graphs", _if_lost(lambda host: bool(host.captures))),
 )

@@ -53,7 +53,7 @@ def run_races(
         open_heats = [
             heat
             for heat in open_heats
-            if not heat.broken and (is_open(*heat.ms, len(heats), settings) or is_host_open(*heat.hosts, settings))
+            if not heat.broken and (is_open(*heat.ms, len(heats), settings) or is_host_open(heat, settings))
         ]
     return [_race(heat, len(heats), settings) for heat in heats if not heat.broken]
 
@@ -75,9 +75,10 @@ def is_open(base_ms: Sequence[float], head_ms: Sequence[float], cases: int, sett
     return len(base_ms) < bump.max_rounds or not rules_out_gross(base_ms, head_ms, bump.min_slowdown)
 
 
-def is_host_open(base: Sequence[Host], head: Sequence[Host], settings: Settings) -> bool:
+def is_host_open(heat: Heat, settings: Settings) -> bool:
     """A busy machine can slow a few rounds of one side in a row, though not by much more than twice."""
-    return len(base) < settings.bump.max_rounds and HOST_GROWTH_IN_A_BUMP < host_growth(base, head) < _PLAIN_HOST_GROWTH
+    growth = host_growth(*heat.hosts, heat.ms[0])
+    return len(heat.hosts[0]) < settings.bump.max_rounds and HOST_GROWTH_IN_A_BUMP < growth < _PLAIN_HOST_GROWTH
 
 
 def speed_ratio(base_ms: Sequence[float], head_ms: Sequence[float], cases: int, settings: Settings) -> Ratio:

@@ -1,7 +1,7 @@
 """What one case measured."""
 
 from collections.abc import Sequence
-from statistics import median_high
+from statistics import median, median_high
 
 from pydantic import JsonValue
 
@@ -73,11 +73,16 @@ class Host(Record):
     """The functions that took most of one call under Python's profiler, with their shares of it."""
 
 
-def host_growth(before: Sequence[Host], after: Sequence[Host]) -> float:
+def trifling_host_ms(device_ms: float) -> float:
+    return max(LEAST_HOST_MS, LEAST_SHARE_OF_DEVICE * device_ms)
+
+
+def host_growth(before: Sequence[Host], after: Sequence[Host], device_ms: Sequence[float]) -> float:
     """The best of `after` over the middle of `before`, in time or in yardsticks, whichever grew less. 1 if trifling."""
     times = min(each.ms for each in after), median_high(each.ms for each in before)
     counts = min(each.ms / each.yardstick_ms for each in after), median_high(x.ms / x.yardstick_ms for x in before)
-    return min(times[0] / times[1], counts[0] / counts[1]) if times[0] - times[1] > LEAST_HOST_MS else 1
+    matters = times[0] - times[1] > trifling_host_ms(median(device_ms))
+    return min(times[0] / times[1], counts[0] / counts[1]) if matters else 1
 
 
 class Work(Record):
