@@ -11,7 +11,6 @@ from kernelwatch.judging.model import Shown
 from kernelwatch.measuring.race import Heat, is_host_open
 from kernelwatch.results import Host, Race
 from kernelwatch.run.result_files import plan_for_results
-from kernelwatch.settings import Settings
 from kernelwatch.stats.ratios import paired_ratio
 from made_up import case, result, timing
 
@@ -73,7 +72,7 @@ def test_a_suspect_is_timed_four_times_before_it_is_left_red(nights):
 )
 def test_a_race_goes_on_while_a_busy_machine_could_explain_the_hosts_growth(ms, device_ms, rounds, is_open):
     hosts = [host()] * rounds, [host(ms=ms)] * rounds
-    assert is_host_open(Heat(None, (None, None), ms=([device_ms] * rounds,) * 2, hosts=hosts), Settings()) == is_open
+    assert is_host_open(Heat(None, (None, None), ms=([device_ms] * rounds,) * 2, hosts=hosts)) == is_open
 
 
 @pytest.mark.parametrize("own_share", [0, 0.5, 1])

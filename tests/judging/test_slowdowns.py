@@ -231,10 +231,11 @@ def test_one_noisy_case_alone_keeps_to_the_false_alarm_rate():
 
 def test_rounds_go_on_while_a_gross_slowdown_is_open_and_no_longer():
     def rounds(head):
-        return next(n for n in range(1, 31) if n == 30 or not is_open([50] * n, head[:n], 14, Settings()))
+        return next(n for n in range(1, 50) if not is_open([50] * n, head[:n], 14, Settings()))
 
     assert rounds([49, 51] * 15) == 14
     assert 14 < rounds([50, 130] * 15) < 30
+    assert rounds([5, 500] * 25) == 42
     assert first_call([50] * 30, [60, 130] * 15, 14, Settings()) == "slower"
 
 

@@ -14,7 +14,8 @@ from kernelwatch.settings import Settings
 from kernelwatch.stats.ratios import Change, Ratio, paired_ratio, rules_out_gross
 
 BURSTS, BURST_SECONDS = 6, 0.008
-_SAMPLES_A_BURST, _PLAIN_HOST_GROWTH = 20, 3
+_SAMPLES_A_BURST = 20
+_PLAIN_HOST_GROWTH, _HOST_ROUNDS = 3, 14
 _PATIENCE, _LONG_BURST_SECONDS = 3, 0.1
 
 
@@ -37,11 +38,9 @@ def run_races(
     workers: Sequence[Worker], heats: Sequence[Heat], settings: Settings, say: Callable[[str], None]
 ) -> list[Race]:
     """Each round uses fresh processes, since one process's timings agree better than two processes' do."""
-    open_heats, bump = list(heats), settings.bump
-    for number in range(1, _PATIENCE * bump.max_rounds + 1):
-        if not open_heats:
-            break
-        say(f"timing round {number}: {len(open_heats)} cases\n")
+    open_heats = list(heats)
+    while open_heats:
+        say(f"timing round {len(open_heats[0].ms[0]) + 1}: {len(open_heats)} cases\n")
         for worker in workers:
             worker.stop()
         for worker in random.sample(workers, len(workers)):
@@ -53,7 +52,7 @@ def run_races(
         open_heats = [
             heat
             for heat in open_heats
-            if not heat.broken and (is_open(*heat.ms, len(heats), settings) or is_host_open(heat, settings))
+            if not heat.broken and (is_open(*heat.ms, len(heats), settings) or is_host_open(heat))
         ]
     return [_race(heat, len(heats), settings) for heat in heats if not heat.broken]
 
@@ -71,14 +70,16 @@ def is_open(base_ms: Sequence[float], head_ms: Sequence[float], cases: int, sett
     """Past `max_rounds`, only a case that may yet be grossly slower goes on."""
     if first_call(base_ms, head_ms, cases, settings) is not Change.TOO_NOISY:
         return False
-    bump = settings.bump
-    return len(base_ms) < bump.max_rounds or not rules_out_gross(base_ms, head_ms, bump.min_slowdown)
+    bump, rounds = settings.bump, len(base_ms)
+    if rounds >= _PATIENCE * bump.max_rounds:
+        return False
+    return rounds < bump.max_rounds or not rules_out_gross(base_ms, head_ms, bump.min_slowdown)
 
 
-def is_host_open(heat: Heat, settings: Settings) -> bool:
+def is_host_open(heat: Heat) -> bool:
     """A busy machine can slow a few rounds of one side in a row, though not by much more than twice."""
     growth = host_growth(*heat.hosts, heat.ms[0])
-    return len(heat.hosts[0]) < settings.bump.max_rounds and HOST_GROWTH_IN_A_BUMP < growth < _PLAIN_HOST_GROWTH
+    return len(heat.ms[0]) < _HOST_ROUNDS and HOST_GROWTH_IN_A_BUMP < growth < _PLAIN_HOST_GROWTH
 
 
 def speed_ratio(base_ms: Sequence[float], head_ms: Sequence[float], cases: int, settings: Settings) -> Ratio:
