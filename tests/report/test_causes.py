@@ -284,3 +284,10 @@ def test_other_than_names_the_passing_value_though_most_cases_fail():
 def test_a_remainder_is_named():
     failing, passing = ([{"width": each} for each in range(1, 200) if (each % 16 == 1) == red] for red in (True, False))
     assert [group.conditions for group in explain(failing, passing)] == [["with width 1 past a multiple of 16"]]
+
+
+def test_a_tile_that_no_passing_case_vouches_for_is_not_named():
+    """No case says whether 8, 24 or 40 would pass."""
+    failing, passing = ([{"tokens": each} for each in sizes] for sizes in (range(1, 200, 8), range(16, 200, 16)))
+    failing += [{"tokens": each} for each in range(2, 200, 4)]
+    assert [group.conditions for group in explain(failing, passing)] == [["with tokens not a multiple of 16"]]

@@ -175,8 +175,9 @@ def _tests_of_a_count(name: str, failing: Sequence[int]) -> Iterator[tuple[str, 
     def test(holds: Callable[[int, int], object], number: int) -> Callable[[int | None], bool]:
         return lambda value: value is not None and bool(holds(value, number))
 
-    for tile in _TILES:
+    for tile in reversed(_TILES):  # Of tiles that fit alike, only the largest is known to be safe to pad to.
         yield f"with {name} not a multiple of {tile}", test(operator.mod, tile), _BITS_FOR_A_NUMBER - 1
+    for tile in _TILES:
         yield f"with {name} a multiple of {tile}", test(lambda a, b: a % b == 0, tile), _BITS_FOR_A_NUMBER + 1
         if len(rests := {value % tile for value in failing}) == 1 and len(set(failing)) > 1 and (rest := min(rests)):
             yield (
