@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 from kernelwatch.alerts.news import news_for
 from kernelwatch.judging.past import Past
 from kernelwatch.judging.verdict import judge_check, judge_run
+from kernelwatch.ops.traits import traits_of
+from kernelwatch.plan import all_cases
 from kernelwatch.report import render_all
 from kernelwatch.report.causes import causes
 from kernelwatch.report.conditions import explain
@@ -291,3 +293,10 @@ def test_a_tile_that_no_passing_case_vouches_for_is_not_named():
     failing, passing = ([{"tokens": each} for each in sizes] for sizes in (range(1, 200, 8), range(16, 200, 16)))
     failing += [{"tokens": each} for each in range(2, 200, 4)]
     assert [group.conditions for group in explain(failing, passing)] == [["with tokens not a multiple of 16"]]
+
+
+def test_flashkdas_conditions_use_the_names_of_its_arguments():
+    cases = [each for each in all_cases(Settings(), "flashkda") if "/varlen/" in each.id or "/length/" in each.id]
+    packed, plain = ([traits_of(each) for each in cases if word in each.id] for word in ("/varlen/", "/length/"))
+    assert {each.get("cu_seqlens") for each in packed} == {"int64"}
+    assert {(each.get("cu_seqlens"), each["initial_state"]) for each in plain} == {(None, "bfloat16")}

@@ -119,7 +119,10 @@ class KdaSpec(Spec):
     def traits(self) -> dict[str, object]:
         longest = max(self.lengths, default=0)
         return {
-            "lengths": None,
+            **dict.fromkeys(["lengths", "state_in", "state_out", "bounds"]),
+            "initial_state": self.state_in,
+            "final_state": self.state_out,
+            "cu_seqlens": (self.bounds or "int64") if self.edges else None,
             "sequences": self.states,
             "tokens": self.total,
             "length": longest,
