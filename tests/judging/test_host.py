@@ -59,11 +59,21 @@ def test_a_suspect_is_timed_again_and_cleared_by_a_quiet_process(nights):
     assert nights.judge(night(host(ms=0.3), host())).status == "pass"
 
 
-def test_a_suspect_is_timed_four_times_before_it_is_left_red(nights):
+@pytest.mark.parametrize(("changes", "readings"), [({"ms": 0.5}, 4), ({"waits": True}, 4), ({"ms": 0.2}, 14)])
+def test_a_suspect_is_timed_for_as_long_as_a_busy_spell_could_explain_it(nights, changes, readings):
+    def is_suspect(count):
+        made = result(night(*[host(**changes)] * count), night=7)
+        return bool(suspects(plan_for_results([made], nights.settings), made, nights.past))
+
     after_five(nights, host())
-    for count, is_suspect in ((2, True), (3, True), (4, False)):
-        made = result(night(*[host(ms=0.3)] * count), night=7)
-        assert bool(suspects(plan_for_results([made], nights.settings), made, nights.past)) == is_suspect
+    assert [is_suspect(count) for count in (2, readings - 1, readings)] == [True, True, False]
+
+
+def test_timings_that_were_taken_for_the_host_cast_no_doubt_on_the_device(nights):
+    slow = night(*[host(ms=0.2)] * 9, host(), device_ms=1)
+    for each in slow.later_timings[4:6]:
+        each.median_ms = 1.3
+    assert after_five(nights, host(), device_ms=1).judge(slow).status == "pass"
 
 
 @pytest.mark.parametrize(

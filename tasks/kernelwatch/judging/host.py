@@ -7,7 +7,12 @@ from kernelwatch.history.summaries import HOST, HOST_IN_YARDSTICKS, UNCAPTURABLE
 from kernelwatch.judging.findings import Context, Finding
 from kernelwatch.judging.speed import MOST_TIMINGS
 from kernelwatch.results import Fault, Host
-from kernelwatch.results.case import HOST_GROWTH_IN_A_BUMP, HOST_GROWTH_IN_A_NIGHT, trifling_host_ms
+from kernelwatch.results.case import (
+    HOST_GROWTH_IN_A_BUMP,
+    HOST_GROWTH_IN_A_NIGHT,
+    may_be_a_busy_spell,
+    trifling_host_ms,
+)
 from kernelwatch.support.records import six_digits
 
 _LOST = {
@@ -39,8 +44,11 @@ def costs_more_than_its_level(case: Context) -> Iterator[Finding]:
 
 
 def is_host_suspected(case: Context) -> bool:
-    """A busy spell can outlast a process, so one that looks slower is timed several times."""
-    return len(case.result.hosts) < MOST_TIMINGS and any(costs_more_than_its_level(case))
+    readings = len(case.result.hosts)
+    return any(
+        readings < MOST_TIMINGS or (each.ratio is not None and may_be_a_busy_spell(each.ratio, readings))
+        for each in costs_more_than_its_level(case)
+    )
 
 
 def costs_more_than_the_base(case: Context) -> Iterator[Finding]:

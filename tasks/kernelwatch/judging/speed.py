@@ -64,7 +64,8 @@ def judge_speeds(
 
     def speed(case: Timed, effect: Effect) -> Speed:
         pace, level = case.series.pace, case.series.level(TIME)
-        timings = [case.timing.median_ms, *(each.median_ms / card_change for each in case.later)]
+        later = case.later[: MOST_TIMINGS - 1]  # Any more were taken for the host, and would only add chances.
+        timings = [case.timing.median_ms, *(each.median_ms / card_change for each in later)]
         measured = statistics.median_low(timings)
         judged = Speed(median_ms=measured, card_factor=effect.factor, note=TOO_LITTLE_HISTORY)
         if level is None:

@@ -9,13 +9,12 @@ from kernelwatch.measuring.worker import Worker, WorkerLostError
 from kernelwatch.ops import Case
 from kernelwatch.plan.messages import CaseRequest
 from kernelwatch.results import CaseResult, Fault, Host, Race, Status
-from kernelwatch.results.case import HOST_GROWTH_IN_A_BUMP, host_growth
+from kernelwatch.results.case import HOST_GROWTH_IN_A_BUMP, host_growth, may_be_a_busy_spell
 from kernelwatch.settings import Settings
 from kernelwatch.stats.ratios import Change, Ratio, paired_ratio, rules_out_gross
 
 BURSTS, BURST_SECONDS = 6, 0.008
 _SAMPLES_A_BURST = 20
-_PLAIN_HOST_GROWTH, _HOST_ROUNDS = 3, 14
 _PATIENCE, _LONG_BURST_SECONDS = 3, 0.1
 
 
@@ -77,9 +76,8 @@ def is_open(base_ms: Sequence[float], head_ms: Sequence[float], cases: int, sett
 
 
 def is_host_open(heat: Heat) -> bool:
-    """A busy machine can slow a few rounds of one side in a row, though not by much more than twice."""
     growth = host_growth(*heat.hosts, heat.ms[0])
-    return len(heat.ms[0]) < _HOST_ROUNDS and HOST_GROWTH_IN_A_BUMP < growth < _PLAIN_HOST_GROWTH
+    return growth > HOST_GROWTH_IN_A_BUMP and may_be_a_busy_spell(growth, len(heat.ms[0]))
 
 
 def speed_ratio(base_ms: Sequence[float], head_ms: Sequence[float], cases: int, settings: Settings) -> Ratio:

@@ -16,6 +16,7 @@ LEAST_HOST_MS, LEAST_SHARE_OF_DEVICE = 0.02, 0.05
 """Growth on the host must pass this time, and this share of the time on the device, behind which it hides."""
 # Nights differ in their CPUs, and a comparison's sides do not.
 HOST_GROWTH_IN_A_NIGHT, HOST_GROWTH_IN_A_BUMP = 1.5, 1.25
+_PLAIN_HOST_GROWTH, _MOST_HOST_READINGS = 3, 14
 Trait = bool | int | float | str
 
 
@@ -75,6 +76,11 @@ class Host(Record):
 
 def trifling_host_ms(device_ms: float) -> float:
     return max(LEAST_HOST_MS, LEAST_SHARE_OF_DEVICE * device_ms)
+
+
+def may_be_a_busy_spell(growth: float, readings: int) -> bool:
+    """One can slow the host of several processes in a row, though not by much more than twice."""
+    return growth < _PLAIN_HOST_GROWTH and readings < _MOST_HOST_READINGS
 
 
 def host_growth(before: Sequence[Host], after: Sequence[Host], device_ms: Sequence[float]) -> float:
