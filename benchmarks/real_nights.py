@@ -21,6 +21,7 @@ from typing import NamedTuple
 
 import pynvml
 
+from kernelwatch.archive.ownership import admit
 from kernelwatch.archive.run_folder import RunFolder
 from kernelwatch.ops.turns import Turn, turn_of
 from kernelwatch.plan import all_cases, make_plan
@@ -97,7 +98,7 @@ def capped(gib):
 def night(store, arguments):
     """Whether it is fine, and each kernel's seconds."""
     settings, limits = load_settings(), capped(arguments.gib) if arguments.gib else ({},)
-    plan = make_plan(settings, kernels=arguments.kernels, profile=arguments.profile, store=store)
+    plan = admit(make_plan(settings, kernels=arguments.kernels, profile=arguments.profile, store=store), store)
     (folder := RunFolder(store, plan.run)).write_plan(plan)
     checks = {}
     for each in plan.checks:
@@ -106,6 +107,9 @@ def night(store, arguments):
     report = publish(folder, aggregate(folder, plan))
     peak = max(check.peak_gib for check in checks.values())
     print(f"\n{plan.run}: {report.headline}", *(f"  {cause.line}" for cause in causes(report)), sep="\n")
+    timed = [case for _, case in report.cases() if case.speed]
+    held, again = sum(bool(x.speed.reference_ms) for x in timed), sum(bool(x.result.second_timing) for x in timed)
+    print(f"Of {len(timed)} timed cases, {held} were held to a level, and {again} were timed again.")
     if arguments.gib:
         print(f"The peak was {peak:.1f} GiB.")
     print_table({kernel: parts(check, all_cases(settings, kernel)) for kernel, check in checks.items()})
