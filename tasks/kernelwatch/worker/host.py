@@ -21,7 +21,6 @@ from kernelwatch.worker.memory import moved
 from kernelwatch.worker.timing import CYCLES_PER_MS, Stopwatch
 
 _FEWEST_CALLS, _MOST_CALLS = 3, 25
-_STEADY_UP_TO_MS = 2  # To wait for a longer call would let the thread go cold again.
 _HOLDS_MS = (1, 8, 64)
 _MOST_NAMED, _LEAST_SHARE = 3, 0.1
 _NATIVE = "~"  # The profiler's file for a function that is not Python.
@@ -41,8 +40,7 @@ def measure_host(stage: Stage, watch: Stopwatch, device_ms: float, captures: boo
     if ahead and ahead.span.ms <= LEAST_SHARE_OF_DEVICE * device_ms:
         calls, spent = [ahead], {}
     else:
-        calls = _calls_until(stage, deadline, is_steady=device_ms < _STEADY_UP_TO_MS)
-        spent = _spent(moved(stage).launch)
+        calls, spent = _calls_until(stage, deadline), _spent(moved(stage).launch)
     spins = on_gpu and not ahead  # The device works on while such a thread has no core.
     ms = statistics.median(each.span.ms if spins else each.span.own_ms for each in calls)
     return Host(
@@ -55,10 +53,10 @@ def measure_host(stage: Stage, watch: Stopwatch, device_ms: float, captures: boo
     )
 
 
-def _calls_until(stage: Stage, deadline: float, is_steady: bool) -> list[_Call]:
+def _calls_until(stage: Stage, deadline: float) -> list[_Call]:
     calls: list[_Call] = []
     while len(calls) < (_MOST_CALLS if time.perf_counter() < deadline else _FEWEST_CALLS):
-        calls.append(_call(stage, is_steady=is_steady))
+        calls.append(_call(stage))
     return calls
 
 
@@ -72,17 +70,16 @@ def _behind_holds(stage: Stage, expected_ms: float) -> _Call | None:
     return None
 
 
-def _call(stage: Stage, hold_ms: float = 0, is_steady: bool = False) -> _Call:
-    """It starts on an idle device, so it does not wait for room in the queue."""
+def _call(stage: Stage, hold_ms: float = 0) -> _Call:
+    """Behind a hold on an idle device, or else right behind another call, as in a model."""
     call, device = moved(stage).launch, stage.trial.device
     _yardstick(device)  # A thread that has just waited is slow at first.
     yardstick_ms = clocked(partial(_yardstick, device)).own_ms
-    if is_steady:  # Its code is then in the CPU's caches, as the yardstick's was.
-        stage.launch()
-        stage.trial.synchronize()
     if held := torch.cuda.Event() if hold_ms else None:
         hold_stream(int(hold_ms * CYCLES_PER_MS))
         held.record()
+    else:
+        stage.launch()  # This puts its code in the CPU's caches. To wait for the device would let them go cold again.
     span = clocked(call)
     is_ahead = held is not None and not held.query()
     stage.trial.synchronize()
