@@ -1,17 +1,25 @@
 """Timed calls are drawn from across a contract, and a comparison searches more of them."""
 
 import json
+import math
 import shlex
 from itertools import islice
 from pathlib import Path
+from random import Random
+from types import SimpleNamespace
 
 import pytest
 
 from example_kernel import write_example
+from kernelwatch.measuring import slow_calls
 from kernelwatch.ops import Axis, Op, Option, Tensor
 from kernelwatch.ops.contract import Contract
 from kernelwatch.ops.drawn import case_named, drawn_calls, drawn_case, listed_cases
 from kernelwatch.ops.registry import get_kernel
+from kernelwatch.ops.traits import traits_of
+from kernelwatch.plan.messages import Job
+from kernelwatch.report.conditions import explain
+from kernelwatch.results import Fault, Profile
 from kernelwatch.settings import Settings
 from kernelwatch.support.errors import UsageError
 from services import kernelwatch
@@ -82,6 +90,28 @@ def test_a_new_option_leaves_the_calls_that_lack_it_and_their_history_alone():
     kept = {(case.id, case.definition) for case in new if "new" not in case.name}
     assert len(kept) >= len(old) // 2
     assert kept < {(case.id, case.definition) for case in old}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_common_slow_path_leaves_enough_of_the_search_to_name_a_rare_one(monkeypatch, seed):
+    def is_rare(traits):
+        return traits["tokens"] % 16 == 0 and traits["batch"] > 1
+
+    def look(search, case):
+        traits, ratio = traits_of(case), random.uniform(20, 150)
+        is_slow = "initial_state" not in traits or is_rare(traits)
+        return slow_calls._Look(ratio, {Fault.SLOWER: ratio}) if is_slow else slow_calls._Look(1, {})
+
+    random, worker = Random(seed), SimpleNamespace(job=Job("flashkda", Profile.NIGHTLY, Settings()))
+    monkeypatch.setattr(slow_calls._OpSearch, "_twice_worse", look)
+    search = slow_calls._OpSearch(CONTRACTS["flashkda.fwd"], [worker] * 2)
+    glances = list(search.glances(set(), math.inf))
+    groups = explain(*([each.traits for each in glances if bool(each.faults) == is_slow] for is_slow in (True, False)))
+    assert sorted(sorted(group.conditions) for group in groups) == [
+        ["with batch of 2 or more", "with tokens a multiple of 16"],
+        ["without initial_state"],
+    ]
+    assert any(is_rare(each) and "initial_state" in each for each in map(traits_of, search.worst()))
 
 
 def compared(head, *more):

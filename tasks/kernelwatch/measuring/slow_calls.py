@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from random import Random
@@ -21,7 +22,7 @@ from kernelwatch.results.case import HOST_GROWTH_IN_A_BUMP, host_growth
 from kernelwatch.results.check import Glance
 from kernelwatch.settings import Settings
 
-_MOST_CALLS, _MOST_SUSPECTS = 240, 5
+_MOST_CALLS, _MOST_SUSPECTS, _MOST_FAMILIES = 240, 5, 4
 _DEVICE_GROWTH, _LEAST_DEVICE_MS = 1.1, 0.001
 _SHARE_KEPT_NEAR_A_SUSPECT, _SHARE_UNPROMISED = 0.6, 0.15
 _CERTAIN = 100.0  # As a ratio, for what is counted and not timed.
@@ -89,20 +90,31 @@ class _OpSearch:
                 return
 
     def worst(self) -> list[Case]:
-        """The two worst, a middling one, and the worst that lack what those two share, which may take another path."""
-        ranked = sorted(self._suspects, key=lambda each: -each.ratio)
-        shared = [key for key in self._contract.choices if all(key in each.traits for each in ranked[:2])]
-        keys = [key for key in shared if key not in self._contract.counts]
-        others = (each for key in keys for each in islice((x for x in ranked if key not in x.traits), 1))
-        chosen = {each.case.id: each.case for each in (*ranked[:2], *ranked[len(ranked) // 2 :][:1], *others)}
-        return list(chosen.values())[:_MOST_SUSPECTS]
+        """The worst of each family, a middling one, and then the next worst."""
+        ranked = self._ranked()
+        chosen = (*(family[0] for family in self._families()), *ranked[len(ranked) // 2 :][:1], *ranked)
+        return list({each.case.id: each.case for each in chosen}.values())[:_MOST_SUSPECTS]
+
+    def _ranked(self) -> list[_Suspect]:
+        return sorted(self._suspects, key=lambda each: -each.ratio)
+
+    def _families(self) -> list[list[_Suspect]]:
+        """Each has the commonest option or placing of those left, so a common slow path cannot crowd out a rare one."""
+        families, rest = list[list[_Suspect]](), self._ranked()
+        while len(families) + 1 < _MOST_FAMILIES:
+            keys = Counter(key for each in rest for key in each.traits if key not in self._contract.counts)
+            commonest = max(keys, key=keys.__getitem__, default=None)
+            families.append([each for each in rest if commonest in each.traits])
+            rest = [each for each in rest if commonest not in each.traits]
+        return list(filter(None, [*families, rest]))
 
     def _calls(self) -> Iterator[Traits]:
         """Once there are suspects, every other call is like one of them, which shows where the slowness ends."""
         random, keys = self._random, self._contract.choices
         for index, fresh in enumerate(drawn_calls(self._contract)):
             if self._suspects and index % 2:
-                (near,) = random.choices(self._suspects, [math.log(each.ratio) for each in self._suspects])
+                (family,) = random.choices(families := self._families(), [_weight(x[0]) for x in families])
+                (near,) = random.choices(family, list(map(_weight, family)))
                 kept = {key for key in keys if random.random() < _SHARE_KEPT_NEAR_A_SUSPECT}
                 yield {key: each[key] for key in keys if key in (each := near.traits if key in kept else fresh)}
             elif self._unpromised and random.random() < _SHARE_UNPROMISED:
@@ -130,6 +142,10 @@ class _OpSearch:
             fault: min(ratio, second.excess[fault]) for fault, ratio in first.excess.items() if fault in second.excess
         }
         return _Look(min(first.ratio, second.ratio), both)
+
+
+def _weight(suspect: _Suspect) -> float:
+    return math.log(suspect.ratio)
 
 
 def _compared(base: CaseResult, head: CaseResult, settings: Settings) -> _Look:
