@@ -85,6 +85,12 @@ def test_a_race_goes_on_while_a_busy_machine_could_explain_the_hosts_growth(ms, 
     assert is_host_open(Heat(None, (None, None), ms=([device_ms] * rounds,) * 2, hosts=hosts)) == is_open
 
 
+@pytest.mark.parametrize(("waits", "head_ms", "is_open"), [(True, 2, False), (True, 1, True), (False, 2, True)])
+def test_a_race_does_not_go_on_for_time_that_the_host_spent_waiting_for_a_slower_kernel(waits, head_ms, is_open):
+    hosts = [host(ms=1.1, waits=waits)] * 4, [host(ms=2.1, waits=waits)] * 4
+    assert is_host_open(Heat(None, (None, None), ms=([1] * 4, [head_ms] * 4), hosts=hosts)) == is_open
+
+
 @pytest.mark.parametrize("own_share", [0, 0.5, 1])
 def test_no_cpu_of_a_pool_is_the_kernels_fault(nights, own_share):
     """The rest of the call's time is spent waiting, which takes as long on any CPU."""

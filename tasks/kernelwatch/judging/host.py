@@ -68,9 +68,7 @@ def _costs_more(
         if now.get(metric) and before.get(metric) == 0:
             yield Finding(fault, message, None, metric, 0)
     ratios = {metric: now[metric] / before[metric] for metric in (HOST, HOST_IN_YARDSTICKS) if metric in before}
-    # What a call that waits has lost on the device is that rule's to tell.
-    on_device = 2 * (device_ms[1] - device_ms[0]) if now.get(WAITS) else 0
-    least_ms = max(trifling_host_ms(device_ms[0]), on_device)
+    least_ms = trifling_host_ms(device_ms, bool(now.get(WAITS)))
     if ratios and min(ratios.values()) > growth and now[HOST] - before[HOST] > least_ms:
         message = f"host time grew to {now[HOST]:.3g} ms from {before[HOST]:.3g} ms for {against}"
         message += _where(min(hosts, key=lambda each: each.ms), before[HOST])

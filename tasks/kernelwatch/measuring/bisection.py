@@ -160,7 +160,7 @@ _ON_DEVICE = _Cost("take {:.2f} times as long", lambda race: race.speed.value)
 _ON_HOST = (
     _Cost(
         "take {:.2f} times as long on the host",
-        lambda race: host_growth(race.base_hosts, race.head_hosts, race.base_ms),
+        lambda race: host_growth(race.base_hosts, race.head_hosts, race.base_ms, race.head_ms),
     ),
     _Cost("wait for the GPU", _if_lost(lambda host: not host.waits)),
     _Cost("break CUDA graphs", _if_lost(lambda host: bool(host.captures))),

@@ -76,7 +76,7 @@ def is_open(base_ms: Sequence[float], head_ms: Sequence[float], cases: int, sett
 
 
 def is_host_open(heat: Heat) -> bool:
-    growth = host_growth(*heat.hosts, heat.ms[0])
+    growth = host_growth(*heat.hosts, *heat.ms)
     return growth > HOST_GROWTH_IN_A_BUMP and may_be_a_busy_spell(growth, len(heat.ms[0]))
 
 

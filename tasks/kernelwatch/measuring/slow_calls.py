@@ -155,7 +155,7 @@ def _compared(base: CaseResult, head: CaseResult, settings: Settings) -> _Look:
     found = {}
     if after.median_ms > _DEVICE_GROWTH * before.median_ms + _LEAST_DEVICE_MS:
         found[Fault.SLOWER] = after.median_ms / before.median_ms
-    if (growth := host_growth(base.hosts, head.hosts, before.samples_ms)) > HOST_GROWTH_IN_A_BUMP:
+    if (growth := host_growth(base.hosts, head.hosts, before.samples_ms, after.samples_ms)) > HOST_GROWTH_IN_A_BUMP:
         found[Fault.SLOWER_HOST] = growth
     if head.hosts[0].waits > base.hosts[0].waits:
         found[Fault.SYNCHRONIZES] = _CERTAIN

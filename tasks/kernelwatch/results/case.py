@@ -74,8 +74,10 @@ class Host(Record):
     """The functions that took most of one call under Python's profiler, with their shares of it."""
 
 
-def trifling_host_ms(device_ms: float) -> float:
-    return max(LEAST_HOST_MS, LEAST_SHARE_OF_DEVICE * device_ms)
+def trifling_host_ms(device_ms: tuple[float, float], waits: bool) -> float:
+    """By the device's time before and now. What a call that waits has lost there is not the host's."""
+    before, now = device_ms
+    return max(LEAST_HOST_MS, LEAST_SHARE_OF_DEVICE * before, 2 * (now - before) if waits else 0)
 
 
 def may_be_a_busy_spell(growth: float, readings: int) -> bool:
@@ -83,12 +85,14 @@ def may_be_a_busy_spell(growth: float, readings: int) -> bool:
     return growth < _PLAIN_HOST_GROWTH and readings < _MOST_HOST_READINGS
 
 
-def host_growth(before: Sequence[Host], after: Sequence[Host], device_ms: Sequence[float]) -> float:
+def host_growth(
+    before: Sequence[Host], after: Sequence[Host], before_ms: Sequence[float], after_ms: Sequence[float]
+) -> float:
     """The best of `after` over the middle of `before`, in time or in yardsticks, whichever grew less. 1 if trifling."""
     times = min(each.ms for each in after), median_high(each.ms for each in before)
     counts = min(each.ms / each.yardstick_ms for each in after), median_high(x.ms / x.yardstick_ms for x in before)
-    matters = times[0] - times[1] > trifling_host_ms(median(device_ms))
-    return min(times[0] / times[1], counts[0] / counts[1]) if matters else 1
+    least = trifling_host_ms((median(before_ms), median(after_ms)), all(each.waits for each in after))
+    return min(times[0] / times[1], counts[0] / counts[1]) if times[0] - times[1] > least else 1
 
 
 class Work(Record):
