@@ -30,6 +30,10 @@ class Form(Record):
 class Passed(Record):
     arguments: list[Argument]
     keywords: dict[str, Argument]
+    overwritten: list[str] = []
+    updated: list[str] = []
+    gradients: list[str] = []
+    backward: str = ""
 
 
 class CallFile(Document):
@@ -48,6 +52,11 @@ class CallFile(Document):
     others: dict[str, Passed] = {}
     aliases: list[str] = []
     axis: str | None = None
+    may_vary: bool = False
+    overwritten: list[str] = []
+    updated: list[str] = []
+    gradients: list[str] = []
+    backward: str = ""
 
 
 class Counted(Record):

@@ -12,6 +12,7 @@ from kernelwatch.judging.host import costs_more_than_the_base
 from kernelwatch.judging.model import CheckVerdict
 from kernelwatch.plan import Plan
 from kernelwatch.results import CaseResult, Cause, Environment, Fault, Problem, Skip, Status
+from kernelwatch.results.case import GIVES_NUMBERS, IS_SWALLOWED
 from kernelwatch.stats.ratios import Change, rules_out_gross
 
 _SAME_FAILURE_GROWTH = 1.5
@@ -44,6 +45,14 @@ def _less_accurate(case: Context) -> Iterator[Finding]:
         yield from grown_errors(case, {name: each.value for name, each in base.errors.items()}, "the base's level")
 
 
+def _changed_habits(case: Context) -> Iterator[Finding]:
+    before, now = case.base.habits if case.base else {}, case.result.habits
+    changed = [name for name in now if before.get(name, now[name]) not in (now[name], GIVES_NUMBERS, IS_SWALLOWED)]
+    if changed:
+        said = (f"{name} {now[name]}, and in the base {before[name]}" for name in changed[:3])
+        yield Finding(Fault.CHANGED_HABIT, "; ".join(said))
+
+
 def _lost_the_race(case: Context) -> Iterator[Finding]:
     if (race := case.race) is None:
         return
@@ -63,6 +72,7 @@ COMPARISON_RULES: tuple[Rule, ...] = (
     _no_base,
     _lost_option,
     _less_accurate,
+    _changed_habits,
     drifted,
     _lost_the_race,
     costs_more_than_the_base,

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from kernelwatch.calls.cases import shares_of
+from kernelwatch.measuring.advice import advice, example_not_run
 from kernelwatch.measuring.comparison import run_comparison
 from kernelwatch.measuring.follow_up import NO_FOLLOW_UP, FollowUp
 from kernelwatch.measuring.hunting.hunt import run_hunt
@@ -75,6 +76,8 @@ def measure_check(
             result.figures = {name: float(value) for name, value in totals(result.cases).items()}
         except Exception as error:  # A figure is not worth the verdict.
             result.warnings.append(f"The totals of {planned.kernel} raised {type(error).__name__}.")
+    result.problem = result.problem or example_not_run(result.cases)
+    result.warnings += advice(get_kernel(planned.kernel), result.cases)
     result.seconds, result.log = round(time.monotonic() - started, 2), recorder.log
     return result
 

@@ -9,8 +9,19 @@ from pathlib import Path
 
 from kernelwatch.ops.cases import Case, Form, Values
 from kernelwatch.ops.contract import CALL, EVERY, SEED, Contract, Traits
-from kernelwatch.ops.op import Op
-from kernelwatch.ops.parts import FLOAT_TYPES, TYPES, Axis, Option, Strides, Tensor
+from kernelwatch.ops.op import BACKWARD, GRADIENTS, Op
+from kernelwatch.ops.parts import (
+    ANY_FLOAT,
+    FLOAT_TYPES,
+    LIMITED,
+    NEVER_HARD,
+    TYPES,
+    Axis,
+    Holds,
+    Option,
+    Strides,
+    Tensor,
+)
 from kernelwatch.ops.spec import names_in
 from kernelwatch.support.errors import UsageError, unknown
 from kernelwatch.support.functions import absolute_function
@@ -23,7 +34,7 @@ def _require(what: str, names: Iterable[str], known: Collection[str]) -> None:
 
 def check_op(op: Op) -> None:
     try:
-        for name in filter(None, (op.function, op.reference, op.stand_in, op.subject)):
+        for name in filter(None, (op.function, op.reference, op.stand_in, op.subject, op.example)):
             if absolute_function(name, Path("/")) != name:
                 raise UsageError(f"write {name!r} as module:function; a file beside op.py is the module FOLDER.FILE")
         _check_kinds(op)
@@ -36,7 +47,7 @@ def check_op(op: Op) -> None:
 
 
 def _check_kinds(op: Op) -> None:
-    for field in ("dtypes", "independent", "compiled_for"):
+    for field in ("dtypes", "independent", "compiled_for", "overwrites", "updates"):
         if isinstance(text := getattr(op, field), str):
             raise UsageError(f"write {field} as a list, such as [{text!r}]")
     for parts, kind in ((op.axes, Axis), (op.options, Option), (op.outputs, Tensor)):
@@ -51,7 +62,7 @@ def _check_parts(op: Op) -> None:
         raise UsageError("its reference is the function under test, so no case could fail")
     if not (op.axes and op.tensors):
         raise UsageError("it needs an axis, and a tensor among its arguments")
-    if not (op.outputs or any(tensor.written for tensor in op.tensors.values())):
+    if not (op.outputs or op.updates or any(tensor.written for tensor in op.tensors.values())):
         raise UsageError("it needs an output, or a tensor that is written")
     for name in {*op.outputs} & op.tensors.keys() | {*op.arguments} & op.keywords.keys():
         raise UsageError(f"two of its arguments and outputs are named {name}")
@@ -66,8 +77,25 @@ def _check_parts(op: Op) -> None:
     for name, tensor in op.tensors.items():
         _require("strides", [tensor.strides], list(Strides))
         _require("hard values", chain(tensor.listed, tensor.searched), list(Values))
-        if op.reference and not tensor.written and tensor.dtype in TYPES and tensor.dtype not in FLOAT_TYPES:
-            raise UsageError(f"only a subject can draw {name}, which is {tensor.dtype}")
+        _check_values(op, name, tensor)
+    _require("tensor", [*op.overwrites, *op.updates], op.tensors)
+    if not 0 <= op.loses < 1:
+        raise UsageError("loses is a fraction, such as 0.05")
+    if bool(op.differentiated) != any(each.gradient for each in op.outputs.values()):
+        raise UsageError("to check gradients, give gradient=True to an input and to an output")
+    if op.differentiated and (op.subject or op.spec or {GRADIENTS, BACKWARD} & {*op.parameters, *op.axes}):
+        raise UsageError(f"gradients need a reference, no spec, and nothing that is named {GRADIENTS} or {BACKWARD}")
+
+
+def _check_values(op: Op, name: str, tensor: Tensor) -> None:
+    _require("kind of values", [tensor.holds], list(Holds))
+    is_float = tensor.dtype not in TYPES or tensor.dtype in (*FLOAT_TYPES, "float64")
+    if op.reference and not (is_float or tensor.written or tensor.holds in (*NEVER_HARD, Holds.MASK)):
+        raise UsageError(f"say what {name} holds, or draw it in a subject, since it is {tensor.dtype}")
+    if bool(tensor.limit) != (tensor.holds in LIMITED):
+        raise UsageError(f"{name}: indices and bounds need a limit, and nothing else takes one")
+    if tensor.holds in (Holds.CODES, Holds.EXAMPLE) and not op.example:
+        raise UsageError(f"{name} takes its values from the op's example, and there is none")
 
 
 def _check_names(op: Op) -> None:
@@ -75,14 +103,14 @@ def _check_names(op: Op) -> None:
     known = [*op.fields, *(name for name, each in vars(spec).items() if isinstance(each, property))]
     tensors: list[Tensor] = [*op.tensors.values(), *op.outputs.values()]
     expressions = [
-        *(text for each in tensors for text in (each.shape, each.when)),
+        *(text for each in tensors for text in (each.shape, each.when, each.limit)),
         *(each.expression for each in op.values.values()),
     ]
     _require("name", names_in(op.flops), known)
     used = set(chain.from_iterable(map(names_in, expressions)))
     _require("name", sorted(used), known)
-    texts = [name for name, default in op.defaults.items() if isinstance(default, str)]
-    for dtype in (each.dtype for each in tensors if each.dtype and each.dtype not in TYPES):
+    texts = [name for name, default in op.defaults.items() if isinstance(default, str | bool)]
+    for dtype in (each.dtype for each in tensors if each.dtype and each.dtype not in (*TYPES, ANY_FLOAT)):
         _require("type", names_in(dtype), [*TYPES, *(known if op.spec else texts)])
     _require("tensor", chain(*op.aliases.values()), op.tensors)
     _require("axis", [*op.larger, *op.middle, *op.compiled_for], op.axes)
@@ -99,7 +127,7 @@ def _check_names(op: Op) -> None:
             raise UsageError(f"no option sets {switch!r}, so no call would have the tensor that needs it")
     json.dumps([op.defaults, [dict(each.fields) for each in op.options.values()]])
     read = [each for each in op.tensors.values() if not each.written]
-    written = [*op.outputs.values(), *(each for each in op.tensors.values() if each.written)]
+    written = [*op.results.values(), *(each for each in op.tensors.values() if each.written)]
     for axis in op.independent:
         if not all(any(axis in names_in(each.shape) for each in side) for side in (read, written)):
             raise UsageError(f"the independent axis {axis!r} must be in the shapes of an input and of an output")

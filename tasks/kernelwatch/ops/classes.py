@@ -7,7 +7,7 @@ from itertools import combinations
 from kernelwatch.ops.cases import Case, Form, Layout, Values
 from kernelwatch.ops.contract import CALL, EVERY, Contract, Trait, Traits, power
 from kernelwatch.ops.drawn import listed_cases, timed_case
-from kernelwatch.ops.findings import TIMED
+from kernelwatch.ops.findings import EXAMPLE, TIMED
 from kernelwatch.ops.parts import Option, Strides
 from kernelwatch.ops.ways import CALLERS, EXECUTION, NEED_GPU, Mode
 
@@ -25,10 +25,13 @@ def execution_cases(case: Case) -> Iterator[Case]:
 def larger_cases(contract: Contract) -> Iterator[Case]:
     """Those at the op's larger sizes."""
     op, base = contract.op, contract.base
+    if op.example:
+        yield base.variant(EXAMPLE)
     for name, tensor in op.present(contract.valued, base.spec).items():
         for pattern in map(Values, tensor.listed):
             yield base.variant(f"values/{name}-{pattern}", values=((name, pattern),))
-    yield from execution_cases(base)
+    for case in execution_cases(base):
+        yield case.variant(case.name, promised=not (op.may_refuse and case.mode is Mode.GRAPH))
     # A fused buffer, and ones whose rows lie so far apart that 32-bit offsets overflow.
     for layout, gib in _VIEWS_GIB.items() if op.views(base.spec) else ():
         yield base.variant(f"views/{layout}", mode=Mode.EQUALS_CONTIGUOUS, layout=layout, memory_gib=gib)
@@ -68,8 +71,13 @@ def _isolation(contract: Contract) -> Iterator[Case]:
             yield contract.case(f"isolation/{name}", {CALL: name})
 
 
+def _short(contract: Contract) -> Traits:
+    """For a case that asks nothing of the length, and must not be refused for it."""
+    return {} if contract.op.may_refuse else {contract.length: _SHORT}
+
+
 def _in_a_row(contract: Contract) -> Iterator[Case]:
-    short = {contract.length: _SHORT}
+    short = _short(contract)
     for name in (Mode.AFTER_NAN, Mode.REWRITTEN, Mode.KEPT, *contract.op.aliases):
         yield contract.case(f"in-a-row/{name}", {CALL: name})
     # The poisoned call is large enough to pass through every multiprocessor's shared memory.
@@ -164,9 +172,19 @@ def _options_over_tiles(contract: Contract) -> Iterator[Case]:
         yield contract.case("options/together", {**length, **dict.fromkeys(together, True)})
 
 
+def _crossings(contract: Contract) -> Iterator[Case]:
+    """Nobody has said where the tiles of an example's kernel end, so each axis meets each option and a mean."""
+    options = {name: {name: True} for name in contract.op.options}
+    offsets = {f"{name}-{Values.OFFSET}": {name: Values.OFFSET.value} for name in list(contract.valued)[:1]}
+    for axis, count in contract.counts.items() if contract.op.example else ():
+        for size in sorted({count.allowed(_RAGGED), max(count.sizes_to_list, default=count.usual)} - {count.usual}):
+            for name, traits in (options | offsets).items():
+                yield contract.case(f"counts/{axis}-{size}+{name}", {**traits, axis: size})
+
+
 def _callers(contract: Contract) -> Iterator[Case]:
     for mode in CALLERS:
-        yield contract.case(f"callers/{mode}", {contract.length: _SHORT}, mode=mode)
+        yield contract.case(f"callers/{mode}", _short(contract), mode=mode)
     # With no tensor to rearrange first, the thread's first CUDA call is the kernel's own.
     yield contract.case("callers/thread-smallest", contract.least, mode=Mode.THREAD)
 
@@ -186,5 +204,6 @@ def _varies_something(contract: Contract, case: Case) -> bool:
 
 
 def contract_cases(contract: Contract) -> Iterator[Case]:
-    for kind in (_counts, _options, _options_over_tiles, _range, _memory, _isolation, _in_a_row, _callers, _sanitizer):
+    sizes_and_options = (_counts, _options, _options_over_tiles, _crossings)
+    for kind in (*sizes_and_options, _range, _memory, _isolation, _in_a_row, _callers, _sanitizer):
         yield from (case for case in kind(contract) if _varies_something(contract, case))

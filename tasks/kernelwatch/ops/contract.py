@@ -13,8 +13,8 @@ from itertools import permutations
 from typing import Any
 
 from kernelwatch.ops.cases import Case, Fill, Form, Placement, Values
-from kernelwatch.ops.op import BY_REFERENCE, Op
-from kernelwatch.ops.parts import PAST_GRID, Axis, Option, Strides, Tensor
+from kernelwatch.ops.op import BACKWARD, BY_REFERENCE, GRADIENTS, Op
+from kernelwatch.ops.parts import NEVER_HARD, PAST_GRID, Axis, Option, Strides, Tensor
 from kernelwatch.ops.spec import Fields, Spec
 from kernelwatch.ops.ways import HUNTED, MAY_REFUSE, NEED_GPU, Mode
 
@@ -52,7 +52,7 @@ class Contract:
     @cached_property
     def valued(self) -> dict[str, Tensor]:
         """Those whose values are varied too."""
-        tensors = self.op.tensors.items()
+        tensors = [(name, each) for name, each in self.op.tensors.items() if each.holds not in NEVER_HARD]
         return {
             name: each for name, each in tensors if each.rank and each.exponents and not (each.fixed or each.written)
         }
@@ -132,14 +132,19 @@ class Contract:
         mode = changes.get("mode", Mode.PLAIN)
         if mode is Mode.AFTER_NAN:
             changes = {"others": (self.spec_of(traits), self.spec_of(self.call_before(traits)))} | changes
+        spec = self.spec_of(traits)
+        if mode is Mode.INFERENCE and self.op.differentiated:
+            spec = dataclasses.replace(spec, **{GRADIENTS: (), BACKWARD: ""})
         promised = (
             all(option.promised for option in options)
             and self.allows_strides(traits)
             and mode not in MAY_REFUSE
+            and not (self.op.may_refuse and mode is Mode.GRAPH)
             and not changes.get("aliases")
+            and all(map(self._is_promised, (spec, *changes.get("others", ()))))
         )
         derived: dict[str, Any] = {
-            "spec": self.spec_of(traits),
+            "spec": spec,
             "seed": self.seed + int(traits.get(SEED, 0)),
             "values": tuple((key, Values(str(traits[key]))) for key in self.arguments if _is_hard(traits.get(key))),
             "fills": self._fills(traits),
@@ -149,6 +154,10 @@ class Contract:
             "limits_from_input": True,
         }
         return dataclasses.replace(self.base, name=name, **(derived | changes))
+
+    def _is_promised(self, spec: Spec) -> bool:
+        usual = self.base.spec
+        return not self.op.may_refuse or all(spec[name] == usual[name] for name in self.op.fields if name != BACKWARD)
 
     def call_before(self, traits: Traits) -> Traits:
         """What an after-NaN call follows. A longer call leaves more behind than this one overwrites."""

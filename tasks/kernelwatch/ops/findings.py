@@ -4,7 +4,7 @@ from kernelwatch.ops.cases import Case
 from kernelwatch.ops.contract import Contract, Trait, Traits
 from kernelwatch.support.errors import UsageError, unknown
 
-HUNT, TIMED = "hunt", "timed"
+HUNT, TIMED, EXAMPLE = "hunt", "timed", "example"
 HUNTING = "Hunting in "
 """Begins each line of a hunt's progress."""
 _USUAL = "usual"

@@ -8,6 +8,7 @@ from typing import Any
 
 from kernelwatch.ops.cases import Case
 from kernelwatch.ops.parts import (
+    ANY_FLOAT,
     NO_DEFAULT,
     TYPES,
     Axis,
@@ -18,12 +19,19 @@ from kernelwatch.ops.parts import (
     Tensor,
     Value,
 )
-from kernelwatch.ops.spec import Fields, Spec, evaluate, field_names, spec_with
+from kernelwatch.ops.spec import Fields, Spec, evaluate, field_names, names_in, spec_with
 
 BY_REFERENCE = "kernelwatch.worker.reference:ByReference"
+GRADIENTS, BACKWARD = "gradients", "backward"
+"""Fields of an op that has gradients: the inputs that require one, and how the backward pass is made."""
+UPSTREAM = "upstream-"
 _LARGER_LENGTH = 300
 _MEMBERS = 3
 _MOST_ELEMENTS_ON_CPU = 2**26
+
+
+def _both(condition: str, other: str) -> str:
+    return condition if other == "True" else f"{condition} and ({other})"
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +49,17 @@ class Op:
     """What the function returns. Several come as a tuple."""
     dtypes: Sequence[str] = ("bfloat16",)
     """The first is the usual one, and each other is an option."""
+    example: str | None = None
+    """A function that returns a call's keywords, or a list of them. The reference then says which calls there are."""
+    example_index: int = 0
+    may_refuse: bool = False
+    """The function need answer only the usual sizes and options."""
+    loses: float = 0
+    """The relative error that its method has by design."""
+    overwrites: Sequence[str] = ()
+    """The inputs that it may destroy."""
+    updates: Sequence[str] = ()
+    """The inputs that it changes as the reference does. Each is also the output `NAME.after`."""
     axes: Mapping[str, Axis] = field(default_factory=dict)
     """The first is the length, which real callers change from call to call."""
     options: Mapping[str, Option] = field(default_factory=dict)
@@ -82,8 +101,27 @@ class Op:
 
     @cached_property
     def tensors(self) -> dict[str, Tensor]:
-        """The inputs and buffers."""
-        return {name: each for name, each in self.parameters.items() if isinstance(each, Tensor)}
+        """The inputs and buffers, and the upstream gradients, which autograd may hand over with any strides."""
+        upstream = {
+            UPSTREAM + name: Tensor(each.shape, each.dtype, strides=Strides.ANY, when=_both(GRADIENTS, each.when))
+            for name, each in self.outputs.items()
+            if each.gradient
+        }
+        return {name: each for name, each in self.parameters.items() if isinstance(each, Tensor)} | upstream
+
+    @cached_property
+    def results(self) -> dict[str, Tensor]:
+        """What is judged, besides the buffers: the outputs, the updated inputs and the gradients."""
+        results = {**self.outputs} | {f"{name}.after": self.tensors[name] for name in self.updates}
+        for name in self.differentiated:
+            each = self.tensors[name]
+            when = _both(f"{GRADIENTS} and {name!r} in {GRADIENTS}", each.when)
+            results[f"{name}.grad"] = Tensor(each.shape, each.dtype, when=when)
+        return results
+
+    @cached_property
+    def differentiated(self) -> tuple[str, ...]:
+        return tuple(name for name, each in self.parameters.items() if isinstance(each, Tensor) and each.gradient)
 
     @cached_property
     def values(self) -> dict[str, Value]:
@@ -91,7 +129,12 @@ class Op:
 
     @cached_property
     def all_options(self) -> dict[str, Option]:
-        return {**self.options} | {name: Option({"dtype": name}) for name in self.dtypes[1:]}
+        options = {**self.options} | {name: Option({"dtype": name}) for name in self.dtypes[1:]}
+        if names := self.differentiated:
+            options["no-gradients"] = Option({GRADIENTS: (), BACKWARD: ""})
+            options |= {f"only-grad-{name}": Option({GRADIENTS: (name,)}) for name in names if len(names) > 1}
+            options |= {f"backward-{way}": Option({BACKWARD: way}) for way in ("of-sum", "late")}
+        return options
 
     @cached_property
     def independent_axes(self) -> Mapping[str, Fields]:
@@ -109,9 +152,18 @@ class Op:
         """The fields of a spec that the op makes itself, besides its axes."""
         if self.spec:
             return {}
-        switches = [each.when for each in (*self.tensors.values(), *self.outputs.values()) if each.when != "True"]
+        tensors = [*self.tensors.values(), *self.outputs.values()]
+        used = {
+            name for each in tensors for text in (each.shape, each.dtype, each.when) for name in names_in(text or "")
+        }
+        switches = [each.when for each in tensors if each.when != "True"]
+        switches += [
+            name for each in self.options.values() for name, to in each.fields.items() if to is True and name in used
+        ]
         plain = {each.expression: each.default for each in self.values.values() if each.default is not NO_DEFAULT}
         fields = {"dtype": self.dtypes[0]} | dict.fromkeys(switches, False) | plain
+        if self.differentiated:
+            fields |= {GRADIENTS: self.differentiated, BACKWARD: ""}
         return {name: default for name, default in fields.items() if name.isidentifier() and name not in self.axes}
 
     @cached_property
@@ -130,19 +182,20 @@ class Op:
         return {name: each for name, each in tensors.items() if evaluate(each.when, spec)}
 
     def dtype_of(self, tensor: Tensor, spec: Spec) -> str:
-        if tensor.dtype is None:
+        if tensor.dtype in (None, ANY_FLOAT):
             return getattr(spec, "dtype", self.dtypes[0])
-        return tensor.dtype if tensor.dtype in TYPES else str(evaluate(tensor.dtype, spec))
+        return str(tensor.dtype if tensor.dtype in TYPES else evaluate(str(tensor.dtype), spec))
 
     def views(self, spec: Spec) -> list[str]:
         """Up to three inputs of one form that may be strided, as q, k and v are after one projection."""
-        tensors = self.present(self.tensors, spec).items()
+        tensors = [(name, each) for name, each in self.present(self.tensors, spec).items() if name in self.parameters]
         strided = {name: each for name, each in tensors if each.strides != Strides.CONTIGUOUS and each.rank > 1}
         forms = {name: (each.sizes(spec), each.dtype) for name, each in strided.items() if not each.written}
         return [name for name, form in forms.items() if form == next(iter(forms.values()))][:3]
 
     def needs_gpu(self, spec: Spec) -> bool:
-        inputs = (each for each in self.present(self.tensors, spec).values() if not each.written)
+        tensors = self.present(self.tensors, spec).items()
+        inputs = (each for name, each in tensors if name in self.parameters and not each.written)
         return spec.is_too_slow_for_cpu or any(math.prod(each.sizes(spec)) > _MOST_ELEMENTS_ON_CPU for each in inputs)
 
     def optional_keywords(self, spec: Spec) -> list[str]:

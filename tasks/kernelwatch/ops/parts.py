@@ -24,6 +24,8 @@ PAST_GRID = 65_537
 """A launch grid's second and third dimensions end before this."""
 FLOAT_TYPES = ("bfloat16", "float16", "float32")
 TYPES = (*FLOAT_TYPES, "float64", "float8_e4m3fn", "float8_e5m2", "int64", "int32", "int8", "uint8", "bool")
+ANY_FLOAT = "float"
+"""As an output's type, it lets the function return any type of floats. The call's own type sets the limits."""
 LINEAR = "a chosen linear layer"
 """Among a capture's adapters, this stands for the call of each layer that `--linear` picks."""
 
@@ -44,6 +46,31 @@ class Strides(StrEnum):
         if self is Strides.CONTIGUOUS:
             return order == sorted(order) and not (placement.offset or placement.sliced)
         return not placement.offset and (self is Strides.ANY or order[-1:] == sorted(order)[-1:])
+
+
+class Holds(StrEnum):
+    """What must be true of an input's values, however they are varied."""
+
+    REALS = "reals"
+    POSITIVES = "positives"
+    NEGATIVES = "negatives"
+    FRACTIONS = "fractions"
+    PROBABILITIES = "probabilities"
+    LOG_PROBABILITIES = "log-probabilities"
+    UNIT_ROWS = "unit-rows"
+    MASK = "mask"
+    INDICES = "indices"
+    SORTED_INDICES = "sorted-indices"
+    DISTINCT_INDICES = "distinct-indices"
+    BOUNDS = "bounds"
+    CODES = "codes"
+    """Any of the values that it has in the op's example."""
+    EXAMPLE = "example"
+    """Just what the op's example gives at the call's sizes."""
+
+
+LIMITED = (Holds.INDICES, Holds.SORTED_INDICES, Holds.DISTINCT_INDICES, Holds.BOUNDS)
+NEVER_HARD = (*LIMITED, Holds.CODES, Holds.EXAMPLE)
 
 
 @dataclass(frozen=True)
@@ -67,6 +94,13 @@ class Tensor:
     """It is left out in place of being None, and a build may lack the keyword."""
     fixed: bool = False
     """Neither its values nor its place in memory are varied."""
+    holds: Holds | str = Holds.REALS
+    scale: float = 1
+    """The usual magnitude of its values. For a mask of floats, what it subtracts, if that is not infinity."""
+    limit: str = ""
+    """An expression for the size that its indices stay below, or at which its bounds end."""
+    gradient: bool = False
+    """An input's gradient is checked, and an output is given an upstream one."""
 
     @property
     def rank(self) -> int:

@@ -24,11 +24,12 @@ class Mode(StrEnum):
     COMPILE = "compile"
     COMPILE_FULLGRAPH = "compile-fullgraph"
     SANITIZER = "sanitizer"
+    HABITS = "habits"
 
 
 # Each of these gives every op a case of that class.
 EXECUTION = (Mode.REPEAT, Mode.GUARD_BANDS, Mode.SIDE_STREAM, Mode.GRAPH)
-CALLERS = (Mode.THREAD, Mode.INFERENCE, Mode.COMPILE, Mode.COMPILE_FULLGRAPH)
+CALLERS = (Mode.THREAD, Mode.INFERENCE, Mode.COMPILE, Mode.COMPILE_FULLGRAPH, Mode.HABITS)
 
 HUNTED = (
     *(Mode.REPEAT, Mode.GUARD_BANDS, Mode.REWRITTEN, Mode.KEPT, Mode.AFTER_NAN),

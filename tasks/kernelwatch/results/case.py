@@ -17,6 +17,8 @@ LEAST_HOST_MS, LEAST_SHARE_OF_DEVICE = 0.02, 0.05
 # Nights differ in their CPUs, and a comparison's sides do not.
 HOST_GROWTH_IN_A_NIGHT, HOST_GROWTH_IN_A_BUMP = 1.5, 1.25
 _PLAIN_HOST_GROWTH, _MOST_HOST_READINGS = 3, 14
+GIVES_NUMBERS, IS_SWALLOWED = "has only numbers", "is swallowed"
+"""Habits that hide a caller's mistake. To give one up is a fix."""
 Trait = bool | int | float | str
 
 
@@ -146,6 +148,10 @@ class CaseResult(Record):
     peer_losses: dict[str, float] = {}
     error_map: ErrorMap | None = None
     figures: dict[str, JsonValue] = {}
+    habits: dict[str, str] = {}
+    """In a comparison, what the build does beyond its op, as pairs of a subject and a predicate."""
+    interpreted: bool = False
+    """It ran in Triton's interpreter."""
     output_hash: str | None = None
     data: str | None = None
     """A hash of the tensors that the case read from users' files."""

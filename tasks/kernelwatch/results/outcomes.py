@@ -49,6 +49,7 @@ class Fault(StrEnum):
     CRASH = "crash"
     HANG = "hang"
     LOST_OPTION = "lost_option"
+    CHANGED_HABIT = "changed_habit"
     DRIFT = "drift"
     LESS_ACCURATE = "less_accurate"
     SLOWER = "slower"

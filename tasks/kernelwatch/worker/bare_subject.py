@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Generic, Self, TypeVar, cast
 
 import torch
@@ -53,6 +54,10 @@ class BareSubject(Caller, Generic[SpecT]):
     @abstractmethod
     def judge(self, inputs: Tensors, outputs: Tensors) -> None:
         """Record gates and figures on `self.trial`. `inputs` are copies that the function never saw."""
+
+    def excusing_a_cpu(self) -> AbstractContextManager[None]:
+        """Round the call. It may turn an exception that only asks for a GPU into `NeedsGpuError`."""
+        return nullcontext()
 
     def emulation(self, coarseness: float) -> Callable[..., Any] | None:
         """A right function for the op, with the method's own roundings. Its errors set the limits on unusual inputs.

@@ -2,45 +2,48 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import astuple, replace
 from functools import partial
 from typing import Any
 
 import torch
 
-from kernelwatch.calls.making.call import Tensors, dtype_named
+from kernelwatch.calls.making import interpreter
+from kernelwatch.calls.making.call import UPSTREAM, Tensors, dtype_named
 from kernelwatch.calls.making.closeness import measure
 from kernelwatch.calls.making.equality import gate_same_bits
-from kernelwatch.calls.making.functions import resolve, signature_of
-from kernelwatch.calls.making.witness import KernelFaultError, NotTheKernelError
-from kernelwatch.ops import Mode, Op, Spec
-from kernelwatch.ops.spec import dimensions_of
+from kernelwatch.calls.making.functions import resolve
+from kernelwatch.calls.making.witness import KernelFaultError, NeedsGpuError, NotTheKernelError
+from kernelwatch.ops import Mode, Spec
+from kernelwatch.ops.contract import Contract
+from kernelwatch.ops.findings import EXAMPLE
+from kernelwatch.ops.parts import Holds
+from kernelwatch.ops.spec import dimensions_of, evaluate
 from kernelwatch.results import Skip
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.functions import FunctionName
+from kernelwatch.worker.example import ExampleError, calls_of, sizes_taken
 from kernelwatch.worker.gates import Tolerance, gate_close
+from kernelwatch.worker.holding import draw_held
+from kernelwatch.worker.reference_answers import Answers, ReferenceRaisedError, is_real, load_reference
 from kernelwatch.worker.subject import Subject
 from kernelwatch.worker.trial import LEAST_ERROR, NotRunError, Trial
 from kernelwatch.worker.values import Draw
 
 # In units of the type's epsilon: up to three roundings, each 0.22 of it on average and a half at worst.
 _ROUNDINGS = Tolerance(whole=0.65, local=0.65, row=1, channel=1, element=2, gain=0.13)
+# In units of what a method loses. That is noise, whose worst element is far past its mean.
+_LOSSES = Tolerance(whole=1, local=1.5, row=3, channel=3, element=8, gain=0.25)
 _FLOAT32_SUMS = 2.0**-19  # Summing thousands of terms in another order is like moving each by this share.
 _SHAKES, _MOST_OVER_SHAKEN = 4, 4
+_ASKS_FOR_A_GPU = re.compile(r"cuda|\bgpu\b|NVIDIA driver|'CPU' backend", re.IGNORECASE)
+_SHORT_ROW, _USUAL_CANCELLING = 16, 2
+_NOTHING, _NOISE_OF_NOTHING = 1e-12, 1e-3
+"""A gradient that is this small a share of the upstream one is 0, and float32 sums may leave that much in its place."""
 _PLACE = re.compile(r"(batch|head|row|channel)s? (\d+(?: to \d+)?)")
-
-
-def _loaded(op: Op) -> Callable[..., Any]:
-    """It must take the op's arguments, or a misspelt one would be blamed on the kernel, or excused as one it lacks."""
-    try:
-        reference: Callable[..., Any] = resolve(*FunctionName.parse(op.reference or ""))
-        if signature := signature_of(reference):
-            signature.bind(*op.arguments, **op.keywords)
-    except Exception as error:
-        raise UsageError(
-            f"{op.name} cannot use its reference {op.reference}: {type(error).__name__}: {error}"
-        ) from error
-    return reference
 
 
 def _by_row_and_head(tensor: torch.Tensor) -> torch.Tensor:
@@ -58,127 +61,225 @@ def _by_axes(where: str, dimensions: Sequence[str]) -> str:
     words = ("channel", "head", "row", "batch") if len(dimensions) >= 4 else ("channel", "row", "batch")
     names = dict(zip(words, [*dimensions[:-4:-1], " x ".join(dimensions[:-3])], strict=False))
     found = dict(_PLACE.findall(where))
-    return ", ".join(f"{names[word]} {found[word]}" for word in reversed(names) if names[word] and word in found)
+    named = (word for word in reversed(names) if word in found and names[word] and not names[word].isdigit())
+    return ", ".join(f"{names[word]} {found[word]}" for word in named)
 
 
-def _worst_row_error(exact: torch.Tensor, answer: torch.Tensor) -> float:
+def _worst_row_error(exact: torch.Tensor, scale: torch.Tensor | None, answer: torch.Tensor) -> float:
     actual, expected = (_by_row_and_head(x).float() for x in (answer, exact))
-    return measure(actual, expected).worst["row"][0] if actual.isfinite().all() else math.inf
+    return measure(actual, expected, scale).worst["row"][0] if actual.isfinite().all() else math.inf
+
+
+def _usual_size(x: torch.Tensor) -> float:
+    return float(x.double().square().mean().sqrt())
 
 
 def _unit(dtype: torch.dtype) -> float:
     return max(torch.finfo(dtype).eps, LEAST_ERROR)
 
 
-def _in_type(tensors: Tensors, dtype: torch.dtype) -> Tensors:
-    return {name: x.to(dtype) if x.is_floating_point() else x for name, x in tensors.items()}
-
-
 class ByReference(Subject[Spec]):
     def __init__(self, trial: Trial, function: Callable[..., Any]) -> None:
+        self._found_shapes: dict[str, dict[str, list[int]]] = {}
+        """For an op with an example, the shapes of the reference's outputs in each call. Twins share them."""
         super().__init__(trial, function)
-        self._reference = _loaded(self.op)
+        self._reference = load_reference(self.op)
+        self.may_vary = bool(self.op.example or self.op.differentiated)
         if self._reference is function:
             raise UsageError(f"{trial.case.callee}: the reference is the function under test, so no case could fail")
 
+    def form(self, name: str) -> tuple[list[int], torch.dtype]:
+        shape, dtype = super().form(name)
+        return self._found_shapes.get(repr(self.spec), {}).get(name.removeprefix(UPSTREAM), shape), dtype
+
+    def drawn(self, draw: Draw) -> Tensors:
+        example, inputs = self._example(), {}
+        for name in (name for name in self._inputs if name in self.op.parameters):
+            declared, theirs = self._tensors[name], example.get(name)
+            if self.trial.case.name == EXAMPLE and theirs is not None and list(theirs.shape) == self.form(name)[0]:
+                inputs[name] = theirs.to(self.form(name)[1], copy=True)
+            else:
+                limit = evaluate(declared.limit, self.spec) if declared.limit else 0
+                inputs[name] = draw_held(draw, name, declared, self.form(name), limit, theirs)
+        self._find_shapes(inputs)
+        return inputs | {name: draw.normal(name, *self.form(name)) for name in self._inputs if name not in inputs}
+
+    def fitted(self, read: Tensors) -> Tensors:
+        if read.keys() >= set(self._inputs):
+            self._find_shapes(read)
+        return super().fitted(read)
+
     def inputs(self, draw: Draw) -> Tensors:
-        """Values that have no right answer, or whose answer the output's type cannot hold, are outside the op."""
-        inputs, case = super().inputs(draw), self.trial.case
-        is_varied = bool(case.varied_values)
-        if not is_varied and case.mode is Mode.SANITIZER:
-            return inputs
-        # The reference goes first, so that a declaration which it does not fit is never blamed on the function.
-        answers = self._exact(inputs)
-        for name, exact in answers.items() if is_varied else ():
-            if exact.is_floating_point() and not exact.to(self.form(name)[1]).float().isfinite().all():
+        """A varied call that has no right answer, or one that the output's type cannot hold, is outside the op."""
+        case = self.trial.case
+        is_invented = bool(self.op.example) and not case.given and self.spec != Contract(self.op, 0).base.spec
+        try:
+            inputs = super().inputs(draw)
+            if not case.varied_values and case.mode is Mode.SANITIZER:
+                return inputs
+            # The reference goes first, so that a declaration which it does not fit is never blamed on the function.
+            answers = self._exact(inputs)
+        except (ReferenceRaisedError, ExampleError) as error:
+            if is_invented or (self.op.example and case.varied_values):
+                raise NotRunError(Skip.NOT_SUPPLIED, str(error).partition("\n")[0]) from error
+            raise NotTheKernelError(str(error)) from error
+        for name, exact in answers.items() if is_invented or case.varied_values else ():
+            if not exact.numel() or (is_real(exact) and not exact.to(self.form(name)[1]).float().isfinite().all()):
                 raise NotRunError(Skip.NOT_SUPPLIED, f"the reference's {name} is not finite on these values")
         if written := self.declared_call.written:
-            others = self._answers_in(torch.float64, inputs, buffers_hold=1)
+            others = self._of_reference.exact(inputs, buffers_hold=1)
             if not all(torch.allclose(others[name], exact, equal_nan=True) for name, exact in answers.items()):
                 raise UsageError(
                     f"{self.op.name}: the reference reads {' or '.join(written)}, or does not write all of it. "
-                    "To check work in place, make it an input, and wrap the function to return a changed clone"
+                    "To check work in place, make it an input, and name it in `updates`"
                 )
         return inputs
+
+    def setup_lines(self) -> list[str]:
+        return [
+            "from replay.interpreter import interpret_without_a_gpu",
+            "interpret_without_a_gpu()",
+        ] * interpreter.is_in_use()
+
+    @contextmanager
+    def excusing_a_cpu(self) -> Iterator[None]:
+        try:
+            yield
+        except KernelFaultError as error:
+            frames = traceback.extract_tb(error.__cause__.__traceback__) if error.__cause__ else []
+            if self.trial.on_gpu or not frames or not _ASKS_FOR_A_GPU.search(f"{error} {frames[-1].line}"):
+                raise
+            raise NeedsGpuError(f"it needs a GPU: {error}") from error
 
     def judge(self, inputs: Tensors, outputs: Tensors) -> None:
         for name, exact in self._exact(inputs).items():
             output, earlier = outputs[name], len(self.trial.gates)
             if not output.is_floating_point():
-                gate_same_bits(self.trial, name, output, exact.to(output.dtype))
-                self.trial.expect(output, expected=exact.float(), radius=torch.zeros_like(exact, dtype=torch.float32))
+                expected = self._nearest_integers(inputs, name, output)
+                gate_same_bits(self.trial, name, output, expected)
+                self.trial.expect(
+                    output, expected=expected.float(), radius=torch.zeros_like(exact, dtype=torch.float32)
+                )
                 continue
             actual = output.float() if output.element_size() == 1 else output  # float8 has no arithmetic.
-            tolerance = _ROUNDINGS.times(_unit(output.dtype))
-            gate_close(self.trial, name, _by_row_and_head(actual), _by_row_and_head(exact), tolerance)
+            scale, expected = self._scale(inputs, name), _by_row_and_head(exact.double())
+            gate_close(
+                self.trial, name, _by_row_and_head(actual), expected, self._tolerance(name, exact, scale), scale=scale
+            )
             for gate in self.trial.gates[earlier:]:
                 gate.where = _by_axes(gate.where, dimensions_of(self._tensors[name].shape, self.spec))
 
     def emulation(self, coarseness: float) -> Callable[..., Any]:
-        """First the plain reference, and then what other orders of float32 sums could give."""
-        shaken = partial(self._shaken, share=_FLOAT32_SUMS, seed=hash(coarseness))
-        answer = self._plain if coarseness == 1 else shaken
-
-        def function(*arguments: Any, **keywords: Any) -> Any:
-            named = dict(zip(self.op.arguments, arguments, strict=True)) | keywords
-            answers = answer({name: named[name] for name in self._inputs})
-            for name in self.declared_call.written:
-                named[name].copy_(answers[name])
-            parts = [answers[name].to(self.form(name)[1]) for name in self.declared_call.returned]
-            return parts[0] if len(parts) == 1 else parts
-
-        return function
+        """First the plain reference, and then right answers to inputs that are a little off."""
+        return _Emulation(self._plain) if coarseness == 1 else _Emulation(self._shaken, seed=hash(coarseness))
 
     def is_held_to_emulation(self) -> bool:
         """A reference may round less often than a right kernel does."""
         return False
 
+    def answer_of(self, function: Callable[..., Any], inputs: Tensors) -> Tensors:
+        if not isinstance(function, _Emulation):
+            return super().answer_of(function, inputs)
+        return {name: answer.to(self.form(name)[1]) for name, answer in function(inputs).items()}
+
+    @property
+    def _of_reference(self) -> Answers:
+        shapes = {name: self.form(name)[0] for name in self.forms}
+        return Answers(self._reference, self.declared_call, self.buffers(), shapes, self.trial)
+
+    def _example(self) -> Tensors:
+        """Its tensors, at this call's sizes as far as it takes them."""
+        op, case = self.op, self.trial.case
+        is_needed = any(each.holds in (Holds.CODES, Holds.EXAMPLE, Holds.INDICES) for each in op.tensors.values())
+        if not op.example or not (is_needed or case.name == EXAMPLE):
+            return {}
+        try:
+            example = resolve(*FunctionName.parse(op.example))
+        except Exception as error:
+            raise UsageError(
+                f"{op.name} cannot use its example {op.example}: {type(error).__name__}: {error}"
+            ) from error
+        calls = calls_of(
+            example, {name: self.spec[name] for name in sizes_taken(example) if name in op.axes}, case.seed
+        )
+        given = calls[op.example_index] if op.example_index < len(calls) else {}
+        tensors = {name: x.detach().to(self.trial.device) for name, x in given.items() if isinstance(x, torch.Tensor)}
+        for name in (name for name in self._inputs if name in op.parameters and name not in tensors):
+            raise UsageError(f"{op.name}: its example {op.example} gives no tensor {name}")
+        return tensors
+
+    def _find_shapes(self, inputs: Tensors) -> None:
+        if self.op.example:
+            found = self._of_reference.forward_shapes(inputs)
+            self._found_shapes[repr(self.spec)] = {name: found[name] for name in self.declared_call.returned}
+            self._declare(self.spec)
+
     def _exact(self, inputs: Tensors) -> Tensors:
-        return self.once(inputs, "exact", lambda: self._answers_in(torch.float64, inputs))
+        return self.once(inputs, "exact", lambda: self._of_reference.exact(inputs))
+
+    def _scale(self, inputs: Tensors, name: str) -> torch.Tensor | None:
+        """What cancels leaves noise behind. A gradient may be all of that, and another output only in places.
+
+        One sum can set the noise of a gradient's whole row, or of a short one, and two nudges may both miss that.
+        """
+        exact = self._exact(inputs)
+        sizes = self.once(inputs, "sizes", lambda: self._of_reference.uncancelled(inputs, exact))
+        if name not in sizes:
+            return None
+        size, usual = _by_row_and_head(sizes[name]), _usual_size(exact[name])
+        if not name.endswith(".grad"):
+            return size.clamp(_usual_size(size) * (size.shape[-1] < _SHORT_ROW), usual).float()
+        upstream = max(_usual_size(x) for each, x in inputs.items() if each.startswith(UPSTREAM))
+        noise = _NOISE_OF_NOTHING * upstream / _unit(self.form(name)[1]) if usual < _NOTHING * upstream else 0
+        return size.clamp_min(max(_usual_size(size), noise)).float()
+
+    def _tolerance(self, name: str, exact: torch.Tensor, scale: torch.Tensor | None) -> Tolerance:
+        roundings, losses = _ROUNDINGS.times(_unit(self.form(name)[1])), _LOSSES.times(self.op.loses)
+        tolerance = Tolerance(*map(max, astuple(roundings), astuple(losses)))
+        # Where terms cancel alike in every element, their noise is a bias.
+        cancelled = 0 if scale is None else _usual_size(scale) / (_usual_size(exact) or 1) / _USUAL_CANCELLING
+        return replace(tolerance, gain=tolerance.gain * max(cancelled, 1))
+
+    def _shaken(self, inputs: Tensors, seed: int) -> Tensors:
+        """By float32 sums in another order, or a method's loss. A backward pass also reads what was saved, rounded."""
+        is_lossy = bool(self.op.loses and self.trial.case.varied_values)
+        share = self.op.loses if is_lossy else _FLOAT32_SUMS
+        answers = self._of_reference.shaken(inputs, share, seed, of_the_usual=is_lossy)
+        if self.declared_call.gradients and (rounding := _unit(dtype_named(self._dtype(""))) / 2) > share:
+            rounded = self._of_reference.shaken(inputs, rounding, seed)
+            answers |= {name: x for name, x in rounded.items() if name.endswith(".grad")}
+        return answers
+
+    def _nearest_integers(self, inputs: Tensors, name: str, output: torch.Tensor) -> torch.Tensor:
+        """The exact ones, except where the reference itself gives this output once it works in the call's types."""
+        expected = self._exact(inputs)[name].to(output.dtype)
+        if output.shape != expected.shape or torch.equal(output, expected):
+            return expected
+        plain = self.once(inputs, "plain", lambda: self._of_reference.plain(inputs))[name].to(output.dtype)
+        return torch.where(output == plain, plain, expected)
 
     def _plain(self, inputs: Tensors) -> Tensors:
-        """The reference in the call's own types, unless that is far worse than rounding the inputs explains.
+        """The reference in the call's own types, with its casts to float32 or without, whichever is worse.
 
-        One that overflows would excuse any answer, so the worst of those roundings then takes its place.
+        One that overflows would excuse any answer. So if it is far worse than rounding the inputs explains, the worst
+        of those roundings takes its place.
         """
-        answers, exact = self._answers_in(None, inputs), self._answers_in(torch.float64, inputs)
+        exact, own_type, plain = self._exact(inputs), dtype_named(self._dtype("")), []
+        for dtype in (None, own_type):
+            with suppress(ReferenceRaisedError):  # torch lacks some functions in some types.
+                plain.append(self._of_reference.plain(inputs, dtype=dtype))
+        answers = dict(exact)
+        shakes: dict[float, list[Tensors]] = {}
         for name in (name for name in exact if self.form(name)[1].is_floating_point):
-            unit, error = _unit(self.form(name)[1]), partial(_worst_row_error, exact[name])
-            share = min(unit, _unit(dtype_named(self._dtype(""))))
-            shaken = max((self._shaken(inputs, share, seed)[name] for seed in range(_SHAKES)), key=error)
+            unit, error = _unit(self.form(name)[1]), partial(_worst_row_error, exact[name], self._scale(inputs, name))
+            if (share := min(unit, _unit(own_type))) not in shakes:
+                shakes[share] = [self._of_reference.shaken(inputs, share, seed) for seed in range(_SHAKES)]
+            shaken = max((each[name] for each in shakes[share]), key=error)
+            answers[name] = max((each[name] for each in plain), key=error, default=shaken)
             if error(answers[name]) > _MOST_OVER_SHAKEN * max(unit, error(shaken)):
                 answers[name] = shaken
         return answers
 
-    def _shaken(self, inputs: Tensors, share: float, seed: int) -> Tensors:
-        """The right answer to inputs that are each off by up to this share. It shows how much a rounding can matter."""
-        generator = torch.Generator(self.trial.device).manual_seed(seed)
-        shaken = {
-            name: x * (1 + torch.empty_like(x).uniform_(-share, share, generator=generator))
-            for name, x in _in_type(inputs, torch.float64).items()
-            if x.is_floating_point()
-        }
-        return self._answers_in(torch.float64, inputs | shaken)
 
-    def _called(self, *arguments: Any, **keywords: Any) -> Any:
-        try:
-            return self._reference(*arguments, **keywords)
-        except Exception as error:
-            raise NotTheKernelError(
-                f"the reference raised {type(error).__name__}: {self.trial.fit_to_show(str(error))}"
-            ) from error
-
-    def _answers_in(self, dtype: torch.dtype | None, inputs: Tensors, buffers_hold: int = 0) -> Tensors:
-        """With no type, each tensor keeps its own."""
-        device, buffers = self.trial.device, self.buffers().items()
-        tensors = {name: x.clone() for name, x in inputs.items()}
-        tensors |= {name: torch.full_like(like, buffers_hold, device=device) for name, like in buffers}
-        try:
-            answers = self.declared_call.make(self._called, _in_type(tensors, dtype) if dtype else tensors)
-        except KernelFaultError as error:
-            raise NotTheKernelError(f"the reference {error}") from error
-        for name, answer in answers.items():
-            if not isinstance(answer, torch.Tensor) or list(answer.shape) != self.form(name)[0]:
-                found = list(answer.shape) if isinstance(answer, torch.Tensor) else type(answer).__name__
-                raise NotTheKernelError(f"the reference's {name} is {found}, and the op declares {self.form(name)[0]}")
-        return answers
+class _Emulation(partial[Tensors]):
+    """It takes all of a call's inputs by their names, since no function is handed the upstream gradients."""

@@ -4,7 +4,7 @@ import json
 import math
 import os
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from pydantic_core import to_jsonable_python
 from kernelwatch.calls import making
 from kernelwatch.calls.making.call import Tensors
 from kernelwatch.calls.making.expected import digest
-from kernelwatch.calls.making.saved_call import DECOYS, FORMAT_VERSION, MAIN, MEMBERS
+from kernelwatch.calls.making.saved_call import DECOYS, FORMAT_VERSION, MAIN, MANNER, MEMBERS
 from kernelwatch.calls.making.stage import Stage
 from kernelwatch.calls.making.witness import KernelFaultError
 from kernelwatch.calls.model import SavedCall, UnfitError
@@ -59,7 +59,8 @@ class FailureFolder:
         self._write_call(origin)
         # At full size the emulation would not fit, and under the sanitizer it would take minutes.
         emulation = None if case.full_size else self.subject.emulation(1)
-        self._write_expected(*self._checks(emulation) if emulation else ([], {}))
+        emulated = self.subject.answer_of(emulation, self.stage.originals) if emulation else None
+        self._write_expected(*self._checks(emulated) if emulated else ([], {}))
         shutil.copytree(
             Path(making.__file__).parent, self.folder / "replay", ignore=shutil.ignore_patterns("__pycache__")
         )
@@ -68,7 +69,7 @@ class FailureFolder:
     def finish(self, wrong: Tensors | None) -> None:
         """Where the right answer depends on a choice that the function may make, only its own output shows that."""
         with suppress(KernelFaultError):
-            checks, tensors = self._checks(self.subject.function)
+            checks, tensors = self._checks(self._plain_call())
             self._write_expected(checks, tensors, digest(wrong) if wrong else None, not self.subject.trial.passed)
 
     def _write_call(self, origin: dict[str, str]) -> None:
@@ -87,27 +88,28 @@ class FailureFolder:
             origin,
             subject.trial.device.type,
             {call: {name: place_of(x) for name, x in stage.tensors.items()} for call, stage in others.items()},
-            others={call: _passed(stage) for call, stage in others.items()},
+            others={call: _passed(stage) | _manner(stage) for call, stage in others.items()},
             aliases=subject.aliases,
             axis=subject.axis,
+            **_manner(main) | ({"may_vary": True} if subject.may_vary else {}),
         )
 
-    def _checks(self, function: Callable[..., Any]) -> tuple[list[dict[str, Any]], Tensors]:
-        """Judges one plain call of `function`, and keeps what the judge compared it with."""
-        trial, inputs, calls = self.subject.trial.scratch(), self.stage.originals, list[None]()
+    def _plain_call(self) -> Tensors:
+        subject = self.subject.twin(trial=self.subject.trial.scratch())
+        return Stage(subject, self.stage.originals, contiguous=True).run()
+
+    def _checks(self, returned: Tensors) -> tuple[list[dict[str, Any]], Tensors]:
+        """Judges these outputs, and keeps what the judge compared them with."""
+        trial, inputs = self.subject.trial.scratch(), self.stage.originals
         trial.expectations = []
 
-        def counted(*arguments: Any, **keywords: Any) -> Any:
-            calls.append(None)
-            return function(*arguments, **keywords)
+        def called_again(*arguments: Any, **keywords: Any) -> Any:
+            raise UnfitError(_NOT_ONE_CALL)
 
-        subject = self.subject.twin(counted, trial)
-        returned = Stage(subject, inputs, contiguous=True).run()
+        subject = self.subject.twin(called_again, trial)
         outputs = {name: output.clone(memory_format=torch.contiguous_format) for name, output in returned.items()}
         subject.judge(inputs, outputs)
         subject.expect(inputs, outputs)
-        if len(calls) != 1:
-            raise UnfitError(_NOT_ONE_CALL)
         if trial.case.limits_from_input or trial.case.own_inputs:
             widen(subject, inputs, trial.gates, fully=True)
         limits = {gate.name: gate.limit for gate in trial.gates}
@@ -158,6 +160,11 @@ def _passed(stage: Stage) -> dict[str, Any]:
     call = stage.caller.declared_call
     passed: dict[str, Any] = to_jsonable_python({"arguments": call.arguments, "keywords": call.keywords})
     return passed
+
+
+def _manner(stage: Stage) -> dict[str, Any]:
+    assert isinstance(stage.caller, Subject)
+    return {key: value for key in MANNER if (value := getattr(stage.caller.declared_call, key))}
 
 
 def _check(expectation: Expectation, outputs: Tensors, limits: dict[str, float]) -> dict[str, Any] | None:

@@ -18,6 +18,8 @@ import torch
 
 from kernelwatch.calls.making.functions import distrust_stale_bytecode
 from kernelwatch.calls.making.internals import TRITON_JIT, key_kernels_by_their_values
+from kernelwatch.calls.making.interpreter import interpret_without_a_gpu
+from kernelwatch.ops.registry import get_kernel
 from kernelwatch.plan.messages import CaptureBroke, CaseRequest, Job, Refused, SampleRequest, YardstickRequest
 from kernelwatch.support.after_import import when_imported
 from kernelwatch.support.errors import UsageError
@@ -46,6 +48,8 @@ def serve(job: Job, connection: Connection, log: Path) -> None:
     when_imported(TRITON_JIT, key_kernels_by_their_values)
     compile_through_launcher()
     job.settings.load_folders()
+    if any(op.reference for op in get_kernel(job.kernel).ops):
+        interpret_without_a_gpu(when_imported)
     set_start_method("fork", force=True)  # Or each lock that a library makes is reported as leaked when we are killed.
     warnings.filterwarnings("ignore", message=".*deterministic.*")
     torch.set_grad_enabled(False)

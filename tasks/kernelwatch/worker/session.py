@@ -13,12 +13,13 @@ from typing import Any
 import torch
 from pydantic_core import to_jsonable_python
 
+from kernelwatch.calls.making import interpreter
 from kernelwatch.calls.making.call import Tensors
 from kernelwatch.calls.making.functions import resolve
 from kernelwatch.calls.making.internals import require_sound_keys
 from kernelwatch.calls.making.stage import RefusedError, Stage
 from kernelwatch.calls.making.ways import WAYS
-from kernelwatch.calls.making.witness import KernelFaultError, NotTheKernelError
+from kernelwatch.calls.making.witness import KernelFaultError, NeedsGpuError, NotTheKernelError
 from kernelwatch.calls.model import UnfitError
 from kernelwatch.ops import Mode
 from kernelwatch.ops.registry import get_kernel
@@ -32,6 +33,7 @@ from kernelwatch.worker.bare_subject import BareSubject, Launch
 from kernelwatch.worker.debugging import stopping_at_each_call
 from kernelwatch.worker.emulated_limits import widen
 from kernelwatch.worker.fingerprint import fingerprint
+from kernelwatch.worker.habits import odd_calls, strides_of
 from kernelwatch.worker.held import Held
 from kernelwatch.worker.host import measure_host
 from kernelwatch.worker.launches import add_spills, profile_launches
@@ -137,8 +139,9 @@ class Session:
         trial.function_of = self._function_of
         trial.disturbed = set(request.disturbed)
         result = CaseResult(id=case.id, definition=case.definition, status=Status.PASS)
-        started = time.perf_counter()
+        started, launches = time.perf_counter(), interpreter.launches
         stopped = self._attempt(request, trial, result)
+        result.interpreted = interpreter.launches > launches
         result.seconds = round(time.perf_counter() - started, 3)
         result.gates, result.figures, result.error_map = (
             trial.gates,
@@ -176,6 +179,8 @@ class Session:
             raise
         except NotRunError as reason:
             result.status, result.skip, result.message = Status.NOT_RUN, reason.skip, str(reason)
+        except NeedsGpuError as reason:
+            result.status, result.skip, result.message = Status.NOT_RUN, Skip.NO_GPU, str(reason)
         except RefusedError as reason:
             result.status, result.skip, result.message = Status.NOT_RUN, Skip.REFUSED, str(reason)
         except UnfitError as reason:
@@ -224,9 +229,13 @@ class Session:
         saving = FailureFolder(request.save, self.job, subject, stage) if request.save else None
         if saving:
             saving.begin(implementation, keywords, self._environment)
-        with stage.allowing_refusal(not case.promised):
+        launches = interpreter.launches
+        with stage.allowing_refusal(not case.promised), subject.excusing_a_cpu():
             outputs = WAYS[case.mode](stage)
-        require_sound_keys()
+        if not interpreter.is_in_use():
+            require_sound_keys()
+        elif case.timed and interpreter.launches > launches and not case.saved:
+            raise NeedsGpuError("Triton's interpreter says nothing of speed")
         is_wrong = case.mode in _BLAME_THE_OUTPUTS and not trial.passed  # Before the audit, which blames no output.
         stage.audit()
         if request.glance:
@@ -238,10 +247,14 @@ class Session:
             is_wrong |= not _judge(subject, stage.originals, outputs)
             if case.own_inputs and trial.passed:
                 _note_losses(subject, stage.originals, outputs, result)
+        if self.job.comparing and trial.passed:
+            result.habits = (
+                strides_of(outputs) if case.mode is Mode.PLAIN else odd_calls(stage) if case.mode is Mode.HABITS else {}
+            )
         if saving:
             saving.finish(outputs if is_wrong else None)
         del outputs
-        if request.timed and trial.passed and not implementation.portable:
+        if request.timed and trial.passed and not implementation.portable and interpreter.launches == launches:
             self._time(request, subject, stage, result)
         # Some modules and binaries are loaded only by the first call.
         self.packages |= implementations.prove_origin(self.job, trial, implementation, called=True)

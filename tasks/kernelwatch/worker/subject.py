@@ -13,6 +13,8 @@ from kernelwatch.calls.making.call import Argument, Call, Tensors, dtype_named
 from kernelwatch.calls.making.guards import Guarded, Place, without_repeats
 from kernelwatch.calls.making.stage import Stage
 from kernelwatch.ops import Layout, Op, Spec, Tensor
+from kernelwatch.ops.op import BACKWARD, GRADIENTS
+from kernelwatch.ops.parts import ANY_FLOAT
 from kernelwatch.ops.registry import all_ops
 from kernelwatch.ops.spec import dimensions_of, evaluate, names_in
 from kernelwatch.results import Work
@@ -38,6 +40,10 @@ def call_of(op: Op, spec: Spec) -> Call:
         keywords={name: argument(name) for name in op.keywords if name in passed or not op.parameters[name].optional},
         returned=list(op.present(op.outputs, spec)),
         written=[name for name, each in present.items() if each.written],
+        overwritten=[name for name in (*op.overwrites, *op.updates) if name in present],
+        updated=[name for name in op.updates if name in present],
+        gradients=[name for name in (op.differentiated and spec[GRADIENTS]) or () if name in present],
+        backward=spec[BACKWARD] if op.differentiated and spec[GRADIENTS] else "",
     )
 
 
@@ -51,10 +57,13 @@ class Subject(BareSubject[SpecT]):
 
     def _declare(self, spec: SpecT) -> None:
         op, self.spec, self.declared_call = self.op, spec, call_of(self.op, spec)
-        self._tensors = op.present({**op.tensors, **op.outputs}, spec)
+        self._tensors = op.present({**op.tensors, **op.results}, spec)
         self._inputs = [name for name, each in self._tensors.items() if name in op.tensors and not each.written]
-        outputs = (*self.declared_call.returned, *self.declared_call.written)
-        self.forms = {name: (self._dtype(name), self._tensors[name].sizes(spec)) for name in outputs}
+        self.forms = {
+            name: (ANY_FLOAT if each.dtype == ANY_FLOAT else self._dtype(name), self.form(name)[0])
+            for name, each in self._tensors.items()
+            if name not in self._inputs
+        }
 
     def drawn(self, draw: Draw) -> Tensors:
         """Gaussian inputs. Override it for others."""
@@ -105,7 +114,7 @@ class Subject(BareSubject[SpecT]):
         for name in self._inputs:
             if (tensor := read.get(name, read.get(case.aliases[0]) if name in case.aliases else None)) is None:
                 raise UsageError(f"cannot use {case.given.file}: it has no values for {name}")
-            inputs[name] = tensor[(None,) * (self._tensors[name].rank - tensor.dim())]
+            inputs[name] = tensor[(None,) * (len(self.form(name)[0]) - tensor.dim())]
         if not case.saved:
             sizes: dict[str, Any] = sizes_in(self.op, {name: x.shape for name, x in inputs.items()}, self.spec)
             self.trial.case = replace(case, spec=replace(self.spec, **sizes))
@@ -128,7 +137,8 @@ class Subject(BareSubject[SpecT]):
         case = self.trial.case
         if case.saved and (saved := case.saved.strides.get(name)) and len(saved[0]) == like.dim():
             return Place(*saved)
-        return next((place_for(each, like.shape) for each in case.placements if each.name == name), None)
+        own = (each for each in case.placements if each.name == name and len(each.order) in (0, like.dim()))
+        return next((place_for(each, like.shape) for each in own), None)
 
     def views(self, inputs: Tensors, guarded: Guarded) -> Tensors:
         if (layout := self.trial.case.layout) in (Layout.CONTIGUOUS, Layout.SAVED):
@@ -138,7 +148,7 @@ class Subject(BareSubject[SpecT]):
     def members(self, axis: str) -> Tensors:
         """Override it for an axis that is no dimension. Where sizes differ, as with grouped heads, the least counts."""
         found = {
-            name: (tensor.sizes(self.spec)[index], tensor.rank - 1 - index)
+            name: (self.form(name)[0][index], len(self.form(name)[0]) - 1 - index)
             for name, tensor in self._tensors.items()
             for index, dimension in enumerate(dimensions_of(tensor.shape, self.spec))
             if axis in names_in(dimension)

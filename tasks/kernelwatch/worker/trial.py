@@ -12,6 +12,7 @@ from pydantic import JsonValue
 from kernelwatch.calls.making.call import Tensors
 from kernelwatch.calls.making.closeness import Places
 from kernelwatch.calls.making.witness import Witness
+from kernelwatch.calls.model import UnfitError
 from kernelwatch.ops import Case
 from kernelwatch.results import ErrorMap, Fault, Gate, Profile, Skip, WholeError
 from kernelwatch.support.redaction import withhold_values_in_error
@@ -36,7 +37,7 @@ class Expectation(NamedTuple):
 
 @dataclass
 class Trial(Witness):
-    passes_on = (NotRunError,)
+    passes_on = (NotRunError, UnfitError)
 
     case: Case
     device: torch.device

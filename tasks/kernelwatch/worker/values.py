@@ -29,20 +29,21 @@ class Draw:
 
     def normal(self, name: str, shape: Sequence[int], dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:
         """Gaussian, then given whichever hard values the case lists under `name`."""
-        return self.harden(name, torch.randn(*shape, dtype=dtype, device=self.device, generator=self.generator))
+        return self.harden(name, torch.randn(tuple(shape), dtype=dtype, device=self.device, generator=self.generator))
 
     def uniform(self, shape: Sequence[int]) -> torch.Tensor:
-        return torch.rand(*shape, device=self.device, generator=self.generator)
+        return torch.rand(tuple(shape), device=self.device, generator=self.generator)
 
     def permutation(self, length: int) -> torch.Tensor:
         return torch.randperm(length, device=self.device, generator=self.generator)
 
     def harden(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
         self.unwritten.discard(name)
+        view = torch.atleast_1d(tensor)
         for pattern in (pattern for target, pattern in self._values if target == name):
-            self._write(pattern, tensor.movedim(row_dimension(tensor), 0))
+            self._write(pattern, view.movedim(row_dimension(view), 0))
         for fill in (fill for fill in self._fills if fill.name == name):
-            _fill(fill, tensor)
+            _fill(fill, view)
         return tensor
 
     def given(self, name: str, dtype: torch.dtype | None) -> torch.Tensor:

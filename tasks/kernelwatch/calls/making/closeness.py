@@ -37,12 +37,18 @@ def largest(values: torch.Tensor) -> tuple[float, list[int]]:
     return float(values.flatten()[index]), place
 
 
-def differing_rows(actual: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
-    """Between two answers to the same question. A sum in another order may change a float's last bit."""
+def differing_rows(actual: torch.Tensor, expected: torch.Tensor, may_vary: bool = False) -> torch.Tensor:
+    """Between two answers to the same question. A sum in another order may change a float's last bit.
+
+    Where sums `may_vary`, a row that cancels to nothing is all noise, so none counts as smaller than the usual one.
+    """
     if actual.element_size() == 1 or not actual.is_floating_point():
         return (as_integers(actual) != as_integers(expected)).any(dim=-1)
+    actual, expected = (x.float() if x.dtype is torch.float64 else x for x in (actual, expected))
     distance = torch.linalg.vector_norm(actual - expected, dim=-1, dtype=torch.float32)
     size = torch.linalg.vector_norm(expected, dim=-1, dtype=torch.float32)
+    if may_vary:
+        size = size.clamp_min(size.nanmean())
     same = (as_integers(actual) == as_integers(expected)).all(dim=-1)
     return ~((distance <= _VIEW_ROW_TOLERANCE * size) | same)
 

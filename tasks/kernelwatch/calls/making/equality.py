@@ -39,7 +39,12 @@ def gate_same_bits(
 
 
 def gate_same_values(
-    witness: Witness, name: str, actual: torch.Tensor, expected: torch.Tensor, fault: str = "mismatch"
+    witness: Witness,
+    name: str,
+    actual: torch.Tensor,
+    expected: torch.Tensor,
+    fault: str = "mismatch",
+    may_vary: bool = False,
 ) -> None:
     require_form(name, actual, expected.shape, expected.dtype)
-    gate_none(witness, f"{name}: differing rows", differing_rows(actual, expected), fault)
+    gate_none(witness, f"{name}: differing rows", differing_rows(actual, expected, may_vary), fault)

@@ -55,8 +55,8 @@ def poisoned_allocator() -> Iterator[None]:
         torch.set_deterministic_debug_mode("default")
 
 
-def _written(memory: torch.Tensor) -> torch.Tensor:
-    return count_set(memory != POISON)
+def _written(memory: torch.Tensor, byte: int) -> torch.Tensor:
+    return count_set(memory != byte)
 
 
 class Guarded:
@@ -66,15 +66,15 @@ class Guarded:
         self._device, self._band_bytes = device, band_bytes
         self._counters: list[tuple[str, Callable[[], torch.Tensor]]] = []
 
-    def allocate(self, name: str, like: torch.Tensor, place: Place | None = None) -> torch.Tensor:
+    def allocate(self, name: str, like: torch.Tensor, place: Place | None = None, byte: int = POISON) -> torch.Tensor:
         size, elements = like.element_size(), place.span(like.shape) if place else like.numel()
         start = self._band_bytes + (place.offset * size if place else 0)
         end = start + elements * size
         device = self._device if like.is_meta else like.device
         raw = _EMPTY(end + self._band_bytes, dtype=torch.uint8, device=device)
         inner = raw[start:end]
-        self.watch(f"before {name}", raw[:start].fill_(POISON))
-        self.watch(f"after {name}", raw[end:].fill_(POISON))
+        self.watch(f"before {name}", raw[:start].fill_(byte), byte)
+        self.watch(f"after {name}", raw[end:].fill_(byte), byte)
         flat = inner.view(like.dtype)
         tensor = flat.as_strided(like.shape, tuple(place.strides)) if place else flat.view(like.shape)
         own = without_repeats(tensor, tensor.stride())
@@ -82,13 +82,15 @@ class Guarded:
         if has_gaps and not raw.is_cuda and len(inner) > _GAPS_UP_TO_BYTES_ON_CPU:
             poison(own)
             return tensor
-        inner.fill_(POISON)
+        inner.fill_(byte)
         if has_gaps:
-            self._counters.append((f"between the parts of {name}", lambda: _written(inner) - _written(as_bytes(own))))
+            self._counters.append(
+                (f"between the parts of {name}", lambda: _written(inner, byte) - _written(as_bytes(own), byte))
+            )
         return tensor
 
-    def watch(self, name: str, poisoned: torch.Tensor) -> None:
-        self._counters.append((name, lambda: _written(poisoned.view(torch.uint8))))
+    def watch(self, name: str, poisoned: torch.Tensor, byte: int = POISON) -> None:
+        self._counters.append((name, lambda: _written(poisoned.view(torch.uint8), byte)))
 
     def damage(self) -> tuple[int, str]:
         """How many bytes were overwritten, and the first place that has any."""

@@ -17,6 +17,8 @@ from .witness import Witness
 
 FORMAT_VERSION = 1
 MOST_JSON_BYTES, MOST_FILE_BYTES, MOST_SPAN_BYTES = 2**20, 16 * 2**30, 32 * 2**30
+MANNER = ("overwritten", "updated", "gradients", "backward")
+"""The fields of a `Call` that most calls leave empty."""
 MAIN, DECOYS, MEMBERS = "main", "decoys", "members"
 
 
@@ -81,6 +83,8 @@ class SavedCall:
             self.aliases: list[str] = document.get("aliases", [])
             self.axis: str | None = document.get("axis")
             self.written: list[str] = list(document["written"])
+            self.manners: dict[str, dict[str, Any]] = {}
+            self.may_vary: bool = document.get("may_vary", False)
             self.places: dict[str, dict[str, Place]] = {}
             self.passed: dict[str, tuple[list[Argument], dict[str, Argument]]] = {}
             for call, places in ({MAIN: document["calls"][MAIN]} | document["calls"]).items():
@@ -90,6 +94,7 @@ class SavedCall:
                 passed = document.get("others", {}).get(call, document)
                 keywords = {key: _as_passed(each) for key, each in passed["keywords"].items()}
                 self.passed[call] = list(map(_as_passed, passed["arguments"])), keywords
+                self.manners[call] = {key: passed[key] for key in MANNER if key in passed}
 
 
 class SavedCaller(Caller):
@@ -103,8 +108,8 @@ class SavedCaller(Caller):
         name: str = MAIN,
     ) -> None:
         self._saved, self._name, self.function, self.trial, self.way = saved, name, function, trial, way
-        self.aliases, self.axis = saved.aliases, saved.axis
-        self._call = Call(*saved.passed[name], returned, saved.written)
+        self.aliases, self.axis, self.may_vary = saved.aliases, saved.axis, saved.may_vary
+        self._call = Call(*saved.passed[name], returned, saved.written, **saved.manners[name])
 
     def stage(self) -> Stage:
         """Made anew each time."""

@@ -13,7 +13,7 @@ import torch
 from .call import Tensors, dtype_named
 from .closeness import as_integers, read_together
 from .equality import require_form
-from .guards import BAND_BYTES, Guarded, Place, poison, poisoned_allocator, write_into
+from .guards import BAND_BYTES, POISON, Guarded, Place, poison, poisoned_allocator, write_into
 from .probes import changed_since, torch_state
 from .witness import KernelFaultError, Witness
 
@@ -30,6 +30,8 @@ class Caller(ABC):
     """The independent axis along which neighbours are changed."""
     forms: Mapping[str, tuple[str, Sequence[int]]] = {}
     """Each output's type and shape, where that is known."""
+    may_vary = False
+    """Its outputs may be atomic sums, whose last bits differ from call to call."""
 
     @abstractmethod
     def call(self, tensors: Tensors) -> Tensors:
@@ -78,6 +80,11 @@ def _differs(tensor: torch.Tensor, original: torch.Tensor) -> torch.Tensor:
     return (as_integers(tensor) != as_integers(original)).any()
 
 
+def _band_of(like: torch.Tensor) -> int:
+    """A kernel may load indices past the last and use them under a mask, so an input's are 0, which is always valid."""
+    return 0 if like.dtype in (torch.int32, torch.int64) and not like.is_meta else POISON
+
+
 class Stage:
     def __init__(self, caller: Caller, originals: Tensors, contiguous: bool = False) -> None:
         self.caller, self.trial, self.originals = caller, caller.trial, dict(originals)
@@ -88,7 +95,7 @@ class Stage:
         self.tensors = {
             name: views[name]
             if name in views
-            else self.guarded.allocate(name, like, None if contiguous else caller.place(name, like))
+            else self.guarded.allocate(name, like, None if contiguous else caller.place(name, like), _band_of(like))
             for name, like in (originals | self._buffers).items()
         }
         for name, values in originals.items():
@@ -134,7 +141,9 @@ class Stage:
             if not isinstance(output, torch.Tensor):
                 raise KernelFaultError("wrong_form", f"{name} is {type(output).__name__}, not a tensor")
             if form := self.caller.forms.get(name):
-                require_form(name, output, form[1], dtype_named(form[0]), self.trial.device)
+                is_free = form[0].removeprefix("torch.") == "float" and output.is_floating_point()
+                dtype = output.dtype if is_free else dtype_named(form[0])
+                require_form(name, output, form[1], dtype, self.trial.device)
         return outputs
 
     @contextmanager
@@ -187,8 +196,10 @@ class Stage:
         graph = torch.cuda.CUDAGraph()
         with self.decoys():
             outputs = self.record_into(graph)
+        inputs = {self.tensors[name].untyped_storage().data_ptr() for name in self.originals.keys() - self._in_place}
         for output in outputs.values():
-            poison(output)
+            if output.untyped_storage().data_ptr() not in inputs:  # A gradient may be the upstream one itself.
+                poison(output)
         graph.replay()
         torch.cuda.synchronize()
         return graph, outputs

@@ -35,7 +35,8 @@ def _equals_contiguous(stage: Stage) -> Tensors:
     outputs = stage.run()
     expected = stage.beside({}, contiguous=True).run()
     for name, output in outputs.items():
-        gate_same_values(stage.trial, f"{name} against contiguous inputs", output, expected[name])
+        label = f"{name} against contiguous inputs"
+        gate_same_values(stage.trial, label, output, expected[name], may_vary=stage.caller.may_vary)
     return outputs
 
 
@@ -80,12 +81,13 @@ def _isolated(stage: Stage, with_nan: bool) -> Tensors:
     alone, members = copied(stage.run()), stage.caller.members(stage.caller.axis or "")
     for half, word in enumerate(("even", "odd")):
         kept = {name: (labels >= 0) & (labels % 2 == half) for name, labels in members.items()}
-        inputs = {name: x.where(kept[name], changed(x)) for name, x in stage.originals.items() if name in kept}
+        floats = {name: x for name, x in stage.originals.items() if x.is_floating_point() and x.element_size() > 1}
+        inputs = {name: x.where(kept[name], changed(x)) for name, x in floats.items() if name in kept}
         for name, output in stage.beside(inputs).run().items():
             if name in kept:
                 mixed = as_integers(output).where(kept[name], as_integers(alone[name])).view(output.dtype)
                 label = f"{name} of the {word} members, once the rest of the {stage.caller.axis} changed"
-                gate_same_values(stage.trial, label, mixed, alone[name], "not_isolated")
+                gate_same_values(stage.trial, label, mixed, alone[name], "not_isolated", stage.caller.may_vary)
     return alone
 
 
@@ -95,13 +97,21 @@ def _isolated(stage: Stage, with_nan: bool) -> Tensors:
 def _repeat(stage: Stage) -> Tensors:
     with stage.decoys():
         stage.run()
-    first = copied(stage.run())
+    answers = [first := copied(stage.run())]
+    varying = [name for name, x in first.items() if stage.caller.may_vary and x.is_floating_point() and x.itemsize > 1]
     for count in (2, 3):
         with stage.trial.in_kernel():  # Not `run`, whose poisoning also makes torch's own kernels repeatable.
             again = stage.in_form(stage.launch())
-        for name, output in first.items():
-            gate_same_bits(stage.trial, f"{name} on call {count}", again[name], output, "unrepeatable")
-    return first
+        answers.append({name: again[name].clone() for name in varying})
+        for name in (name for name in first if name not in varying):
+            gate_same_bits(stage.trial, f"{name} on call {count}", again[name], first[name], "unrepeatable")
+    return first | {name: _furthest(torch.stack([each[name] for each in answers])) for name in varying}
+
+
+def _furthest(answers: torch.Tensor) -> torch.Tensor:
+    """Each element's odd one out, so that the reference judges the worst of them."""
+    distances = (answers.double() - answers.double().nanmedian(dim=0).values).abs().nan_to_num(nan=torch.inf)
+    return answers.gather(0, distances.argmax(dim=0, keepdim=True))[0]
 
 
 def _after_nan(stage: Stage) -> Tensors:
@@ -204,6 +214,7 @@ def _compile_and_opcheck(stage: Stage) -> Tensors:
 WAYS: dict[str, Callable[[Stage], Tensors]] = {
     "plain": Stage.run,
     "sanitizer": Stage.run,
+    "habits": Stage.run,
     "guard-bands": _guard_bands,
     "equals-contiguous": _equals_contiguous,
     "side-stream": _side_stream,

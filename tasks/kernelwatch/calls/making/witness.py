@@ -23,11 +23,15 @@ class KernelFaultError(Exception):
 
     @property
     def could_be_refusal(self) -> bool:
-        return self.fault == "exception" and not isinstance(self.__cause__, SystemExit)
+        return self.fault == "exception" and not isinstance(self.__cause__, SystemExit | ImportError)
 
 
 class NotTheKernelError(Exception):
     """The card, the disk or a peer went wrong while the function under test was running."""
+
+
+class NeedsGpuError(NotTheKernelError):
+    """A CPU cannot make this call. That says nothing of the kernel."""
 
 
 class Witness(ABC):

@@ -1,0 +1,49 @@
+"""Runs a user's plain PyTorch in another type, or on a CPU, whatever it says itself."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+
+class OnCpu(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Callable[..., Any], types: object, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        if func is torch.Tensor.cuda:
+            return args[0]
+        if func is torch.Tensor.to:
+            args = ["cpu" if isinstance(each, str | torch.device) else each for each in args]
+        keywords = {
+            key: "cpu" if key == "device" and each is not None else each for key, each in (kwargs or {}).items()
+        }
+        return func(*args, **keywords)
+
+
+class _InPlaceOfFloat32(TorchFunctionMode):
+    def __init__(self, dtype: torch.dtype) -> None:
+        self._dtype = dtype
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: object, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        def typed(argument: object) -> object:
+            return self._dtype if argument is torch.float32 else argument
+
+        if func is torch.Tensor.float:
+            return args[0].to(self._dtype)
+        return func(*map(typed, args), **{key: typed(each) for key, each in (kwargs or {}).items()})
+
+
+@contextmanager
+def in_place_of_float32(dtype: torch.dtype) -> Iterator[None]:
+    """References often cast up with `.float()`, which would cast float64 down. A cast to another type stays."""
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        with _InPlaceOfFloat32(dtype):
+            yield
+    finally:
+        torch.set_default_dtype(before)
