@@ -7,6 +7,7 @@ import traceback
 import typer
 
 from kernelwatch.cli import (
+    add,
     airflow,
     alerts,
     baseline,
@@ -34,7 +35,7 @@ app = typer.Typer(
 for command in (
     *(airflow.run, check.check, check.cases, hunt.hunt, bump.compare, bump.bisect, report.report, report.status),
     *(history.history, airflow.serve, airflow.ui, setup.init, setup.doctor, alerts.test_alert, setup.install),
-    ownership.adopt,
+    *(ownership.adopt, add.add),
 ):
     app.command()(command)
 app.command(context_settings={"allow_interspersed_args": False})(workload.capture)
