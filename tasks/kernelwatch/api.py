@@ -1,13 +1,16 @@
 """The Python API: `kernelwatch.check`, `kernelwatch.compare` and `kernelwatch.capture`."""
 
+import glob
 import logging
 import os
+import shutil
+import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Literal, ParamSpec
+from typing import Any, Literal, ParamSpec
 
 from pydantic import ValidationError, validate_call
 
@@ -16,9 +19,11 @@ from kernelwatch.calls.capture.request import capture_request
 from kernelwatch.calls.workloads.description import describe_workload
 from kernelwatch.history import Verdict
 from kernelwatch.judging import model
+from kernelwatch.measuring.follow_up import FollowUp
 from kernelwatch.plan import Plan
+from kernelwatch.report.causes import causes
 from kernelwatch.report.terminal import summary_text
-from kernelwatch.results import Profile
+from kernelwatch.results import Profile, Status
 from kernelwatch.run.on_demand import ChecksHere, Choices
 from kernelwatch.settings import load_settings
 from kernelwatch.support.errors import Exit, KernelwatchError, UsageError
@@ -26,6 +31,7 @@ from kernelwatch.support.errors import Exit, KernelwatchError, UsageError
 Arguments = ParamSpec("Arguments")
 ProfileName = Profile | Literal["quick", "nightly"]
 
+_MOST_SCRIPTS = 3
 _LOG = logging.getLogger("kernelwatch")
 
 
@@ -66,8 +72,12 @@ def _with_one_usage_error(function: Callable[Arguments, Report]) -> Callable[Arg
 
 @_with_one_usage_error
 def check(
-    kernel: str,
+    kernel: str | Callable[..., Any],
     *,
+    reference: Callable[..., Any] | None = None,
+    example: Any = None,
+    loses: float = 0,
+    overwrites: Sequence[str] = (),
     profile: ProfileName | None = None,
     cases: list[str] | None = None,
     impl: Mapping[str, str] | None = None,
@@ -83,8 +93,18 @@ def check(
     `settings` is the path of a settings file. With `store`, that store's history judges the check too.
     `workloads` are folders of saved calls, or lists of shapes, to add to the cases.
 
+    In place of a kernel's name it takes a function, with its `reference` and an `example`, as `kernelwatch add` does.
+    `loses` and `overwrites` then say what the function does by design.
+
     A red verdict is returned, not raised. Bad usage raises `UsageError`.
     """
+    if callable(kernel):
+        if reference is None or example is None or impl or source or settings or store or workloads:
+            raise UsageError("a function takes a reference and an example; for the rest, use `kernelwatch add`")
+        by_design = {key: value for key, value in (("loses", loses), ("overwrites", list(overwrites))) if value}
+        return _check_function(kernel, reference, example, by_design, Profile(profile) if profile else None, cases)
+    if reference or example is not None or loses or overwrites:
+        raise UsageError("reference, example, loses and overwrites go with a function, and not with a kernel's name")
     choices = _choices(kernel, profile, cases, impl, settings, no_known_failures, workloads, source)
     return _report(choices.plan_check(store=None if store is None else os.fspath(store)))
 
@@ -138,6 +158,39 @@ def capture(
     _LOG.log(logging.WARNING if workload.left_out or workload.remarks else logging.INFO, "%s", summary)
 
 
+def _check_function(
+    function: object,
+    reference: object,
+    example: object,
+    by_design: object,
+    profile: Profile | None,
+    cases: list[str] | None,
+) -> Report:
+    """Its folder stays only if it is red, since the scripts in there need the rest."""
+    folder, is_red = Path(tempfile.mkdtemp(prefix="kernelwatch_check_")), False
+    try:
+        declare = resolve_name("kernelwatch.adding.handed:declare_handed")  # By name, since it needs torch.
+        kernel, remarks = declare(folder, function, reference, example, by_design)
+        (settings := folder / "kernelwatch.toml").write_text(f'kernels.{kernel}.folder = "."\n', encoding="utf-8")
+        plan = Choices(kernel, profile, cases, settings_file=settings).plan_check()
+        report = ChecksHere(plan).run().report
+        report.warnings += remarks
+        for case in (cause.case for cause in causes(report)[:_MOST_SCRIPTS] if cause.case):
+            _save_again(case, Choices(kernel, profile, [glob.escape(case.id)], settings_file=settings), folder)
+        is_red = report.verdict is not Verdict.GREEN and not report.misconfiguration
+        return _shown(report)
+    finally:
+        if not is_red:
+            shutil.rmtree(folder)
+
+
+def _save_again(case: model.CaseVerdict, choices: Choices, folder: Path) -> None:
+    (again,) = ChecksHere(choices.plan_check()).run(follow_up=FollowUp(save=folder)).results[0].cases
+    if case.result and case.status is Status.FAIL:
+        case.result.saved, case.result.not_saved = again.saved, again.not_saved
+        case.message += f". The call has {', '.join(f'{k}={v}' for k, v in case.result.traits.items() if ' ' not in k)}"
+
+
 def _choices(
     kernel: str,
     profile: ProfileName | None,
@@ -159,7 +212,11 @@ def _source(source: str | Path | None) -> str | None:
 
 
 def _report(plan: Plan) -> Report:
-    report = Report(**dict(ChecksHere(plan).run().report))
+    return _shown(ChecksHere(plan).run().report)
+
+
+def _shown(judged: model.Report) -> Report:
+    report = Report(**dict(judged))
     if report.misconfiguration:
         raise UsageError(report.misconfiguration.detail)
     # pytest cuts an assert's values short, but shows the log of a test that fails.
