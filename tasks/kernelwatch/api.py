@@ -4,12 +4,12 @@ import glob
 import logging
 import os
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
 from pkgutil import resolve_name
+from tempfile import mkdtemp
 from typing import Any, Literal, ParamSpec
 
 from pydantic import ValidationError, validate_call
@@ -167,7 +167,7 @@ def _check_function(
     cases: list[str] | None,
 ) -> Report:
     """Its folder stays only if it is red, since the scripts in there need the rest."""
-    folder, is_red = Path(tempfile.mkdtemp(prefix="kernelwatch_check_")), False
+    folder, is_red = Path(mkdtemp(prefix="kernelwatch_check_")), False
     try:
         declare = resolve_name("kernelwatch.adding.handed:declare_handed")  # By name, since it needs torch.
         kernel, remarks = declare(folder, function, reference, example, by_design)

@@ -51,7 +51,8 @@ def axes_by_reference(probe: Probe) -> Axes:
         if all(each in stuck and sizes[each[0]] % least == 0 for each in tied) and _may_vary(probe, union):
             free, stuck = [*free, union], [each for each in stuck if each not in tied]
     axes = Axes()
-    for group in sorted([*free, *stuck, *_batch_of_one(probe)], key=lambda group: -sizes[group[0]]):
+    in_order = sorted([*free, *stuck, *_batch_of_one(probe)], key=lambda group: list(sizes).index(group[0]))
+    for group in sorted(in_order, key=lambda group: -sizes[group[0]]):
         least = min(sizes[place] for place in group)
         own = [each for each in group if each.name in probe.tensors and sizes[each] == least] or group
         name = _name(probe, max(own, key=lambda each: each.name in probe.ends), axes)

@@ -3,13 +3,15 @@
 import inspect
 import io
 import linecache
+import marshal
 import pickle
 import re
 import sys
 from collections.abc import Callable, Mapping
 from importlib.machinery import PathFinder
+from operator import methodcaller
 from pathlib import Path
-from types import FunctionType
+from types import CodeType
 from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
@@ -42,8 +44,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.files: set[str] = set()
 
     def reducer_override(self, value: object) -> Any:
-        if isinstance(value, FunctionType):
-            self.files.add(value.__code__.co_filename)
+        if isinstance(value, CodeType):  # cloudpickle would drop the file's name, by which its text is found.
+            self.files.add(value.co_filename)
+            return marshal.loads, (marshal.dumps(value),)
+        if isinstance(value, torch.Tensor) and value.is_floating_point() and value.itemsize == 1:
+            return methodcaller("view", value.dtype), (value.view(torch.uint8),)  # torch cannot unpickle these.
         return as_defined(value) or super().reducer_override(value)
 
 
@@ -74,8 +79,8 @@ def _pickled(functions: tuple[object, ...]) -> bytes:
     for module in strays:
         cloudpickle.register_pickle_by_value(module)
     try:
-        with torch.no_grad():
-            pickler.dump(functions)
+        pickler.dump(functions)
+        pickle.loads(file.getvalue())  # Or a worker would blame the kernel for it.
     except Exception as error:
         raise UsageError(
             f"a worker cannot be handed the functions ({type(error).__name__}: {error}); move them into a module"

@@ -123,6 +123,8 @@ def _require_usable(probe: Probe) -> str:
         raise UsageError(f"on the example, the reference raised {type(error).__name__}: {error}") from error
     if not all(isinstance(each, torch.Tensor) for each in parts_of(first)):
         raise UsageError(f"the reference returned {type(first).__name__}; return a tensor, or a tuple of only tensors")
+    for dtype in {type_name(each.dtype) for each in parts_of(first)} - {*TYPES}:
+        raise UsageError(f"the reference returned {dtype}; wrap both functions to return one of {', '.join(TYPES)}")
     if not parts_of(first) and all(is_same(x, tensors[name]) for name, x in after.items()):
         raise UsageError("the reference returns nothing, and changes none of the example's tensors")
     if probe.answers(probe.example) is None:

@@ -120,7 +120,7 @@ class Contract:
         ranks = {name: tensor.rank for name, tensor in self.arguments.items()}
         for name, rank in ({EVERY: max(ranks.values(), default=0)} | ranks).items():
             if rank > 1:
-                choices[f"{name}.order"] = ["".join(map(str, order)) for order in permutations(range(rank))][1:]
+                choices[f"{name}.order"] = _orders(rank)
                 choices[f"{name}.sliced"] = range(1, rank)
             choices[f"{name}.offset"] = (1, 2, 3, 4, 8)
         return choices | {name: sorted(count.searched) for name, count in self.counts.items()} | {SEED: range(1, SEEDS)}
@@ -139,7 +139,7 @@ class Contract:
             all(option.promised for option in options)
             and self.allows_strides(traits)
             and mode not in MAY_REFUSE
-            and not (self.op.may_refuse and mode is Mode.GRAPH)
+            and not (self.op.may_refuse and mode in (Mode.GRAPH, Mode.OTHER_NEIGHBOURS))
             and not changes.get("aliases")
             and all(map(self._is_promised, (spec, *changes.get("others", ()))))
         )
@@ -227,6 +227,12 @@ def power(exponent: int, sign: int = 1) -> str:
 
 
 _POWERS = {power(exponent, sign): sign * 2.0**exponent for exponent in range(-126, 128) for sign in (1, -1)}
+
+
+def _orders(rank: int) -> list[str]:
+    """Past four dimensions there are hundreds, so only those that swap two are taken."""
+    moved = {order: sum(at != each for at, each in enumerate(order)) for order in permutations(range(rank))}
+    return ["".join(map(str, order)) for order, count in moved.items() if count and (rank <= 4 or count == 2)]
 
 
 def _is_hard(word: Trait | None) -> bool:

@@ -17,7 +17,7 @@ from kernelwatch.calls.making.closeness import measure
 from kernelwatch.calls.making.equality import gate_same_bits
 from kernelwatch.calls.making.functions import resolve
 from kernelwatch.calls.making.witness import KernelFaultError, NeedsGpuError, NotTheKernelError
-from kernelwatch.ops import Mode, Spec
+from kernelwatch.ops import Case, Mode, Spec
 from kernelwatch.ops.contract import Contract
 from kernelwatch.ops.findings import EXAMPLE
 from kernelwatch.ops.parts import Holds
@@ -62,7 +62,7 @@ def _by_axes(where: str, dimensions: Sequence[str]) -> str:
     names = dict(zip(words, [*dimensions[:-4:-1], " x ".join(dimensions[:-3])], strict=False))
     found = dict(_PLACE.findall(where))
     named = (word for word in reversed(names) if word in found and names[word] and not names[word].isdigit())
-    return ", ".join(f"{names[word]} {found[word]}" for word in named)
+    return ", ".join(f"{names[word].replace('None', 'index')} {found[word]}" for word in named)
 
 
 def _worst_row_error(exact: torch.Tensor, scale: torch.Tensor | None, answer: torch.Tensor) -> float:
@@ -93,16 +93,14 @@ class ByReference(Subject[Spec]):
         return self._found_shapes.get(repr(self.spec), {}).get(name.removeprefix(UPSTREAM), shape), dtype
 
     def drawn(self, draw: Draw) -> Tensors:
-        example, inputs = self._example(), {}
-        for name in (name for name in self._inputs if name in self.op.parameters):
-            declared, theirs = self._tensors[name], example.get(name)
-            if self.trial.case.name == EXAMPLE and theirs is not None and list(theirs.shape) == self.form(name)[0]:
-                inputs[name] = theirs.to(self.form(name)[1], copy=True)
-            else:
-                limit = evaluate(declared.limit, self.spec) if declared.limit else 0
-                inputs[name] = draw_held(draw, name, declared, self.form(name), limit, theirs)
+        inputs = self._arguments(draw, self.trial.case)
         self._find_shapes(inputs)
         return inputs | {name: draw.normal(name, *self.form(name)) for name in self._inputs if name not in inputs}
+
+    def other_indices(self) -> Tensors:
+        """Another draw, since the usual change of floats may break what must hold of them."""
+        case = replace(self.trial.case, seed=self.trial.case.seed + 1)
+        return self._arguments(Draw(case, self.trial.device), case) if self.op.example and not case.own_inputs else {}
 
     def fitted(self, read: Tensors) -> Tensors:
         if read.keys() >= set(self._inputs):
@@ -187,9 +185,20 @@ class ByReference(Subject[Spec]):
         shapes = {name: self.form(name)[0] for name in self.forms}
         return Answers(self._reference, self.declared_call, self.buffers(), shapes, self.trial)
 
-    def _example(self) -> Tensors:
+    def _arguments(self, draw: Draw, case: Case) -> Tensors:
+        example, inputs = self._example(case), {}
+        for name in (name for name in self._inputs if name in self.op.parameters):
+            declared, theirs = self._tensors[name], example.get(name)
+            if case.name == EXAMPLE and theirs is not None and list(theirs.shape) == self.form(name)[0]:
+                inputs[name] = theirs.to(self.form(name)[1], copy=True)
+            else:
+                limit = evaluate(declared.limit, self.spec) if declared.limit else 0
+                inputs[name] = draw_held(draw, name, declared, self.form(name), limit, theirs)
+        return inputs
+
+    def _example(self, case: Case) -> Tensors:
         """Its tensors, at this call's sizes as far as it takes them."""
-        op, case = self.op, self.trial.case
+        op = self.op
         is_needed = any(each.holds in (Holds.CODES, Holds.EXAMPLE, Holds.INDICES) for each in op.tensors.values())
         if not op.example or not (is_needed or case.name == EXAMPLE):
             return {}

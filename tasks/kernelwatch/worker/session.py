@@ -154,7 +154,10 @@ class Session:
         if failed := [gate for gate in trial.gates if not gate.passed]:
             result.status, result.skip = Status.FAIL, None
             result.faults = sorted({*result.faults, *(gate.fault for gate in failed)})
-            result.message = "; ".join(filter(None, [*map(str, failed[:3]), result.message]))
+            # With one head, its error is the whole one again.
+            said = {(gate.name.partition(": ")[0], f"{gate.value:.4g}"): gate for gate in reversed(failed)}.values()
+            first = [gate for gate in failed if gate in said][:3]
+            result.message = "; ".join(filter(None, [*map(str, first), result.message]))
         broken_capture = stopped and case.mode is Mode.GRAPH
         # After an error, such as running out of memory, nothing is known of the process.
         in_doubt = broken_capture or Fault.OUT_OF_BOUNDS in result.faults or (stopped and not result.faults)

@@ -39,7 +39,7 @@ class Call:
             leaves = {name: tensors[name].detach().requires_grad_() for name in self.gradients}
             outputs = self.forward(function, tensors | leaves)
             if self.backward == "late":
-                others = {name: (tensors[name].flip(-1) * 0.5).requires_grad_() for name in leaves}
+                others = {name: (tensors[name] * 0.5).requires_grad_() for name in leaves}
                 self.forward(function, tensors | others | {name: tensors[name].clone() for name in self.written})
             upstream = {
                 name: self._upstream(name, x, tensors) for name, x in outputs.items() if UPSTREAM + name in tensors

@@ -6,7 +6,6 @@ libdevice. Kernels' wrappers also ask about the card. This mends those, by priva
 
 import os
 import sys
-import time
 import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -21,7 +20,7 @@ from .internals import InternalsError
 from .witness import NeedsGpuError
 
 _VARIABLE = "TRITON_INTERPRET"
-_MOST_SECONDS_A_LAUNCH = 4
+_MOST_STEPS_A_LAUNCH, _VALUES_A_STEP = 40_000, 8192  # A few seconds. A count gives the same cases on any machine.
 _NOT_FOOLED = ("torch", "triton", "kernelwatch", "replay")
 _CARD = SimpleNamespace(
     name="Triton's interpreter",
@@ -39,7 +38,7 @@ _LIBDEVICE = {
 }
 
 
-launches = 0
+launches = _steps = 0
 
 
 def _now(name: str, callback: Callable[[ModuleType], None]) -> None:
@@ -91,7 +90,9 @@ def _mend_arithmetic(interpreter: Any) -> None:
         return handle(bits.numpy().astype(f"u{kind.itemsize}"), dtype)
 
     def in_float32(inner: Callable[..., Any], self: Any, *operands: Any, **keywords: Any) -> Any:
+        global _steps
         result = inner(self, *map(widened, operands), **keywords)
+        _steps += 1 + result.data.size // _VALUES_A_STEP
         kind = [each for each in operands if isinstance(each, handle)][-1].dtype.scalar
         return narrowed(result.data, kind) if kind in narrow and result.data.dtype != bool else result
 
@@ -132,12 +133,9 @@ def _mend_arithmetic(interpreter: Any) -> None:
 
 
 def _mend_launches(interpreter: Any) -> None:
-    started = 0.0
-
     def launch(inner: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-        global launches
-        nonlocal started
-        launches, started = launches + 1, time.process_time()
+        global launches, _steps
+        launches, _steps = launches + 1, 0
         try:
             with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # A card overflows in silence.
                 return inner(*arguments, **keywords)
@@ -149,10 +147,11 @@ def _mend_launches(interpreter: Any) -> None:
                 raise NeedsGpuError(f"Triton's interpreter cannot run it: {cause}") from error
             raise
 
-    def next_program(inner: Callable[..., Any], *arguments: Any) -> None:
-        if time.process_time() - started > _MOST_SECONDS_A_LAUNCH:
+    def next_program(inner: Callable[..., Any], builder: Any, x: int, y: int, z: int) -> None:
+        width, height, depth = builder.grid_dim
+        if (done := (x * height + y) * depth + z) and _steps / done * width * height * depth > _MOST_STEPS_A_LAUNCH:
             raise NeedsGpuError("it is too large")
-        inner(*arguments)
+        inner(builder, x, y, z)
 
     def first_configuration(inner: Callable[..., Any], tuner: Any, keywords: Any) -> Any:
         return inner(tuner, keywords)[:1]
@@ -219,6 +218,7 @@ def _answer_for_a_card(interpreter: Any) -> None:
     }
     for name, answer in answers.items():
         setattr(torch.cuda, name, answer)
+    vars(torch).setdefault("hip", SimpleNamespace(is_available=lambda: False))  # Some ask, if there is no CUDA.
 
     def is_cuda(tensor: torch.Tensor) -> bool:
         return sys._getframe(1).f_globals.get("__name__", "").partition(".")[0] not in _NOT_FOOLED
