@@ -79,7 +79,7 @@ def own_example_kernel(monkeypatch):
     all_kernels.cache_clear()
     yield
     all_kernels.cache_clear()
-    for name in [name for name in sys.modules if "rmsnorm_checks" in name]:
+    for name in [name for name in sys.modules if "_checks" in name.partition(".")[0]]:
         del sys.modules[name]
 
 

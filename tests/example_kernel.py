@@ -1,4 +1,4 @@
-"""The example of docs/adding-a-kernel.md."""
+"""The examples of the docs."""
 
 import re
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from services import REPOSITORY
 
 
-def write_example(changes=(), package="rmsnorm_checks", source="docs/adding-a-kernel.md"):
+def write_example(changes=(), package="rmsnorm_checks", source="docs/declarations.md"):
     """Into the current folder, with some texts replaced."""
     page = (REPOSITORY / source).read_text()
     for old, new in dict(changes).items():

@@ -137,7 +137,7 @@ def test_no_other_module_uses_a_private_name():
     private = re.compile(r"\b(torch|triton)(\.\w+)*\._(?!_)|\btriton\.(runtime|compiler|backends)\b")
     package, found = REPOSITORY / "tasks/kernelwatch", []
     texts = {path: path.read_text() for path in package.rglob("*") if path.suffix in (".py", ".jinja")}
-    del texts[Path(package, "calls/making/internals.py")]
+    del texts[Path(package, "calls/making/internals.py")], texts[Path(package, "calls/making/interpreter.py")]
     ours = {"_replace", "_asdict", "_fields", "_make", "_exit", "_current_frames", "_getframe"}  # Python's own.
     ours |= {name for text in texts.values() for name in re.findall(r"(?:self\.|def )(_\w+)", text)}
     for path, text in texts.items():

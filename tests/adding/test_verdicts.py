@@ -1,0 +1,192 @@
+"""Functions that are checked from a reference and an example: right ones are green, and wrong ones red."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import kernelwatch
+from impls.scripts import status_of
+
+
+@pytest.fixture(autouse=True)
+def _own_folders(own_example_kernel, tmp_path, monkeypatch):
+    (tmp_path / "kept").mkdir()
+    make = tempfile.mkdtemp
+    monkeypatch.setattr("kernelwatch.api.mkdtemp", lambda prefix: make(prefix=prefix, dir=tmp_path / "kept"))
+
+
+def normal(*shape, dtype=torch.bfloat16):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(sum(shape))).to(dtype).requires_grad_()
+
+
+def product(x, w):
+    return x.sin() * w
+
+
+def with_backward(backward, forward=product):
+    class Product(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x, w):
+            context.save_for_backward(x, w)
+            Product.latest = x
+            return forward(x.float(), w.float()).to(x.dtype)
+
+        @staticmethod
+        def backward(context, d):
+            x, w = (each.float() for each in context.saved_tensors)
+            right = d * w * x.cos(), (d * x.sin()).sum(0)
+            return backward(right, d=d, x=x, w=w, needs=context.needs_input_grad, latest=Product.latest)
+
+    return lambda x, w: Product.apply(x, w)
+
+
+def checked(function, *cases, **keywords):
+    keywords = {"reference": product, "example": {"x": normal(8, 64), "w": normal(64)}} | keywords
+    return kernelwatch.check(function, cases=[f"*.forward/{each}" for each in cases] or None, **keywords)
+
+
+def red(report):
+    return {case.id.partition("/")[2]: case for _, case in report.cases() if case.status.is_red}
+
+
+def test_a_right_training_attention_is_green_and_leaves_nothing(tmp_path):
+    def reference(q, k, v, is_causal=False):
+        scores = q.float() @ k.float().mT / q.shape[-1] ** 0.5
+        future = torch.ones_like(scores, dtype=torch.bool).triu(1) & is_causal
+        return (scores.masked_fill(future, -torch.inf).softmax(-1) @ v.float()).to(q.dtype)
+
+    def fused(q, k, v, is_causal=False):
+        return F.scaled_dot_product_attention(q, k, v, is_causal=is_causal)
+
+    example = {name: normal(2, 2, 32, 16).detach().roll(at, 2).requires_grad_() for at, name in enumerate("qkv")}
+    cases = ("example", "options/*", "range/*", "values/*", "counts/*-1", "counts/*-65*", "isolation/*")
+    assert checked(fused, *cases, reference=reference, example=example)
+    assert [path.name for path in tmp_path.rglob("*")] == ["kept"]
+
+
+@pytest.mark.parametrize(
+    ("backward", "case", "output"),
+    [
+        (lambda right, **_: (right[0] * 1.02, right[1]), "counts/rows-17", "x.grad"),
+        (lambda right, d, x, w, **_: (d[:1] * w * x.cos(), right[1]), "example", "x.grad"),
+        (
+            lambda right, d, x, w, **_: (d.as_strided(d.shape, (d.shape[1], 1)) * w * x.cos(), right[1]),
+            "memory/only-upstream-out-transposed",
+            "x.grad",
+        ),
+        (lambda right, d, **_: (right[0], right[1] * all(d.stride())), "options/backward-of-sum", "w.grad"),
+        (lambda right, needs, **_: right if needs[0] else (None, None), "options/only-grad-w", "w.grad"),
+        (lambda right, d, w, latest, **_: (d * w * latest.float().cos(), right[1]), "options/backward-late", "x.grad"),
+    ],
+)
+def test_a_wrong_gradient_is_red_and_has_a_script(backward, case, output):
+    found = red(checked(with_backward(backward), case, "options/no-gradients"))
+    assert list(found) == [case]
+    assert found[case].message.startswith(f"{output}: ")
+    assert status_of(Path(found[case].result.saved, "repro.py")) == 1
+
+
+def test_sums_in_a_new_order_on_each_call_are_green_unless_one_is_wrong():
+    calls = []
+
+    def shuffled(right, d, x, **_):
+        calls.append(None)
+        terms = (d * x.sin()).roll(len(calls), 0)
+        return right[0], sum(terms.unbind(), start=0)
+
+    def wrong_at_last(right, **_):
+        calls.append(None)
+        return right[0], right[1] * (1.001 if len(calls) == 4 else 1)
+
+    example = {"x": normal(64, 64, dtype=torch.float32), "w": normal(64, dtype=torch.float32)}
+    assert checked(with_backward(shuffled), "execution/repeat", example=example)
+    assert checked(with_backward(wrong_at_last), "execution/repeat", example=example).exit_status == 1
+
+
+def test_a_function_with_no_backward_pass_is_red():
+    (case,) = red(checked(lambda x, w: product(x, w).detach(), "example")).values()
+    assert "no backward pass" in case.message
+
+
+def test_only_the_examples_call_must_be_answered():
+    def round_only(x, w):
+        assert len(w) % 64 == 0
+        return product(x, w)
+
+    report = checked(round_only, "example", "counts/width-65")
+    assert (bool(report), "Refused: my_round_only.forward/counts/width-65" in str(report)) == (True, True)
+    assert checked(round_only, "example", example={"x": normal(8, 32), "w": normal(32)}).exit_status == 1
+
+
+def test_a_wrong_shape_is_no_refusal():
+    assert checked(lambda x, w: product(x, w)[:64], "example", "counts/rows-65").exit_status == 1
+
+
+def test_a_loss_by_design_is_suggested_and_then_bounded():
+    def lossy(step):
+        return lambda x: (x / step).round() * step
+
+    keywords = {"reference": lambda x: x + 0, "example": {"x": normal(8, 64).detach()}}
+    assert "give it loses=0.05" in str(checked(lossy(0.1), "example", **keywords))
+    assert checked(lossy(0.1), "example", "counts/*-129", loses=0.05, **keywords)
+    assert not checked(lossy(0.4), "example", loses=0.05, **keywords)
+    assert not checked(lambda x: lossy(0.1)(x) * 1.04, "counts/rows-129", loses=0.05, **keywords)
+
+
+def test_an_overwritten_input_is_suggested_and_then_allowed():
+    keywords = {"reference": lambda x: x * 2, "example": {"x": normal(8, 64).detach()}}
+    assert "give it overwrites=['x']" in str(checked(lambda x: x.mul_(2).clone(), "example", **keywords))
+    assert checked(lambda x: x.mul_(2).clone(), "example", "execution/repeat", overwrites=["x"], **keywords)
+
+
+def test_work_in_place_is_judged():
+    keywords = {
+        "reference": lambda x, y: x.add_(y) is None or None,
+        "example": {"x": torch.randn(8, 64), "y": torch.randn(64)},
+    }
+    assert checked(lambda x, y: x.sub_(-y), "example", "execution/repeat", **keywords)
+    assert "x.after" in str(checked(lambda x, y: x + y, "example", **keywords))
+
+
+def test_a_zero_probability_is_tried():
+    def divergence(p, q):
+        return (p * (p.log() - q.log())).sum(-1)
+
+    example = {name: torch.randn(8, 64).softmax(-1) for name in "pq"}
+    report = checked(
+        divergence, "example", "values/p-*", reference=lambda p, q: (p.xlogy(p) - p * q.log()).sum(-1), example=example
+    )
+    assert list(red(report)) == ["values/p-zero-channel"]
+
+
+def test_an_index_that_is_read_past_the_last_is_harmless():
+    def overreading(table, ids):
+        return (
+            table[ids.as_strided((len(ids) + 1,), (1,))].clone()[:-1]
+            + 0 * table.index_select(0, ids.as_strided((len(ids) + 1,), (1,)))[-1]
+        )
+
+    example = {"table": torch.randn(64, 16), "ids": torch.randint(64, (8,))}
+    assert checked(overreading, "counts/rows-17", reference=lambda table, ids: table[ids], example=example)
+
+
+def test_a_function_that_asks_for_a_gpu_could_not_tell_without_one():
+    def on_gpu(x, w):
+        assert x.is_cuda
+        return product(x, w)
+
+    assert checked(on_gpu, "example").exit_status == (0 if torch.cuda.is_available() else 3)
+
+
+def test_a_script_sees_the_fix_in_a_module(tmp_path, monkeypatch):
+    (module := tmp_path / "to_be_fixed.py").write_text("def f(x, w): return x.sin() * w.detach()")
+    monkeypatch.syspath_prepend(tmp_path)
+    (case,) = red(checked(__import__("to_be_fixed").f, "example")).values()
+    assert status_of(script := Path(case.result.saved, "repro.py")) == 1
+    module.write_text("def f(x, w): return x.sin() * w")
+    assert status_of(script) == 0
+    shutil.rmtree(tmp_path / "kept")
