@@ -89,12 +89,14 @@ def _check_parts(op: Op) -> None:
 
 def _check_values(op: Op, name: str, tensor: Tensor) -> None:
     _require("kind of values", [tensor.holds], list(Holds))
-    is_float = tensor.dtype not in TYPES or tensor.dtype in (*FLOAT_TYPES, "float64")
+    is_float = tensor.dtype not in TYPES or "float" in str(tensor.dtype)
     if op.reference and not (is_float or tensor.written or tensor.holds in (*NEVER_HARD, Holds.MASK)):
         raise UsageError(f"say what {name} holds, or draw it in a subject, since it is {tensor.dtype}")
     if bool(tensor.limit) != (tensor.holds in LIMITED):
         raise UsageError(f"{name}: indices and bounds need a limit, and nothing else takes one")
-    if tensor.holds in (Holds.CODES, Holds.EXAMPLE) and not op.example:
+    if not op.example and (
+        tensor.holds == Holds.EXAMPLE or (tensor.holds == Holds.CODES and "int" not in str(tensor.dtype))
+    ):
         raise UsageError(f"{name} takes its values from the op's example, and there is none")
 
 

@@ -64,7 +64,7 @@ class Holds(StrEnum):
     DISTINCT_INDICES = "distinct-indices"
     BOUNDS = "bounds"
     CODES = "codes"
-    """Any of the values that it has in the op's example."""
+    """Any of the values that it has in the op's example, or with none, any integers of its type."""
     EXAMPLE = "example"
     """Just what the op's example gives at the call's sizes."""
 

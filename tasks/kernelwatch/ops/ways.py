@@ -25,15 +25,16 @@ class Mode(StrEnum):
     COMPILE_FULLGRAPH = "compile-fullgraph"
     SANITIZER = "sanitizer"
     HABITS = "habits"
+    OTHER_DEVICE = "other-device"
 
 
 # Each of these gives every op a case of that class.
 EXECUTION = (Mode.REPEAT, Mode.GUARD_BANDS, Mode.SIDE_STREAM, Mode.GRAPH)
-CALLERS = (Mode.THREAD, Mode.INFERENCE, Mode.COMPILE, Mode.COMPILE_FULLGRAPH, Mode.HABITS)
+CALLERS = (Mode.THREAD, Mode.INFERENCE, Mode.COMPILE, Mode.COMPILE_FULLGRAPH, Mode.HABITS, Mode.OTHER_DEVICE)
 
 HUNTED = (
     *(Mode.REPEAT, Mode.GUARD_BANDS, Mode.REWRITTEN, Mode.KEPT, Mode.AFTER_NAN),
     *(Mode.THREAD, Mode.INFERENCE, Mode.SIDE_STREAM, Mode.GRAPH),
 )
-MAY_REFUSE = (Mode.NAN_NEIGHBOURS, Mode.COMPILE, Mode.COMPILE_FULLGRAPH)
+MAY_REFUSE = (Mode.NAN_NEIGHBOURS, Mode.OTHER_DEVICE, Mode.COMPILE, Mode.COMPILE_FULLGRAPH)
 NEED_GPU = (Mode.SIDE_STREAM, Mode.GRAPH, Mode.SANITIZER)

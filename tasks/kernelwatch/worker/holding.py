@@ -46,8 +46,10 @@ def draw_held(
 ) -> torch.Tensor:
     """`example` is this tensor in the op's example, at whatever size."""
     (shape, dtype), holds = form, declared.holds
-    if holds == Holds.REALS and declared.scale == 1:
+    if holds == Holds.REALS and declared.scale == 1 and dtype.itemsize > 1:
         return draw.normal(name, shape, dtype)
+    if holds == Holds.CODES and example is None:
+        return _below(draw, min(2**62, 256**dtype.itemsize), shape).to(dtype)
     if holds in (Holds.CODES, Holds.EXAMPLE):
         assert example is not None
         return (_codes(draw, shape, example) if holds == Holds.CODES else _as_given(name, shape, example)).to(dtype)

@@ -247,7 +247,7 @@ class ByReference(Subject[Spec]):
         tolerance = Tolerance(*map(max, astuple(roundings), astuple(losses)))
         # Where terms cancel alike in every element, their noise is a bias.
         cancelled = 0 if scale is None else _usual_size(scale) / (_usual_size(exact) or 1) / _USUAL_CANCELLING
-        return replace(tolerance, gain=tolerance.gain * max(cancelled, 1))
+        return replace(tolerance, gain=max(tolerance.gain * max(cancelled, 1), LEAST_ERROR))
 
     def _shaken(self, inputs: Tensors, seed: int) -> Tensors:
         """By float32 sums in another order, or a method's loss. A backward pass also reads what was saved, rounded."""

@@ -48,7 +48,7 @@ def serve(job: Job, connection: Connection, log: Path) -> None:
     when_imported(TRITON_JIT, key_kernels_by_their_values)
     compile_through_launcher()
     job.settings.load_folders()
-    if any(op.reference for op in get_kernel(job.kernel).ops):
+    if all(op.reference and not op.stand_in for op in get_kernel(job.kernel).ops):
         interpret_without_a_gpu(when_imported)
     set_start_method("fork", force=True)  # Or each lock that a library makes is reported as leaked when we are killed.
     warnings.filterwarnings("ignore", message=".*deterministic.*")

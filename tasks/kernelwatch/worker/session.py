@@ -183,7 +183,8 @@ class Session:
         except NotRunError as reason:
             result.status, result.skip, result.message = Status.NOT_RUN, reason.skip, str(reason)
         except NeedsGpuError as reason:
-            result.status, result.skip, result.message = Status.NOT_RUN, Skip.NO_GPU, str(reason)
+            skip = Skip.HARDWARE if trial.on_gpu else Skip.NO_GPU
+            result.status, result.skip, result.message = Status.NOT_RUN, skip, str(reason)
         except RefusedError as reason:
             result.status, result.skip, result.message = Status.NOT_RUN, Skip.REFUSED, str(reason)
         except UnfitError as reason:

@@ -20,7 +20,7 @@ from .internals import InternalsError
 from .witness import NeedsGpuError
 
 _VARIABLE = "TRITON_INTERPRET"
-_MOST_STEPS_A_LAUNCH, _VALUES_A_STEP = 40_000, 8192  # A few seconds. A count gives the same cases on any machine.
+_MOST_STEPS_A_LAUNCH, _VALUES_A_STEP = 20_000, 8192  # A few seconds. A count gives the same cases on any machine.
 _NOT_FOOLED = ("torch", "triton", "kernelwatch", "replay")
 _CARD = SimpleNamespace(
     name="Triton's interpreter",
@@ -213,6 +213,7 @@ def _answer_for_a_card(interpreter: Any) -> None:
         "get_device_capability": lambda device=None: (_CARD.major, _CARD.minor),
         "get_device_name": lambda device=None: _CARD.name,
         "current_device": lambda: 0,
+        "set_device": lambda device: None,
         "synchronize": lambda device=None: None,
         "device": _NoDevice,
     }

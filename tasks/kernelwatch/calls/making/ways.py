@@ -12,8 +12,9 @@ from . import internals, probes
 from .call import Tensors
 from .closeness import as_integers
 from .equality import gate_same_bits, gate_same_values
+from .guards import poisoned_allocator
 from .stage import Stage
-from .witness import KernelFaultError
+from .witness import KernelFaultError, NeedsGpuError
 
 _LOUDER = -16  # Enough to move a scale that members wrongly share.
 
@@ -179,6 +180,17 @@ def _thread(stage: Stage) -> Tensors:
         return stage.in_form(probes.in_new_thread(stage.launch))
 
 
+def _other_device(stage: Stage) -> Tensors:
+    """The tensors stay where they are, as when a model spans cards and nobody has changed the current one."""
+    if torch.cuda.device_count() < 2:
+        raise NeedsGpuError("needs two GPUs")
+    stage.poison_buffers()
+    with stage.trial.in_kernel(), poisoned_allocator(), torch.cuda.device(1):
+        outputs = stage.in_form(stage.launch())
+        stage.trial.synchronize()
+    return outputs
+
+
 def _inference(stage: Stage) -> Tensors:
     with torch.inference_mode():  # Tensors that are made in here have no version counter.
         inside = stage.beside({})
@@ -231,6 +243,7 @@ WAYS: dict[str, Callable[[Stage], Tensors]] = {
     "torch-state": _torch_state,
     "thread": _thread,
     "inference": _inference,
+    "other-device": _other_device,
     "compile": _compile_and_opcheck,
     "compile-fullgraph": partial(_compile, fullgraph=True),
 }

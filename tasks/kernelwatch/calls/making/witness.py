@@ -31,7 +31,7 @@ class NotTheKernelError(Exception):
 
 
 class NeedsGpuError(NotTheKernelError):
-    """A CPU cannot make this call. That says nothing of the kernel."""
+    """This machine lacks a GPU for the call. That says nothing of the kernel."""
 
 
 class Witness(ABC):

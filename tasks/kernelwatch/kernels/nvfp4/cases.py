@@ -21,6 +21,7 @@ def _small_cases(base: Case) -> Iterator[Case]:
         yield base.variant(f"shape/{rows}x{columns}", {"rows": rows, "columns": columns})
     for name, spec in _SCALES.items():
         yield base.variant(f"values/{name}", spec)
+    yield base.variant("options/bfloat16-scale", {"scale_type": "bfloat16"}, promised=False)
 
 
 def _large_cases(base: Case) -> Iterator[Case]:

@@ -10,7 +10,7 @@ from kernelwatch.ops.kernel import Need
 from kernelwatch.ops.parts import FLOAT_TYPES, LENGTHS, LINEAR, PAST_GRID, Capturing
 
 _X = Tensor("rows, columns", exponents=(-60, -10, 14, 60), listed=cases.HARD_VALUES)
-_GLOBAL_SCALE = Tensor("", "float32")
+_GLOBAL_SCALE = Tensor("", "scale_type")
 _SCALE_COLUMNS = "(columns + -columns % 64) // 16"
 _ROWS = (*LENGTHS, *range(321, 530))
 _OPTIONS = {
@@ -76,11 +76,37 @@ QUANTIZE_INTO = Op(
     cases=cases.of_quantize_into,
 )
 
+DEQUANTIZE = Op(
+    "nvfp4.dequantize",
+    "comfy_kitchen:dequantize_nvfp4",
+    f"{HERE}.decoding:decoded",
+    arguments={
+        "qdata": Tensor("rows, pairs", "uint8", holds="codes"),
+        "global_scale": Tensor("", "'bfloat16' if narrow else 'float32'", holds="positives", scale=0.01),
+        # Small rows make these subnormal.
+        "block_scales": Tensor(
+            "rows + -rows % 128, (pairs + -pairs % 32) // 8",
+            "float8_e4m3fn",
+            holds="positives",
+            scale=64,
+            exponents=(-13, 2),
+        ),
+    },
+    keywords={"hi_first": Value("hi_first", True, optional=True)},
+    outputs={"x": Tensor("rows, 2 * pairs")},
+    axes={"rows": Axis(144, range(16, 530, 16)), "pairs": Axis(56, range(8, 550, 8))},
+    options={
+        "low-nibble-first": Option({"hi_first": False}),
+        "bfloat16-scale": Option({"narrow": True}, promised=False),
+    },
+    middle={"rows": 4096, "pairs": 2688},
+)
+
 _FELL_BACK = "comfy-kitchen can fail this without its CUDA back end; see `comfy_kitchen.list_backends()`."
 
 KERNEL = Kernel(
     "nvfp4",
-    [QUANTIZE, QUANTIZE_INTO, Op("nvfp4.gemm", None, cases=cases.of_gemm)],
+    [QUANTIZE, QUANTIZE_INTO, DEQUANTIZE, Op("nvfp4.gemm", None, cases=cases.of_gemm)],
     Nvfp4Options,
     packages=("comfy_kitchen",),
     totals=cases.totals,

@@ -37,11 +37,12 @@ class _Quantizer(Subject[QuantizeSpec]):
             x[:, ::GROUP] = E2M1_MAX
             return {"x": x, "global_scale": torch.tensor(2.0**-6, device=x.device)}
         peak = x.amax().maximum(-x.amin()).float()
-        return {"x": x, "global_scale": peak * (spec.scale_factor / (E2M1_MAX * E4M3_MAX))}
+        scale = peak * (spec.scale_factor / (E2M1_MAX * E4M3_MAX))
+        return {"x": x, "global_scale": scale.to(self.form("global_scale")[1])}
 
     def expect(self, inputs: Tensors, outputs: Tensors) -> None:
         """The bytes on which every right quantizer agrees: those that hold no zero, and are not near a tie."""
-        x, whole = inputs["x"].float(), inputs["global_scale"]
+        x, whole = inputs["x"].float(), inputs["global_scale"].float()
         x = pad(x, (0, 0, 0, len(outputs["qdata"]) - len(x)))
         low, high = (
             portable.quantize(x, whole * (1 + slack), True, self.spec.hi_first)
@@ -72,7 +73,7 @@ class _Quantizer(Subject[QuantizeSpec]):
 
     def judge(self, inputs: Tensors, outputs: Tensors) -> None:
         qdata, block_scales = outputs["qdata"], outputs["block_scales"]
-        trial, whole = self.trial, inputs["global_scale"]
+        trial, whole = self.trial, inputs["global_scale"].float()
         rows = sampled_rows(len(qdata), qdata.device, _EVERY_ROW_UP_TO)
         x = inputs["x"][rows.clamp_max(self.spec.rows - 1)].float() * (rows < self.spec.rows)[:, None]
         groups = pad(x, (0, -x.shape[1] % GROUP)).unflatten(1, (-1, GROUP))

@@ -56,6 +56,7 @@ class QuantizeSpec(Spec):
     ties: bool = False
     backend: str | None = None
     """The comfy-kitchen back end to ask for, in place of the one that it would pick."""
+    scale_type: Literal["float32", "bfloat16"] = "float32"
 
 
 class WholeSpec(QuantizeSpec):

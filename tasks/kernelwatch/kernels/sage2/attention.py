@@ -9,7 +9,7 @@ import torch
 from kernelwatch.calls.making.call import Tensors, dtype_named
 from kernelwatch.calls.making.closeness import largest
 from kernelwatch.kernels.attention import PYTORCH, Attended, exact_attention, pytorch_attention
-from kernelwatch.kernels.sage2.emulation import emulated
+from kernelwatch.kernels.sage2.emulation import emulated, keys_kept
 from kernelwatch.kernels.sage2.specs import IN_FLOAT16, AttentionSpec
 from kernelwatch.ops import Values
 from kernelwatch.worker.bare_subject import Launch
@@ -26,7 +26,7 @@ FLOAT16_TOLERANCE = Tolerance(whole=0.022, local=0.03, row=0.075, channel=0.06, 
 _OUTLIER_FACTOR = 2.5
 _LSE_WORST, _LSE_BIAS = 0.06, 0.004
 _EVERY_ROW_UP_TO = 50_000
-_SCALE_STEP = 0.01
+_SCALE_STEP, _TILE = 0.01, 128
 
 
 def gate_attention(
@@ -53,8 +53,11 @@ class Attention(Subject[AttentionSpec]):
             q = k[:, draw.permutation(spec.tokens)] * spec.pointing
         inputs = {name: self._swapped(x).contiguous() for name, x in zip("qkv", (q, k, v), strict=True)}
         if spec.masked:
-            inputs["attn_mask"] = draw.uniform((1, 1, spec.tokens, kv_shape[1])) < 0.5
-            inputs["attn_mask"][..., 0] = True  # Attention over no key is not defined.
+            inputs["attn_mask"] = kept = draw.uniform((1, 1, spec.tokens, kv_shape[1])) < 0.5
+            kept[..., 0] = True  # Attention over no key is not defined.
+            if spec.mask_type != "bool":
+                kept[..., :_TILE] = True  # As addends these tiles are all zero, which is not all masked.
+                inputs["attn_mask"] = torch.where(kept, 0, -torch.inf).to(dtype)
         return inputs
 
     def judge(self, inputs: Tensors, outputs: Tensors) -> None:
@@ -82,7 +85,7 @@ class Attention(Subject[AttentionSpec]):
     def _exact(self, inputs: Tensors, sharper: float = 1) -> tuple[torch.Tensor, Attended]:
         spec, (q, k, v) = self.spec, (self._swapped(inputs[name]) for name in "qkv")
         rows = sampled_rows(q.shape[1], q.device, q.shape[1] if self.trial.case.own_inputs else _EVERY_ROW_UP_TO)
-        mask = inputs["attn_mask"][0, 0] if spec.masked else None
+        mask = keys_kept(inputs["attn_mask"][0, 0]) if spec.masked else None
         scale = sharper * (spec.scale or q.shape[-1] ** -0.5)
         return rows, self.once(inputs, scale, lambda: exact_attention(q, k, v, rows, scale, spec.causal, mask))
 

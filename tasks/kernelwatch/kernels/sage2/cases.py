@@ -18,6 +18,9 @@ def of_attention(base: Case, options: Sage2Options) -> Iterator[Case]:
     yield base.variant("values/k-offset-lse", {"lse": True}, values=(("k", Values.OFFSET),))
     yield base.variant("values/pointing", {"pointing": 1.5, "tokens": 1100})
     yield base.variant("values/saturated-softmax", {"pointing": 16})
+    yield base.variant("options/additive-mask", {"masked": True, "mask_type": "bfloat16"}, promised=False)
+    # The large cases are views, and so may be excused for their offsets.
+    yield base.variant("length/200704", {"tokens": 200_704}, full_size=True)
     full = base.variant("full", timed=True, full_size=True)
     sizes = {"tokens": options.tokens, "heads": options.heads}
     yield from_qkv_file(full, options.qkv_file) if options.qkv_file else full.variant("full", sizes)

@@ -22,6 +22,11 @@ def _parts(*sizes: int, keys: int) -> Iterator[tuple[slice, ...]]:
     return product(*reversed(cuts))
 
 
+def keys_kept(mask: torch.Tensor) -> torch.Tensor:
+    """Our masks of addends hold only 0 and minus infinity."""
+    return mask == 0 if mask.is_floating_point() else mask
+
+
 def emulated(
     q: torch.Tensor,
     k: torch.Tensor,
@@ -52,7 +57,7 @@ def emulated(
         if is_causal:
             scores.masked_fill_(keys > queries[part[2], None], -torch.inf)
         if attn_mask is not None:
-            scores.masked_fill_(~attn_mask[:, :, part[2]], -torch.inf)
+            scores.masked_fill_(~keys_kept(attn_mask[:, :, part[2]]), -torch.inf)
         peak = scores.amax(dim=-1, keepdim=True)
         weights = scores.sub_(peak).exp_()
         total = weights.sum(dim=-1, keepdim=True)

@@ -1,5 +1,6 @@
 """Sage2's ops."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from kernelwatch.kernels.sage2 import cases
@@ -34,7 +35,7 @@ ATTENTION = Op(
         "is_causal": Value("causal", False, optional=True),
         "sm_scale": Value("scale", None, optional=True),
         "return_lse": Value("lse", False, optional=True),
-        "attn_mask": Tensor("1, 1, tokens, kv_tokens or tokens", "bool", when="masked", optional=True, fixed=True),
+        "attn_mask": Tensor("1, 1, tokens, kv_tokens or tokens", "mask_type", when="masked", optional=True, fixed=True),
     },
     outputs={"output": Tensor(_QUERIES), "lse": Tensor("batch, heads, tokens", "float32", when="lse")},
     dtypes=("bfloat16", "float16"),
@@ -116,11 +117,45 @@ PREPARE_V = Op(
     cases=cases.of_prepare_v,
 )
 
+_PACKED = Tensor(
+    "keys, heads, head_dim", strides="contiguous-rows", exponents=(-10, 3), listed=("zero-channel", "offset")
+)
+
+VARLEN = Op(
+    "sage2.varlen",
+    "sageattention:sageattn_varlen",
+    f"{HERE}.varlen:attend",
+    arguments={
+        "q": (_PACKED_QUERIES := replace(_PACKED, shape="tokens, heads, head_dim")),
+        "k": _PACKED,
+        "v": _PACKED,
+        "cu_seqlens_q": Tensor("sequences + 1", "int32", holds="bounds", limit="tokens"),
+        "cu_seqlens_k": Tensor("sequences + 1", "int32", holds="bounds", limit="keys"),
+        "max_seqlen_q": Value("tokens"),
+        "max_seqlen_k": Value("keys"),
+    },
+    keywords={"sm_scale": Value("scale", None, optional=True)},
+    outputs={"output": _PACKED_QUERIES},
+    loses=0.03,
+    axes={
+        "tokens": Axis(140),
+        "keys": Axis(200),
+        "sequences": Axis(3, range(1, 9)),
+        "heads": Axis(2, HEADS, (1, 7)),
+        "head_dim": Axis(128, (64, 128)),
+    },
+    options={"scale": Option({"scale": 0.05})},
+    middle={"tokens": 4096, "keys": 4096, "heads": 16},
+    least_architecture=80,
+    stand_in=f"{HERE}.varlen:stand_in",
+)
+
 KERNEL = Kernel(
     "sage2",
     [
         ATTENTION,
         PREPARE_V,
+        VARLEN,
         Op("sage2.fixtures", f"{HERE}.fixtures:run_stages", least_architecture=89, cases=cases.of_fixtures),
     ],
     Sage2Options,

@@ -56,6 +56,7 @@ class AttentionSpec(Spec):
     """If set, each query is this multiple of one key, so that every key decides some row."""
     file: str | None = None
     masked: bool = False
+    mask_type: str = "bool"
 
     @staticmethod
     def varied(chosen: dict[str, Any]) -> Fields:
@@ -95,6 +96,7 @@ class AttentionSpec(Spec):
         return {
             "kv_tokens": keys,
             "kv_heads": None,
+            "mask_type": self.mask_type if self.masked else None,
             "grouped heads": self.kv_heads not in (None, self.heads),
             "unequal lengths": keys != self.tokens,
         }
