@@ -182,7 +182,10 @@ def _length_first(probe: Probe, axes: Axes) -> dict[str, int]:
         for name, x in probe.tensors.items()
         if x.dim() > 1 and x.is_floating_point()
     }
-    length = max(axes.usual, key=lambda name: (name not in axes.held, name not in widths, axes.usual[name]))
+    firsts = {text for place, text in axes.expressions.items() if place.name == next(iter(probe.tensors))}
+    length = max(
+        axes.usual, key=lambda name: (name not in axes.held, name not in widths, name in firsts, axes.usual[name])
+    )
     return {length: axes.usual[length]} | axes.usual
 
 
