@@ -29,8 +29,8 @@ def run(*command, **keywords):
 
 
 def example_package(folder):
-    """The files of docs/adding-a-kernel.md, each of which starts with its own name."""
-    blocks = re.findall(r"```\w+\n# (\S+)\n(.*?)```", (REPOSITORY / "docs/adding-a-kernel.md").read_text(), re.DOTALL)
+    """The files of docs/declarations.md, each of which starts with its own name."""
+    blocks = re.findall(r"```\w+\n# (\S+)\n(.*?)```", (REPOSITORY / "docs/declarations.md").read_text(), re.DOTALL)
     for name, text in blocks:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text.replace("KERNEL = ", CHARTS).replace("[FORWARD])", "[FORWARD], charts=charts)"))

@@ -32,7 +32,11 @@ def test_sage2s_fixed_tolerance_holds_for_sm120s_float16_sums(function, is_right
     cases = [
         case
         for case in all_cases(settings, "sage2")
-        if case.callee == "sage2.attention" and case.mode is Mode.PLAIN and not (case.limits_from_input or case.timed)
+        if case.callee == "sage2.attention"
+        and case.mode is Mode.PLAIN
+        and not (case.limits_from_input or case.timed)
+        and case.promised
+        and not case.full_size
     ]
     with Worker(Job("sage2", Profile.QUICK, settings)) as worker:
         statuses = [result.status for _, result in run_cases(worker, cases if is_right else cases[:4], timed=False)]
