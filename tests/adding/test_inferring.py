@@ -1,5 +1,6 @@
 """What is worked out from a reference and an example."""
 
+import sys
 from typing import Literal
 
 import pytest
@@ -20,7 +21,7 @@ R = torch.randn
 
 
 def declared(reference, example, tmp_path):
-    text, remarks = declare("k", NAMES, reference, example, tmp_path)
+    text, remarks = declare("k", NAMES, None, reference, example, tmp_path)
     exec(text, found := {})
     return found["KERNEL"].ops[0], " ".join(remarks)
 
@@ -67,8 +68,8 @@ def test_indices_point_into_the_right_side_of_a_square(tmp_path):
 def test_bounds_end_at_the_rows_and_the_longest_span_follows(tmp_path):
     op, _ = declared(packed, lambda: {"x": R(64, 16), "bounds": torch.tensor([0, 24, 64]), "longest": 40}, tmp_path)
     bounds = op.tensors["bounds"]
-    assert (bounds.shape, bounds.holds, bounds.limit) == ("sequences + 1", "bounds", "rows")
-    assert op.values["longest"].expression == "rows"
+    assert (bounds.shape, bounds.holds, bounds.limit) == ("sequences + 1", "bounds", "tokens")
+    assert op.values["longest"].expression == "tokens"
 
 
 def test_counts_that_only_a_kernel_needs_follow_their_axes(tmp_path):
@@ -98,6 +99,24 @@ def test_only_what_changes_the_answer_is_an_option(tmp_path):
 
     op, _ = declared(reference, lambda: {"x": R(8, 64), "scale": torch.tensor(2.0), "bias": R(64)}, tmp_path)
     assert op.options.keys() == {"mode-b", "with-negate", "no-bias", "scale-in-bfloat16"}
+
+
+def test_an_argument_with_a_small_effect_is_varied_and_one_with_none_is_named(tmp_path):
+    def reference(p, g, decay=0.0, step=1, verbose=False):
+        return p - 1e-4 * (g + decay * p) / (1 - 0.9**step)
+
+    op, remarks = declared(reference, lambda: {"p": R(64), "g": R(64)}, tmp_path)
+    assert (op.options.keys(), "Not varied: verbose." in remarks) == ({"other-decay", "other-step"}, True)
+
+
+def test_the_indices_of_a_scatter_are_distinct_and_those_of_a_sum_are_not(tmp_path):
+    def holds(method):
+        example = {"cache": R(100, 16), "at": torch.tensor([3, 50, 7, 99]), "new": R(4, 16)}
+        return (
+            declared(lambda cache, at, new: method(cache, 0, at, new), lambda: example, tmp_path)[0].tensors["at"].holds
+        )
+
+    assert (holds(torch.index_copy), holds(torch.index_add)) == ("distinct-indices", "indices")
 
 
 def test_a_mask_gets_its_other_form_only_if_the_reference_reads_it_alike(tmp_path):
@@ -134,6 +153,7 @@ def test_buffers_and_work_in_place(tmp_path):
         (lambda x: x, lambda: {"x": torch.empty(2**24)}, "the example has 16,777,216 values"),
         (lambda x: x.log(), lambda: {"x": R(64)}, "the reference's answer to the example holds NaN"),
         (lambda x: x + R(4), lambda: {"x": R(4)}, "the reference gives other answers"),
+        (lambda x: sys.exit(0), lambda: {"x": R(4)}, "the reference raised SystemExit"),
         (lambda x: None, lambda: {"x": R(4)}, "the reference returns nothing"),
         (lambda x: {"y": x}, lambda: {"x": R(4)}, "the reference returned dict"),
         (lambda x: x.detach(), lambda: {"x": R(4, requires_grad=True)}, "the reference's output has no gradient"),

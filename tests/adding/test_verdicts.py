@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -190,3 +191,72 @@ def test_a_script_sees_the_fix_in_a_module(tmp_path, monkeypatch):
     module.write_text("def f(x, w): return x.sin() * w")
     assert status_of(script) == 0
     shutil.rmtree(tmp_path / "kept")
+
+
+def mean_loss(logits, target, ignore_index=-100):
+    return F.cross_entropy(logits, target, ignore_index=ignore_index)
+
+
+def first_block_only(x):
+    assert x.shape[1].bit_count() == 1
+    return x[:, :64].sum(1)
+
+
+def needs_an_early_key(x, mask):
+    x = x.masked_fill(~mask, -torch.inf)
+    return x.softmax(-1) + 0 * x[:, :32].softmax(-1)[:, :1]
+
+
+def sums(x, bounds, least=0):
+    return torch.stack([x[start : max(end, start + least)].sum(0) for start, end in pairwise(bounds.tolist())])
+
+
+@pytest.mark.parametrize(
+    ("function", "reference", "example", "case"),
+    [
+        (
+            lambda logits, target: F.cross_entropy(logits, target, reduction="none").mean(),
+            mean_loss,
+            {"logits": torch.randn(8, 64), "target": torch.randint(64, (8,))},
+            "counts/rows-17",
+        ),
+        (first_block_only, lambda x: x.sum(1), {"x": torch.randn(8, 64)}, "counts/width-256"),
+        (lambda x: x[:, :8].sum(1), lambda x: x.sum(1), {"x": torch.randn(2, 4, 32, 64)}, "counts/heads-32"),
+        (
+            needs_an_early_key,
+            lambda x, mask: x.masked_fill(~mask, -torch.inf).softmax(-1),
+            {"x": torch.randn(8, 64), "mask": torch.rand(8, 64) > 0.2},
+            "range/mask-largest-negative",
+        ),
+        (
+            lambda x, bounds: sums(x, bounds, least=1),
+            sums,
+            {"x": torch.randn(64, 16), "bounds": torch.tensor([0, 10, 40, 64])},
+            "options/empty-in-bounds",
+        ),
+    ],
+)
+def test_a_bug_that_the_example_does_not_show_is_red(function, reference, example, case):
+    assert list(red(checked(function, "example", case, reference=reference, example=example))) == [case]
+
+
+def test_a_quantizer_may_round_a_tie_either_way_and_nothing_else():
+    def quantizer(rounded):
+        return lambda x: rounded(x.float() * 4).to(torch.int8)
+
+    keywords = {"reference": quantizer(torch.round), "example": {"x": normal(8, 64).detach()}}
+    assert checked(quantizer(lambda x: (x + 0.5).floor()), "example", "counts/width-1031", **keywords)
+    assert not checked(quantizer(lambda x: (x + 0.49).floor()), "counts/width-1031", **keywords)
+
+
+def test_it_is_said_when_every_other_size_is_refused():
+    def one_size(x, w):
+        assert len(w) == 64
+        return product(x, w)
+
+    assert "answered for no width but 64" in str(checked(one_size, "example", "counts/width-*[0-9]"))
+
+
+def test_a_function_that_does_not_take_the_examples_keywords_is_not_called_wrong():
+    with pytest.raises(kernelwatch.UsageError, match="does not take the example's keywords"):
+        checked(lambda y, w: product(y, w))

@@ -8,7 +8,7 @@ from itertools import chain, combinations, islice
 
 import torch
 
-from kernelwatch.adding.probe import USUAL, Place, Probe, Sizes
+from kernelwatch.adding.probe import TRIFLING, USUAL, Place, Probe, Sizes, distance
 from kernelwatch.ops.parts import Holds
 from kernelwatch.ops.spec import evaluate, names_in
 from kernelwatch.worker.example import ExampleError, Keywords
@@ -55,7 +55,7 @@ def axes_by_reference(probe: Probe) -> Axes:
     for group in sorted(in_order, key=lambda group: -sizes[group[0]]):
         least = min(sizes[place] for place in group)
         own = [each for each in group if each.name in probe.tensors and sizes[each] == least] or group
-        name = _name(probe, max(own, key=lambda each: each.name in probe.ends), axes)
+        name = _name(probe, max(own, key=lambda each: each.name in probe.ends or each in probe.ends.values()), axes)
         axes.usual[name] = least
         axes.expressions |= {
             each: name if sizes[each] == least else f"{sizes[each] // least} * {name}" for each in group
@@ -145,12 +145,16 @@ def _name(probe: Probe, place: Place, axes: Axes) -> str:
     shape, at = getattr(probe.example[place.name], "shape", ()), place.index or 0
     if place.name in probe.ends:
         word = "sequences"
+    elif place in probe.ends.values():
+        word = "tokens"
+    elif len(shape) == 1 and not probe.tensors[place.name].is_floating_point():
+        word = "count"
     elif at == len(shape) - 1:
         word = "width"
     elif at == 0 and len(shape) > 2:
         word = "batch"
     else:
-        word = "heads" if len(shape) > 3 and "rows" in axes.usual else "rows"
+        word = "heads" if "tokens" in axes.usual or (len(shape) > 3 and "rows" in axes.usual) else "rows"
     names = [word, f"{place.name}_{word}", f"{place.name}_{at}", f"{place.name}_size_{at}"]
     return next(name for name in names if name not in axes.usual and name not in probe.example)
 
@@ -225,3 +229,18 @@ def limit_of(probe: Probe, axes: Axes, name: str) -> str | None:
             ):
                 return text
     return None
+
+
+def must_be_distinct(probe: Probe, axes: Axes, name: str) -> bool:
+    """As those of a scatter must: once they repeat, their order decides the answer, and no kernel keeps to one."""
+    axis = axes.expressions.get(Place(name, 0))
+    places = [place for place, text in axes.expressions.items() if text == axis and place.name in probe.tensors]
+
+    def hangs_on_order(call: Keywords) -> bool:
+        turned = call | {place.name: call[place.name].flip(place.index) for place in places}
+        one, other = ([x.flatten().double().sort().values for x in probe.exact(each) or []] for each in (call, turned))
+        return distance(one, other) > TRIFLING
+
+    given, repeating = probe.tensors[name], probe.call_at()
+    is_distinct = given.unique().numel() == given.numel()
+    return is_distinct and hangs_on_order(repeating) and not hangs_on_order(repeating | {name: given})

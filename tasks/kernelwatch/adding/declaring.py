@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from kernelwatch.adding.inferring import infer
+from kernelwatch.calls.making.functions import signature_of
 from kernelwatch.support.errors import UsageError
 from kernelwatch.worker.example import ExampleError, Keywords, calls_of, seeded, sizes_taken
 
@@ -18,6 +19,7 @@ _MOST_CALLS, _WIDTH, _INDENT = 20, 120, "    "
 _COMMENTS = {
     "may_refuse": "It may raise on sizes and options other than the usual ones. Delete this line to require them all.",
     "axes": "For each: its usual size, those that a hunt draws, and those that get a case.",
+    "larger": "The size at which hard values are tried.",
     "middle": "The sizes at which a GPU times it.",
 }
 
@@ -34,6 +36,7 @@ class _Code(str):
 def declare(
     kernel: str,
     names: Mapping[str, str],
+    function: Callable[..., Any] | None,
     reference: Callable[..., Any],
     example: Callable[..., object],
     folder: Path,
@@ -41,13 +44,15 @@ def declare(
 ) -> Declaration:
     """`names` are those of the function, the reference and the example. Each call of the example becomes an op."""
     try:
-        count = len(calls_of(example, {}, 0))
+        count = len(calls := calls_of(example, {}, 0))
         if count > _MOST_CALLS:
             raise UsageError(f"the example gives {count} calls, and may give {_MOST_CALLS}")
         with seeded(0), torch.no_grad():
             inferred = [infer(reference, _call_at(example, index), sizes_taken(example)) for index in range(count)]
     except ExampleError as error:
         raise UsageError(str(error)) from error
+    if function:
+        _require_fit(function, reference, calls)
     ops, remarks = [], []
     for index, (arguments, own) in enumerate(inferred):
         name = f"{kernel}.forward" + f"-{index + 1}" * bool(index)
@@ -64,6 +69,17 @@ def declare(
     return Declaration(
         f'"""Edit this freely, but import no torch here: Airflow reads it too."""\n\n{imports}{body}', remarks
     )
+
+
+def _require_fit(function: Callable[..., Any], reference: Callable[..., Any], calls: list[Keywords]) -> None:
+    if function is reference:
+        raise UsageError("the reference is the function under test, so no case could fail")
+    try:
+        if signature := signature_of(function):
+            for call in calls:
+                signature.bind(**call)
+    except TypeError as error:
+        raise UsageError(f"the function does not take the example's keywords: {error}") from error
 
 
 def _call_at(example: Callable[..., object], index: int) -> Callable[[Mapping[str, int]], Keywords]:

@@ -60,14 +60,12 @@ def declare_handed(
     by_design: Mapping[str, Any],
 ) -> tuple[str, list[str]]:
     """Gives the kernel's name, and what could not be worked out. The folder is named as a package."""
-    if function is reference:
-        raise UsageError("the reference is the function under test, so no case could fail")
     make = example if callable(example) else lambda: example
     (folder / "handed.pickle").write_bytes(_pickled((function, reference, make)))
     (folder / "handed.py").write_text(_LOADER, encoding="utf-8")
     kernel = "my_" + re.sub(r"[^a-z0-9]+", "_", getattr(function, "__name__", "kernel").lower()).strip("_")[:30]
     names = {role: f"{folder / 'handed.py'}:{role}" for role in ("function", "reference", "example")}
-    declaration = declare(kernel, names, reference, make, folder, by_design)
+    declaration = declare(kernel, names, function, reference, make, folder, by_design)
     (folder / "op.py").write_text(declaration.text, encoding="utf-8")
     return kernel, declaration.remarks
 

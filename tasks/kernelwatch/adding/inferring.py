@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from kernelwatch.adding.axes import Axes, axes_by_example, axes_by_reference, limit_of
+from kernelwatch.adding.axes import Axes, axes_by_example, axes_by_reference, limit_of, must_be_distinct
 from kernelwatch.adding.kinds import is_distinct_on_purpose, kind_of
 from kernelwatch.adding.options import plain_variations, tensor_variations
 from kernelwatch.adding.outputs import changed_inputs, independent_axes, outputs_of
@@ -37,7 +37,7 @@ def infer(
 ) -> Inferred:
     given = call_at({})
     probe = Probe(reference, _on_cpu(given))
-    differentiated = [name for name in probe.tensors if given[name].requires_grad]
+    differentiated = probe.differentiated = [name for name in probe.tensors if given[name].requires_grad]
     dtype = _require_usable(probe)
     _guess_kinds(probe, is_sized=bool(sizes_taken))
     axes = axes_by_example(probe, sizes_taken, lambda sizes: _on_cpu(call_at(sizes))) if sizes_taken else _axes(probe)
@@ -78,7 +78,9 @@ def infer(
         "middle": middle_of(probe, axes, cost, ranges),
         "timed": {f"{TIMED}/{EXAMPLE}": {}},
     }
-    return Inferred({key: value for key, value in arguments.items() if value}, _remarks(probe, axes, unknown, options))
+    return Inferred(
+        {key: value for key, value in arguments.items() if value}, _remarks(probe, axes, unknown, variations.unvaried)
+    )
 
 
 def _on_cpu(call: Keywords) -> Keywords:
@@ -86,7 +88,7 @@ def _on_cpu(call: Keywords) -> Keywords:
         if isinstance(value, torch.Tensor):
             if type_name(value.dtype) not in TYPES or not value.numel() or value.layout is not torch.strided:
                 raise UsageError(
-                    f"the example's {name} must be a dense tensor with values, of one of {', '.join(TYPES)}"
+                    f"the example's {name} must be a dense tensor that is not empty, of one of {', '.join(TYPES)}"
                 )
             return value.detach().cpu().contiguous()
         items = value if isinstance(value, tuple | list) else [value]
@@ -119,7 +121,7 @@ def _require_usable(probe: Probe) -> str:
             again = probe.run(probe.example)[0]
             with in_place_of_float32(torch.float64):
                 probe.run(probe.example | wide)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise UsageError(f"on the example, the reference raised {type(error).__name__}: {error}") from error
     if not all(isinstance(each, torch.Tensor) for each in parts_of(first)):
         raise UsageError(f"the reference returned {type(first).__name__}; return a tensor, or a tuple of only tensors")
@@ -169,6 +171,7 @@ def _axes(probe: Probe) -> Axes:
         kinds |= {name: Tensor("", holds=Holds.EXAMPLE) for name, limit in limits.items() if limit is None}
     for name, limit in limits.items():
         is_distinct = is_distinct_on_purpose(probe.tensors[name], evaluate(str(limit), axes.usual))
+        is_distinct = is_distinct or must_be_distinct(probe, axes, name)
         kinds[name] = replace(
             kinds[name], holds=Holds.DISTINCT_INDICES if is_distinct else kinds[name].holds, limit=str(limit)
         )
@@ -203,17 +206,19 @@ def _value(probe: Probe, axes: Axes, name: str) -> object:
     return Value(axes.expressions[Place(name)])
 
 
-def _remarks(probe: Probe, axes: Axes, unknown: list[str], options: Mapping[str, Any]) -> list[str]:
-    remarks, varied = [], {name for option in options.values() for name in option.fields}
+def _remarks(probe: Probe, axes: Axes, unknown: list[str], unvaried: list[str]) -> list[str]:
+    remarks = []
     if unknown:
         remarks.append(f"What must hold of {' and '.join(unknown)} is not known, so the example's values are kept.")
     if held := [f"{name} stays {size}" for name, size in axes.usual.items() if name in axes.held]:
         remarks.append(f"No other size was found, so {' and '.join(held)}.")
     if unknown or held:
         remarks.append("To vary more, let the example take its sizes as parameters, as in example(rows=64).")
-    tied = {place.name for place in axes.expressions}
-    if fixed := [
-        name for name, x in probe.example.items() if name not in {*probe.tensors, *tied, *varied} and x is not None
-    ]:
-        remarks.append(f"No other value was found that changes the reference's answer, for {' or '.join(fixed)}.")
+    ones = (place for place, size in probe.sizes().items() if size == 1 and place not in axes.expressions)
+    if flat := list(
+        dict.fromkeys(x.name for x in ones if x.name in probe.tensors and probe.tensors[x.name].numel() > 1)
+    ):
+        remarks.append(f"A size of 1 in {' and '.join(flat)} stays 1. If it may be more, let the example show that.")
+    if unvaried:
+        remarks.append(f"Not varied: {', '.join(unvaried)}. To test another value, give a second example that has it.")
     return remarks

@@ -19,16 +19,15 @@ def declare_named(kernel: str, texts: dict[str, str], folder: Path) -> Declarati
     sys.path.append(str(Path.cwd()))
     names = {role: _name(role, text) for role, text in texts.items()}
     reference, example = _load("reference", names["reference"]), _load("example", names["example"])
-    remarks = []
+    function, remarks = None, []
     try:
-        if _load("function", names["function"]) is reference:
-            raise UsageError("the reference is the function under test, so no case could fail")
+        function = _load("function", names["function"])
     except UsageError as error:
         # It may need a source, or a GPU. But a module that loads and lacks the name is a slip.
         if isinstance(error.__cause__, AttributeError | FileNotFoundError | None):
             raise
         remarks.append(f"Here, {error}")
-    declaration = declare(kernel, names, reference, example, folder)
+    declaration = declare(kernel, names, function, reference, example, folder)
     return declaration._replace(remarks=remarks + declaration.remarks)
 
 
@@ -47,7 +46,7 @@ def _load(role: str, text: str) -> Callable[..., Any]:
     name = FunctionName.parse(text)
     try:
         function: Callable[..., Any] = find_in(load_module(name.module, name.file), name.attribute)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise UsageError(f"the {role} {text} does not load: {type(error).__name__}: {error}") from error
     if not callable(function):
         raise UsageError(f"the {role} {text} cannot be called")

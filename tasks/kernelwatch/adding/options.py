@@ -1,6 +1,7 @@
 """Other values for an example's arguments. One is kept only if the reference shows what it means."""
 
 import inspect
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -9,15 +10,16 @@ from typing import Any, Literal, get_args, get_origin
 import torch
 
 from kernelwatch.adding.axes import Axes
-from kernelwatch.adding.probe import Place, Probe, differ, is_same
+from kernelwatch.adding.probe import NOTICEABLE, TRIFLING, Place, Probe, differ, distance, is_same
 from kernelwatch.calls.making.call import type_name
 from kernelwatch.calls.making.functions import signature_of
 from kernelwatch.ops import Option, Tensor, Value
-from kernelwatch.ops.parts import Holds
+from kernelwatch.ops.parts import LIMITED, Holds
 from kernelwatch.worker.example import Keywords
 from kernelwatch.worker.reference_answers import is_real
 
 _WELL_KNOWN = {"reduction": ("none", "mean", "sum", "batchmean"), "approximate": ("none", "tanh")}
+_IGNORED_INDEX = "ignore_index"
 _NUMBER_FOR_NONE = re.compile(r"scale|softcap")
 
 
@@ -28,25 +30,46 @@ class Variations:
     """What each option does to the plain arguments."""
     optional: dict[str, Value] = field(default_factory=dict)
     """The reference's parameters that the example leaves out, and that an option sets."""
+    unvaried: list[str] = field(default_factory=list)
 
 
 def plain_variations(probe: Probe, axes: Axes) -> Variations:
     signature, found, call = signature_of(probe.reference), Variations(), probe.call_at()
     parameters = signature.parameters if signature else {}
     defaults = {name: each.default for name, each in parameters.items() if each.default is not each.empty}
-    usual, tied = probe.answers(call) or [], {place.name for place in axes.expressions}
+    usual, tied = probe.exact(call) or [], {place.name for place in axes.expressions}
+
+    def effect(name: str, other: object) -> float:
+        """None for a value that makes the reference random."""
+        answers, again = (probe.exact(call | {name: other}) for _ in range(2))
+        return distance(answers, usual) if answers and again and all(map(is_same, answers, again)) else 0
+
     for name, value in (defaults | call).items():
-        if name in tied or not isinstance(value, bool | int | float | str | None):
+        if name in tied or isinstance(value, torch.Tensor):
             continue
-        for other in _others(name, value, parameters.get(name)):
-            answers, again = (probe.answers(call | {name: other}) for _ in range(2))
-            if answers and again and all(map(is_same, answers, again)) and differ(answers, usual):
-                label = _label(name, other)
-                found.options[label], found.changes[label] = Option({name: other}), {name: other}
-                found.optional |= {} if name in call else {name: Value(name, value, optional=True)}
-                if not isinstance(other, str):
-                    break
+        effects = {other: effect(name, other) for other in _others(name, value, parameters.get(name))}
+        chosen = [other for other, size in effects.items() if size > TRIFLING]
+        if not isinstance(value, str):  # The first that shows well, or else the one that shows most.
+            chosen = sorted(chosen, key=lambda other: -min(effects[other], NOTICEABLE))[:1]
+        if name == _IGNORED_INDEX and type(value) is int and _may_be_ignored(probe, call, name, value):
+            chosen = [-100 if value == -1 else -1]
+        for other in chosen:
+            label = _label(name, other)
+            found.options[label], found.changes[label] = Option({name: other}), {name: other}
+            found.optional |= {} if name in call else {name: Value(name, value, optional=True)}
+        found.unvaried += [name] * (not chosen)
     return found
+
+
+def _may_be_ignored(probe: Probe, call: Keywords, argument: str, value: int) -> bool:
+    """If so, the indices are given some of that value."""
+    for name in (name for name, kind in probe.kinds.items() if kind.holds == Holds.INDICES):
+        some = call[name].clone()
+        some.view(-1)[1::4] = value
+        if probe.answers(call | {name: some}):
+            probe.kinds[name] = replace(probe.kinds[name], skips=argument)
+            return True
+    return False
 
 
 def _others(name: str, value: object, parameter: inspect.Parameter | None) -> list[Any]:
@@ -55,9 +78,11 @@ def _others(name: str, value: object, parameter: inspect.Parameter | None) -> li
     elif isinstance(value, bool):
         others = [not value]
     elif isinstance(value, int):
-        others = [2 * value, value // 2, value + 1, 0]
+        others = [2 * value, value // 2, value + 1, 0, 100 * value]
     elif isinstance(value, float):
         others = [value / 2, 0.25, 0.5]
+    elif isinstance(value, tuple) and value and all(type(each) is float for each in value):
+        others = [tuple(each / 2 for each in value)]
     else:
         others = [0.25] if value is None and _NUMBER_FOR_NONE.search(name) else list(_WELL_KNOWN.get(name, ()))
     return [each for each in others if each != value]
@@ -101,7 +126,9 @@ def _forms(probe: Probe, axes: Axes, name: str) -> Iterator[tuple[str, Any]]:
 
     if name == first:
         return
-    if holds != Holds.BOUNDS and (without := probe.answers(call | {name: None})) and len(without) == len(usual):
+    if holds == Holds.BOUNDS and len(x) > 2 and probe.answers(call | {name: torch.cat([x[:1], x[2:3], x[2:]])}):
+        yield f"empty-in-{name}", lambda tensor, switch: replace(tensor, skips=switch)
+    if holds not in LIMITED and (without := probe.answers(call | {name: None})) and distance(without, usual) < math.inf:
         yield f"no-{name}", lambda tensor, switch: replace(tensor, when=f"not {switch}")
     if is_real(x) and x.numel() == 1:
         other = torch.bfloat16 if x.dtype is torch.float32 else torch.float32

@@ -1,5 +1,6 @@
 """Tries the reference, on a CPU, on calls that differ from the example."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -11,11 +12,11 @@ from kernelwatch.ops import Case, Tensor
 from kernelwatch.ops.parts import Holds
 from kernelwatch.worker.example import Keywords
 from kernelwatch.worker.holding import draw_held
-from kernelwatch.worker.redirecting import OnCpu
+from kernelwatch.worker.redirecting import OnCpu, in_place_of_float32
 from kernelwatch.worker.reference_answers import is_real
 from kernelwatch.worker.values import Draw
 
-_NOTICEABLE = 0.02
+NOTICEABLE, TRIFLING = 0.02, 1e-9
 
 
 class Place(NamedTuple):
@@ -46,6 +47,7 @@ class Probe:
     """What each tensor holds. Its shape is not known yet."""
     ends: dict[str, Place] = field(default_factory=dict)
     """For bounds, the size at which they end."""
+    differentiated: list[str] = field(default_factory=list)
     example_at: Callable[[Mapping[str, int]], Keywords] | None = None
 
     @property
@@ -96,10 +98,24 @@ class Probe:
         try:
             with torch.no_grad():
                 returned, after = self.run(call)
-        except Exception:
+        except (Exception, SystemExit):
             return None
         answers = [*parts_of(returned), *(x for name, x in after.items() if not is_same(x, call[name]))]
         return answers if all(isinstance(x, torch.Tensor) and x.double().isfinite().all() for x in answers) else None
+
+    def exact(self, call: Keywords) -> list[torch.Tensor] | None:
+        """The answers in float64, and then the gradients, so that the least change shows."""
+        call = call | {name: x.double() for name, x in call.items() if isinstance(x, torch.Tensor) and is_real(x)}
+        leaves = {name: call[name].clone().requires_grad_() for name in self.differentiated}
+        with in_place_of_float32(torch.float64):
+            if (answers := self.answers(call)) is None or not leaves:
+                return answers
+            try:
+                with torch.enable_grad():
+                    ends = [each.sin().sum() for each in parts_of(self.run(call | leaves)[0]) if each.requires_grad]
+                    return [*answers, *torch.autograd.grad(ends, list(leaves.values()), materialize_grads=True)]
+            except Exception:
+                return None
 
     def accepts(self, changes: Sizes = USUAL) -> bool:
         try:
@@ -117,12 +133,14 @@ def is_same(one: torch.Tensor, other: torch.Tensor) -> bool:
     return one.shape == other.shape and bool(torch.isclose(one.double(), other.double(), 0, 0, equal_nan=True).all())
 
 
+def distance(answers: list[torch.Tensor], others: list[torch.Tensor]) -> float:
+    """The largest relative one."""
+    if [x.shape for x in answers] != [x.shape for x in others]:
+        return math.inf
+    pairs = ((one.double(), other.double()) for one, other in zip(answers, others, strict=True))
+    return max((float((one - other).norm() / other.norm().clamp_min(1e-300)) for one, other in pairs), default=0)
+
+
 def differ(answers: list[torch.Tensor], others: list[torch.Tensor]) -> bool:
-    """By more than rounding."""
-
-    def differs(one: torch.Tensor, other: torch.Tensor) -> bool:
-        if one.shape != other.shape or not is_real(one):
-            return not is_same(one, other)
-        return bool((one.double() - other.double()).norm() > _NOTICEABLE * other.double().norm())
-
-    return len(answers) != len(others) or any(map(differs, answers, others))
+    """By more than rounding to any type."""
+    return distance(answers, others) > NOTICEABLE

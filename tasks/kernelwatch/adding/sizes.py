@@ -19,6 +19,7 @@ _ON_A_CPU, _ON_A_GPU = np.array([2**25, 20_000]), np.array([2**29, 20_000])
 _FLOPS_A_VALUE = 64
 _FEW, _MOST_HUNTED, _MOST_TIMED, _WIDEST_TIMED = 16, 320, 2**15, 4096
 _BESIDE_TILES, _PAST_BLOCKS = (17, 63, 65, 129), (1031, 4099, 33_001, 70_001)
+_ROUND, _MANY = (256, 1024, 4096, 32_768), (3, 32, 33)
 _STEPS = (1, 2, 4, 8, 16, 32, 64, 128)
 
 
@@ -71,11 +72,13 @@ def ranges_of(probe: Probe, axes: Axes, cost: Cost, floor: int | None) -> dict[s
         usual = axes.usual[name]
         step = next((x for x in _STEPS if usual % x == 0 and probe.accepts(axes.at({name: usual + x}))), usual)
         least = usual if floor is not None and usual >= floor else step
-        wanted = (least, alone[name]) + ((3, usual + step) if is_few[name] else _BESIDE_TILES + _PAST_BLOCKS)
+        wanted = (least, alone[name]) + (
+            (*_MANY, usual + step) if is_few[name] else (2 * usual, *_BESIDE_TILES, *_ROUND, *_PAST_BLOCKS)
+        )
         rounded = {-(-size // step) * step for size in wanted if size >= least} - {usual}
         listed = sorted(size for size in rounded if cost.fits({name: size}, _ON_A_CPU))
-        if name not in _last_axes(probe, axes):  # Thousands of rows find little, and a GPU times them anyway.
-            listed = [size for size in listed if size < _PAST_BLOCKS[1]]
+        if name not in _last_axes(probe, axes):  # More rows find little, and a GPU times them anyway.
+            listed = [size for size in listed if size <= _PAST_BLOCKS[1]]
         ranges[name] = Axis(usual, range(least, most[name] + 1, step), listed)
     return ranges
 

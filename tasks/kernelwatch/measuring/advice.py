@@ -25,6 +25,16 @@ def advice(kernel: Kernel, results: Sequence[CaseResult]) -> Iterator[str]:
         own = [result for result in results if result.id.partition("/")[0] == op.name]
         yield from _overwrites(op, own)
         yield from _loses(op, own)
+        yield from _refused_axes(op, own)
+
+
+def _refused_axes(op: Op, results: Sequence[CaseResult]) -> Iterator[str]:
+    by_id = {result.id: result for result in results}
+    for name, axis in op.axes.items() if op.may_refuse else ():
+        tried = [by_id.get(f"{op.name}/counts/{name}-{size}") for size in axis.sizes_to_list]
+        skips = [each.skip for each in tried if each]
+        if len(skips) == len(tried) and Skip.REFUSED in skips and None not in skips:
+            yield f"Not tested: {op.name} answered for no {name} but {axis.usual}."
 
 
 def _overwrites(op: Op, results: Sequence[CaseResult]) -> Iterator[str]:

@@ -105,7 +105,7 @@ def _check_names(op: Op) -> None:
     known = [*op.fields, *(name for name, each in vars(spec).items() if isinstance(each, property))]
     tensors: list[Tensor] = [*op.tensors.values(), *op.outputs.values()]
     expressions = [
-        *(text for each in tensors for text in (each.shape, each.when, each.limit)),
+        *(text for each in tensors for text in (each.shape, each.when, each.limit, each.skips)),
         *(each.expression for each in op.values.values()),
     ]
     _require("name", names_in(op.flops), known)

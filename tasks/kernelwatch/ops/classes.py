@@ -177,7 +177,9 @@ def _crossings(contract: Contract) -> Iterator[Case]:
     options = {name: {name: True} for name in contract.op.options}
     offsets = {f"{name}-{Values.OFFSET}": {name: Values.OFFSET.value} for name in list(contract.valued)[:1]}
     for axis, count in contract.counts.items() if contract.op.example else ():
-        for size in sorted({count.allowed(_RAGGED), max(count.sizes_to_list, default=count.usual)} - {count.usual}):
+        powers = [size for size in count.sizes_to_list if size.bit_count() == 1]  # It may refuse all others.
+        largest = (max(sizes, default=count.usual) for sizes in (count.sizes_to_list, powers))
+        for size in sorted({count.allowed(_RAGGED), *largest} - {count.usual}):
             for name, traits in (options | offsets).items():
                 yield contract.case(f"counts/{axis}-{size}+{name}", {**traits, axis: size})
 

@@ -153,9 +153,8 @@ class Op:
         if self.spec:
             return {}
         tensors = [*self.tensors.values(), *self.outputs.values()]
-        used = {
-            name for each in tensors for text in (each.shape, each.dtype, each.when) for name in names_in(text or "")
-        }
+        texts = (text for each in tensors for text in (each.shape, each.dtype, each.when, each.skips) if text)
+        used = {name for text in texts for name in names_in(text)}
         switches = [each.when for each in tensors if each.when != "True"]
         switches += [
             name for each in self.options.values() for name, to in each.fields.items() if to is True and name in used

@@ -99,6 +99,8 @@ class Tensor:
     """The usual magnitude of its values. For a mask of floats, what it subtracts, if that is not infinity."""
     limit: str = ""
     """An expression for the size that its indices stay below, or at which its bounds end."""
+    skips: str = ""
+    """An expression for the index that means "none". For bounds, for whether a span is empty."""
     gradient: bool = False
     """An input's gradient is checked, and an output is given an upstream one."""
 

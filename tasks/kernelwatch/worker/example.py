@@ -43,7 +43,7 @@ def calls_of(example: Callable[..., object], sizes: Mapping[str, int], seed: int
     try:
         with seeded(seed), torch.enable_grad(), nullcontext() if torch.cuda.is_available() else OnCpu():
             given = example(**sizes)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise ExampleError(f"the example raised {type(error).__name__}: {error}") from error
     calls: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
     if not calls or not all(isinstance(call, Mapping) and all(isinstance(key, str) for key in call) for call in calls):

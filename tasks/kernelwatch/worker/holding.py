@@ -43,8 +43,9 @@ def draw_held(
     form: tuple[Sequence[int], torch.dtype],
     limit: int = 0,
     example: torch.Tensor | None = None,
+    skips: int | None = None,
 ) -> torch.Tensor:
-    """`example` is this tensor in the op's example, at whatever size."""
+    """`example` is this tensor in the op's example, at whatever size. `skips` is the value of that expression."""
     (shape, dtype), holds = form, declared.holds
     if holds == Holds.REALS and declared.scale == 1 and dtype.itemsize > 1:
         return draw.normal(name, shape, dtype)
@@ -57,6 +58,10 @@ def draw_held(
         indices = _indices(draw, holds, math.prod(shape), limit).view(*[shape])
         if holds == Holds.INDICES and example is not None:  # A negative one, such as -100, means "none".
             indices = torch.where((theirs := _codes(draw, shape, example)) < 0, theirs, indices)
+        if holds == Holds.BOUNDS and skips and len(indices) > 2:
+            indices[1] = indices[2]
+        elif holds != Holds.BOUNDS and skips is not None:
+            indices.view(-1)[1::4] = skips
         return indices.to(dtype)
     gaussian = draw.normal(name, shape, torch.float32)
     if holds == Holds.MASK:
@@ -67,7 +72,10 @@ def draw_held(
 
 def _mask(gaussian: torch.Tensor, dtype: torch.dtype, subtracted: float) -> torch.Tensor:
     kept = gaussian > _MASKED_BELOW
-    torch.atleast_1d(kept)[..., 0] = True  # Kernels may differ on a row that is all masked.
+    rows = torch.atleast_1d(kept)
+    has_any = rows.any(dim=-1)  # Kernels may differ on a row that is all masked, under a causal mask too.
+    rows[..., 0] |= has_any
+    rows[..., -1] |= ~has_any
     if not dtype.is_floating_point:
         return kept.to(dtype)
     lowest = -math.inf if subtracted == 1 else max(-subtracted, torch.finfo(dtype).min)

@@ -38,7 +38,7 @@ _ROUNDINGS = Tolerance(whole=0.65, local=0.65, row=1, channel=1, element=2, gain
 # In units of what a method loses. That is noise, whose worst element is far past its mean.
 _LOSSES = Tolerance(whole=1, local=1.5, row=3, channel=3, element=8, gain=0.25)
 _FLOAT32_SUMS = 2.0**-19  # Summing thousands of terms in another order is like moving each by this share.
-_SHAKES, _MOST_OVER_SHAKEN = 4, 4
+_SHAKES, _MOST_OVER_SHAKEN, _SHAKES_OF_A_TIE = 4, 4, 32
 _ASKS_FOR_A_GPU = re.compile(r"cuda|\bgpu\b|NVIDIA driver|'CPU' backend", re.IGNORECASE)
 _SHORT_ROW, _USUAL_CANCELLING = 16, 2
 _NOTHING, _NOISE_OF_NOTHING = 1e-12, 1e-3
@@ -192,8 +192,8 @@ class ByReference(Subject[Spec]):
             if case.name == EXAMPLE and theirs is not None and list(theirs.shape) == self.form(name)[0]:
                 inputs[name] = theirs.to(self.form(name)[1], copy=True)
             else:
-                limit = evaluate(declared.limit, self.spec) if declared.limit else 0
-                inputs[name] = draw_held(draw, name, declared, self.form(name), limit, theirs)
+                limit, skips = evaluate(declared.limit or "0", self.spec), evaluate(declared.skips or "None", self.spec)
+                inputs[name] = draw_held(draw, name, declared, self.form(name), limit, theirs, skips)
         return inputs
 
     def _example(self, case: Case) -> Tensors:
@@ -260,12 +260,15 @@ class ByReference(Subject[Spec]):
         return answers
 
     def _nearest_integers(self, inputs: Tensors, name: str, output: torch.Tensor) -> torch.Tensor:
-        """The exact ones, except where the reference itself gives this output once it works in the call's types."""
-        expected = self._exact(inputs)[name].to(output.dtype)
-        if output.shape != expected.shape or torch.equal(output, expected):
-            return expected
-        plain = self.once(inputs, "plain", lambda: self._of_reference.plain(inputs))[name].to(output.dtype)
-        return torch.where(output == plain, plain, expected)
+        """The exact ones, except where the reference gives this output in the call's own types, or at a tie."""
+        expected, answers = self._exact(inputs)[name].to(output.dtype), self._of_reference
+        shaken = (partial(answers.shaken, inputs, _FLOAT32_SUMS, seed) for seed in range(_SHAKES_OF_A_TIE))
+        for answer in (partial(answers.plain, inputs), *shaken):
+            if output.shape != expected.shape or torch.equal(output, expected):
+                break
+            with suppress(NotTheKernelError):
+                expected = torch.where(output == answer()[name].to(output.dtype), output, expected)
+        return expected
 
     def _plain(self, inputs: Tensors) -> Tensors:
         """The reference in the call's own types, with its casts to float32 or without, whichever is worse.

@@ -72,7 +72,7 @@ class Answers:
             raise NotTheKernelError(f"the reference {error}") from error
         except (torch.OutOfMemoryError, MemoryError):
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             said = self.trial.fit_to_show(str(error))
             raise ReferenceRaisedError(f"the reference raised {type(error).__name__}: {said}") from error
         for name, answer in answers.items():
