@@ -260,3 +260,11 @@ def test_it_is_said_when_every_other_size_is_refused():
 def test_a_function_that_does_not_take_the_examples_keywords_is_not_called_wrong():
     with pytest.raises(kernelwatch.UsageError, match="does not take the example's keywords"):
         checked(lambda y, w: product(y, w))
+
+
+def test_only_a_loss_may_come_in_a_wider_type_than_the_references():
+    example = {"x": normal(8, 64)}
+    assert checked(
+        lambda x: x.float().square().mean(), "example", reference=lambda x: x.square().mean(), example=example
+    )
+    assert not checked(lambda x: x.float().square(), "example", reference=lambda x: x.square(), example=example)

@@ -46,8 +46,9 @@ def outputs_of(
             if len(shapes) == len(usual) and shapes[at] != usual[at]:
                 ((name, value),) = variations.changes[label].items()
                 shape = f"({shapes[at]}) if {name} == {value!r} else ({shape})"
-        is_wider = is_real(x) and x.itemsize > dtype_named(dtype).itemsize
-        own_type = ANY_FLOAT if is_wider else None if type_name(x.dtype) == dtype else type_name(x.dtype)
+        # A reference may cast up where its kernel does not, and a kernel may keep a loss in float32.
+        is_free = is_real(x) and (x.itemsize > dtype_named(dtype).itemsize or not x.dim())
+        own_type = ANY_FLOAT if is_free else None if type_name(x.dtype) == dtype else type_name(x.dtype)
         name = next(each for each in ("out", "output", "result") if each not in probe.example)
         outputs[f"{name}{at}" if returned[1:] else name] = Tensor(shape, own_type, gradient=x.requires_grad)
     return outputs
