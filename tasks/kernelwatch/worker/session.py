@@ -23,6 +23,7 @@ from kernelwatch.calls.making.witness import KernelFaultError, NeedsGpuError, No
 from kernelwatch.calls.model import UnfitError
 from kernelwatch.ops import Mode
 from kernelwatch.ops.registry import get_kernel
+from kernelwatch.ops.turns import Turn, turn_of
 from kernelwatch.plan.messages import CaseRequest, Done, InKernel, Job, Loaded
 from kernelwatch.results import CaseResult, Fault, GpuLaunch, Implementation, Skip, Status, Timing, Yardstick
 from kernelwatch.support.errors import UsageError
@@ -235,11 +236,13 @@ class Session:
             saving.begin(implementation, keywords, self._environment)
         launches = interpreter.launches
         with stage.allowing_refusal(not case.promised), subject.excusing_a_cpu():
+            if interpreter.is_chosen() and ((case.timed and not case.saved) or turn_of(case) is Turn.COMPILED):
+                stage.run()
+                if interpreter.launches > launches:
+                    raise NeedsGpuError("Triton's interpreter is neither timed nor compiled")
             outputs = WAYS[case.mode](stage)
         if not interpreter.is_in_use():
             require_sound_keys()
-        elif case.timed and interpreter.launches > launches and not case.saved:
-            raise NeedsGpuError("Triton's interpreter says nothing of speed")
         is_wrong = case.mode in _BLAME_THE_OUTPUTS and not trial.passed  # Before the audit, which blames no output.
         stage.audit()
         if request.glance:

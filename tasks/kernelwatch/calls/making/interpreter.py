@@ -53,7 +53,11 @@ def interpret_without_a_gpu(when_imported: Callable[[str, Callable[[ModuleType],
 
 
 def is_in_use() -> bool:
-    return "triton" in sys.modules and os.environ.get(_VARIABLE) == "1"
+    return is_chosen() and "triton" in sys.modules
+
+
+def is_chosen() -> bool:
+    return os.environ.get(_VARIABLE) == "1"
 
 
 def _mend(triton: ModuleType) -> None:
@@ -116,11 +120,13 @@ def _mend_arithmetic(interpreter: Any) -> None:
         if len(inputs) > 1 or (kind := inputs[0].dtype) not in narrow:
             return inner(self, inputs)
         result = inner(self, (self.to_tensor(widened(inputs[0].handle).data, tl.float32),))
-        parts = [
-            self.to_tensor(narrowed(each.handle.data, kind).data, kind)
-            for each in (result if isinstance(result, list | tuple) else [result])
-        ]
-        return parts if isinstance(result, list | tuple) else parts[0]
+
+        def narrow_again(x: Any) -> Any:
+            return tl.tensor(
+                narrowed(x.handle.data, kind), tl.block_type(kind, x.type.shape) if x.type.is_block() else kind
+            )
+
+        return list(map(narrow_again, result)) if isinstance(result, list | tuple) else narrow_again(result)
 
     for owner in (interpreter.ReduceOps, interpreter.ScanOps):
         _wrap(owner, "apply_impl", reduced)
