@@ -50,7 +50,7 @@ class WithReference(Subject[Spec]):
         self._find_shapes(inputs)
         return inputs | {name: draw.normal(name, *self.form(name)) for name in self._inputs if name not in inputs}
 
-    def other_indices(self) -> Tensors:
+    def own_decoys(self) -> Tensors:
         """Another draw, since the usual change of floats may break what must hold of them."""
         case = replace(self.trial.case, seed=self.trial.case.seed + 1)
         return self._arguments(Draw(case, self.trial.device), case) if self.op.example and not case.own_inputs else {}

@@ -77,7 +77,7 @@ class FailureFolder:
         others = {f"other-{index}": stage for index, stage in enumerate(subject.other_calls())}
         groups = {
             **{name: stage.tensors | stage.originals for name, stage in ({MAIN: main} | others).items()},
-            DECOYS: subject.other_indices(),
+            DECOYS: subject.own_decoys(),
             MEMBERS: subject.members(subject.axis) if subject.axis else {},
         }
         tensors = {name: described(name, x, x.dtype, has_values=True) for name, x in main.tensors.items()}

@@ -124,7 +124,7 @@ class SavedCaller(Caller):
     def place(self, name: str, like: torch.Tensor) -> Place:
         return self._saved.places[self._name][name]
 
-    def other_indices(self) -> Tensors:
+    def own_decoys(self) -> Tensors:
         return self._under(DECOYS)
 
     def members(self, axis: str) -> Tensors:

@@ -49,8 +49,8 @@ class Caller(ABC):
         """Memory for those inputs that share one buffer."""
         return {}
 
-    def other_indices(self) -> Tensors:
-        """Other valid values for those inputs that hold no floats."""
+    def own_decoys(self) -> Tensors:
+        """Other valid values for the inputs that hold no floats, or that may not be flipped and halved."""
         return {}
 
     def members(self, axis: str) -> Tensors:
@@ -163,7 +163,7 @@ class Stage:
     def other_values(self) -> Tensors:
         """Valid ones of the same shapes, for as many inputs as possible."""
         floats = {name: x for name, x in self.originals.items() if x.is_floating_point() and x.element_size() > 1}
-        return {name: x.flip(-1) * 0.5 for name, x in floats.items()} | self.caller.other_indices()
+        return {name: x.flip(-1) * 0.5 for name, x in floats.items()} | self.caller.own_decoys()
 
     @contextmanager
     def decoys(self, unseen: bool = False) -> Iterator[None]:

@@ -93,7 +93,7 @@ class Forward(Subject[KdaSpec]):
         labels = dict.fromkeys(("q", "k", "v", "g", "out"), of_token[..., None, None]) | {"beta": of_token[..., None]}
         return labels | dict.fromkeys(_STATES, sequences.view(-1, 1, 1, 1))
 
-    def other_indices(self) -> Tensors:
+    def own_decoys(self) -> Tensors:
         lengths = self.spec.lengths
         return {"cu_seqlens": self._bounds((*lengths[1:], lengths[0]))} if self.spec.edges else {}
 
