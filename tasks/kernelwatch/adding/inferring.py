@@ -13,7 +13,7 @@ from kernelwatch.adding.options import plain_variations, tensor_variations
 from kernelwatch.adding.outputs import changed_inputs, independent_axes, outputs_of
 from kernelwatch.adding.probe import Place, Probe, is_same, parts_of
 from kernelwatch.adding.sizes import Cost, middle_of, ranges_of
-from kernelwatch.calls.making.call import type_name
+from kernelwatch.calls.making.call import is_real, type_name
 from kernelwatch.ops import Tensor, Value
 from kernelwatch.ops.findings import EXAMPLE, TIMED
 from kernelwatch.ops.parts import FLOAT_TYPES, LIMITED, TYPES, Holds
@@ -21,7 +21,7 @@ from kernelwatch.ops.spec import evaluate
 from kernelwatch.support.errors import UsageError
 from kernelwatch.worker.example import Keywords
 from kernelwatch.worker.redirecting import in_place_of_float32
-from kernelwatch.worker.reference_answers import is_real
+from kernelwatch.worker.reference_answers import in_float64
 
 MOST_VALUES = 2**23
 
@@ -114,13 +114,12 @@ def _require_usable(probe: Probe) -> str:
         raise UsageError("the example gives no tensor")
     if (count := sum(x.numel() for x in tensors.values())) > MOST_VALUES:
         raise UsageError(f"the example has {count:,} values, and may have {MOST_VALUES:,}; larger calls follow from it")
-    wide = {name: x.double() for name, x in tensors.items() if is_real(x)}
     try:
         with torch.no_grad():
             first, after = probe.run(probe.example)
             again = probe.run(probe.example)[0]
             with in_place_of_float32(torch.float64):
-                probe.run(probe.example | wide)
+                probe.run(probe.example | in_float64(tensors))
     except (Exception, SystemExit) as error:
         raise UsageError(f"on the example, the reference raised {type(error).__name__}: {error}") from error
     if not all(isinstance(each, torch.Tensor) for each in parts_of(first)):

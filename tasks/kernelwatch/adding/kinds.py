@@ -5,9 +5,9 @@ from collections.abc import Collection
 
 import torch
 
+from kernelwatch.calls.making.call import is_real
 from kernelwatch.ops import Tensor
 from kernelwatch.ops.parts import Holds
-from kernelwatch.worker.reference_answers import is_real
 
 _NEAR, _FAR_BELOW = 0.02, -1e3
 _FEWEST_TO_TELL, _SIGMAS, _LEAST_CORRELATION = 32, 7, 0.3

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelwatch.adding.declaring import Declaration, declare
-from kernelwatch.calls.making.functions import find_in, load_module
+from kernelwatch.calls.making.functions import resolve
 from kernelwatch.calls.making.interpreter import interpret_without_a_gpu
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.functions import FunctionName, absolute_function
@@ -43,9 +43,8 @@ def _name(role: str, text: str) -> str:
 
 
 def _load(role: str, text: str) -> Callable[..., Any]:
-    name = FunctionName.parse(text)
     try:
-        function: Callable[..., Any] = find_in(load_module(name.module, name.file), name.attribute)
+        function: Callable[..., Any] = resolve(*FunctionName.parse(text))
     except (Exception, SystemExit) as error:
         raise UsageError(f"the {role} {text} does not load: {type(error).__name__}: {error}") from error
     if not callable(function):

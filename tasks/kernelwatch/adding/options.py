@@ -11,12 +11,11 @@ import torch
 
 from kernelwatch.adding.axes import Axes
 from kernelwatch.adding.probe import NOTICEABLE, TRIFLING, Place, Probe, differ, distance, is_same
-from kernelwatch.calls.making.call import type_name
+from kernelwatch.calls.making.call import is_real, type_name
 from kernelwatch.calls.making.functions import signature_of
 from kernelwatch.ops import Option, Tensor, Value
 from kernelwatch.ops.parts import LIMITED, Holds
 from kernelwatch.worker.example import Keywords
-from kernelwatch.worker.reference_answers import is_real
 
 _WELL_KNOWN = {"reduction": ("none", "mean", "sum", "batchmean"), "approximate": ("none", "tanh")}
 _IGNORED_INDEX = "ignore_index"

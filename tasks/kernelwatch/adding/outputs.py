@@ -7,13 +7,12 @@ import torch
 from kernelwatch.adding.axes import Axes, expression_for
 from kernelwatch.adding.options import Variations
 from kernelwatch.adding.probe import Place, Probe, differ, is_same, parts_of
-from kernelwatch.calls.making.call import dtype_named, type_name
+from kernelwatch.calls.making.call import dtype_named, is_real, type_name
 from kernelwatch.ops import Tensor
 from kernelwatch.ops.parts import ANY_FLOAT
 from kernelwatch.ops.spec import dimensions_of
 from kernelwatch.support.errors import UsageError
 from kernelwatch.worker.example import Keywords
-from kernelwatch.worker.reference_answers import is_real
 
 
 def changed_inputs(probe: Probe) -> tuple[list[str], list[str]]:

@@ -13,7 +13,7 @@ from kernelwatch.ops.parts import Holds
 from kernelwatch.worker.example import Keywords
 from kernelwatch.worker.holding import draw_held
 from kernelwatch.worker.redirecting import OnCpu, in_place_of_float32
-from kernelwatch.worker.reference_answers import is_real
+from kernelwatch.worker.reference_answers import in_float64
 from kernelwatch.worker.values import Draw
 
 NOTICEABLE, TRIFLING = 0.02, 1e-9
@@ -52,7 +52,7 @@ class Probe:
 
     @property
     def tensors(self) -> Tensors:
-        return {name: x for name, x in self.example.items() if isinstance(x, torch.Tensor)}
+        return _tensors_of(self.example)
 
     def sizes(self, call: Keywords | None = None) -> dict[Place, int]:
         """Bounds count as one for each span."""
@@ -89,7 +89,7 @@ class Probe:
 
     def run(self, call: Keywords) -> tuple[object, Tensors]:
         """What the reference returns, and the tensors as it leaves them."""
-        tensors = {name: x.clone() for name, x in call.items() if isinstance(x, torch.Tensor)}
+        tensors = {name: x.clone() for name, x in _tensors_of(call).items()}
         with OnCpu():
             return self.reference(**call | tensors), tensors
 
@@ -105,7 +105,7 @@ class Probe:
 
     def exact(self, call: Keywords) -> list[torch.Tensor] | None:
         """The answers in float64, and then the gradients, so that the least change shows."""
-        call = call | {name: x.double() for name, x in call.items() if isinstance(x, torch.Tensor) and is_real(x)}
+        call = call | in_float64(_tensors_of(call))
         leaves = {name: call[name].clone().requires_grad_() for name in self.differentiated}
         with in_place_of_float32(torch.float64):
             if (answers := self.answers(call)) is None or not leaves:
@@ -123,6 +123,10 @@ class Probe:
         except Exception:  # No such values exist, as with more spans than rows.
             return False
         return self.answers(call) is not None
+
+
+def _tensors_of(call: Keywords) -> Tensors:
+    return {name: x for name, x in call.items() if isinstance(x, torch.Tensor)}
 
 
 def parts_of(returned: Any) -> list[Any]:

@@ -31,7 +31,7 @@ def larger_cases(contract: Contract) -> Iterator[Case]:
         for pattern in map(Values, tensor.listed):
             yield base.variant(f"values/{name}-{pattern}", values=((name, pattern),))
     for case in execution_cases(base):
-        yield case.variant(case.name, promised=not (op.may_refuse and case.mode is Mode.GRAPH))
+        yield case.variant(case.name, promised=contract.promises(case.mode))
     # A fused buffer, and ones whose rows lie so far apart that 32-bit offsets overflow.
     for layout, gib in _VIEWS_GIB.items() if op.views(base.spec) else ():
         yield base.variant(f"views/{layout}", mode=Mode.EQUALS_CONTIGUOUS, layout=layout, memory_gib=gib)

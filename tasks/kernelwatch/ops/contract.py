@@ -138,8 +138,7 @@ class Contract:
         promised = (
             all(option.promised for option in options)
             and self.allows_strides(traits)
-            and mode not in MAY_REFUSE
-            and not (self.op.may_refuse and mode in (Mode.GRAPH, Mode.OTHER_NEIGHBOURS))
+            and self.promises(mode)
             and not changes.get("aliases")
             and all(map(self._is_promised, (spec, *changes.get("others", ()))))
         )
@@ -154,6 +153,9 @@ class Contract:
             "limits_from_input": True,
         }
         return dataclasses.replace(self.base, name=name, **(derived | changes))
+
+    def promises(self, mode: Mode) -> bool:
+        return mode not in MAY_REFUSE and not (self.op.may_refuse and mode in (Mode.GRAPH, Mode.OTHER_NEIGHBOURS))
 
     def _is_promised(self, spec: Spec) -> bool:
         usual = self.base.spec

@@ -5,7 +5,7 @@ from functools import partial
 
 import torch
 
-from kernelwatch.calls.making.call import Tensors
+from kernelwatch.calls.making.call import Tensors, is_real
 from kernelwatch.calls.making.stage import Stage
 from kernelwatch.calls.making.witness import KernelFaultError
 from kernelwatch.results.case import GIVES_NUMBERS, IS_SWALLOWED
@@ -26,7 +26,7 @@ def odd_calls(stage: Stage) -> dict[str, str]:
         Stage(stage.caller.calling(partial(stage.caller.function, no_such_keyword=True)), stage.originals).run()
         habits["an unknown keyword"] = IS_SWALLOWED
     for name, x in stage.originals.items():
-        if x.is_floating_point() and x.itemsize > 1:
+        if is_real(x):
             poisoned = x.clone(memory_format=torch.contiguous_format)
             poisoned.view(-1)[x.numel() // 2] = torch.nan
             with suppress(KernelFaultError):  # To refuse it hides nothing.

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from kernelwatch.calls.making.call import Call, Tensors
+from kernelwatch.calls.making.call import Call, Tensors, is_real
 from kernelwatch.calls.making.functions import resolve, signature_of
 from kernelwatch.calls.making.witness import KernelFaultError, NotTheKernelError
 from kernelwatch.ops import Op
@@ -36,12 +36,7 @@ def load_reference(op: Op) -> Callable[..., Any]:
     return reference
 
 
-def is_real(x: torch.Tensor) -> bool:
-    """Floats of 8 bits are codes, with no arithmetic."""
-    return x.is_floating_point() and x.itemsize > 1
-
-
-def _widened(tensors: Tensors) -> Tensors:
+def in_float64(tensors: Tensors) -> Tensors:
     return {name: x.double() if is_real(x) else x for name, x in tensors.items()}
 
 
@@ -67,7 +62,7 @@ class Answers:
                 return self.reference(*arguments, **keywords)
 
         try:
-            answers = self.call.make(called, _widened(tensors) if dtype is torch.float64 else tensors)
+            answers = self.call.make(called, in_float64(tensors) if dtype is torch.float64 else tensors)
         except KernelFaultError as error:
             raise NotTheKernelError(f"the reference {error}") from error
         except (torch.OutOfMemoryError, MemoryError):
@@ -103,7 +98,7 @@ class Answers:
             return x + size * x.new_empty(x.shape).uniform_(-share, share, generator=generator)
 
         with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, shake):
-            return self.exact({name: shake(x) for name, x in _widened(inputs).items()})
+            return self.exact({name: shake(x) for name, x in in_float64(inputs).items()})
 
     def uncancelled(self, inputs: Tensors, exact: Tensors) -> Tensors:
         """The size that each element would have if its terms did not cancel, by how far a nudge moves it.

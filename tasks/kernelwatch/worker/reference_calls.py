@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from kernelwatch.calls.making import interpreter
-from kernelwatch.calls.making.call import UPSTREAM, Tensors
+from kernelwatch.calls.making.call import UPSTREAM, Tensors, is_real
 from kernelwatch.calls.making.functions import resolve
 from kernelwatch.calls.making.witness import KernelFaultError, NeedsGpuError, NotTheKernelError
 from kernelwatch.ops import Case, Mode, Spec
@@ -23,7 +23,7 @@ from kernelwatch.support.errors import UsageError
 from kernelwatch.support.functions import FunctionName
 from kernelwatch.worker.example import ExampleError, calls_of, sizes_taken
 from kernelwatch.worker.holding import draw_held
-from kernelwatch.worker.reference_answers import Answers, ReferenceRaisedError, is_real, load_reference
+from kernelwatch.worker.reference_answers import Answers, ReferenceRaisedError, load_reference
 from kernelwatch.worker.subject import Subject
 from kernelwatch.worker.trial import NotRunError, Trial
 from kernelwatch.worker.values import Draw

@@ -88,6 +88,11 @@ class Call:
         return f"function({', '.join([*map(shown, self.arguments), *keywords])})"
 
 
+def is_real(x: torch.Tensor) -> bool:
+    """Floats of 8 bits are codes, with no arithmetic."""
+    return x.is_floating_point() and x.itemsize > 1
+
+
 def dtype_named(name: str) -> torch.dtype:
     dtype: torch.dtype = getattr(torch, name.removeprefix("torch."))
     return dtype

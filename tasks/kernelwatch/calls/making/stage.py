@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import torch
 
-from .call import Tensors, dtype_named
+from .call import Tensors, dtype_named, is_real
 from .closeness import as_integers, read_together
 from .equality import require_form
 from .guards import BAND_BYTES, POISON, Guarded, Place, poison, poisoned_allocator, write_into
@@ -162,7 +162,7 @@ class Stage:
 
     def other_values(self) -> Tensors:
         """Valid ones of the same shapes, for as many inputs as possible."""
-        floats = {name: x for name, x in self.originals.items() if x.is_floating_point() and x.element_size() > 1}
+        floats = {name: x for name, x in self.originals.items() if is_real(x)}
         return {name: x.flip(-1) * 0.5 for name, x in floats.items()} | self.caller.own_decoys()
 
     @contextmanager

@@ -9,7 +9,7 @@ from functools import partial
 import torch
 
 from . import internals, probes
-from .call import Tensors
+from .call import Tensors, is_real
 from .closeness import as_integers
 from .equality import gate_same_bits, gate_same_values
 from .guards import poisoned_allocator
@@ -82,7 +82,7 @@ def _isolated(stage: Stage, with_nan: bool) -> Tensors:
     alone, members = copied(stage.run()), stage.caller.members(stage.caller.axis or "")
     for half, word in enumerate(("even", "odd")):
         kept = {name: (labels >= 0) & (labels % 2 == half) for name, labels in members.items()}
-        floats = {name: x for name, x in stage.originals.items() if x.is_floating_point() and x.element_size() > 1}
+        floats = {name: x for name, x in stage.originals.items() if is_real(x)}
         inputs = {name: x.where(kept[name], changed(x)) for name, x in floats.items() if name in kept}
         for name, output in stage.beside(inputs).run().items():
             if name in kept:
@@ -99,7 +99,7 @@ def _repeat(stage: Stage) -> Tensors:
     with stage.decoys():
         stage.run()
     answers = [first := copied(stage.run())]
-    varying = [name for name, x in first.items() if stage.caller.may_vary and x.is_floating_point() and x.itemsize > 1]
+    varying = [name for name, x in first.items() if stage.caller.may_vary and is_real(x)]
     for count in (2, 3):
         with stage.trial.in_kernel():  # Not `run`, whose poisoning also makes torch's own kernels repeatable.
             again = stage.in_form(stage.launch())
