@@ -37,23 +37,23 @@ def infer(
 ) -> Inferred:
     given = call_at({})
     probe = Probe(reference, _on_cpu(given))
-    differentiated = probe.differentiated = [name for name in probe.tensors if given[name].requires_grad]
+    probe.differentiated = [name for name in probe.tensors if given[name].requires_grad]
     dtype = _require_usable(probe)
     _guess_kinds(probe, is_sized=bool(sizes_taken))
-    axes = axes_by_example(probe, sizes_taken, lambda sizes: _on_cpu(call_at(sizes))) if sizes_taken else _axes(probe)
     if sizes_taken:
         probe.example_at = lambda sizes: _on_cpu(call_at(sizes))
+    axes = axes_by_example(probe, sizes_taken, probe.example_at) if probe.example_at else _axes(probe)
     if not axes.usual:
         raise UsageError("the example has no size that could be an axis; give its tensors more than one element")
     axes.usual = _length_first(probe, axes)
     written, updates = changed_inputs(probe)
     variations, keywords = plain_variations(probe, axes), dict[str, Any]()
-    options = dict(variations.options)
+    options, changes = dict(variations.options), [each.fields for each in variations.options.values()]
     for name, value in probe.example.items():
         if isinstance(value, torch.Tensor):
             own_type = None if type_name(value.dtype) == dtype else type_name(value.dtype)
             shape = ", ".join(_text(probe, axes, Place(name, at)) for at in range(value.dim()))
-            declared = replace(probe.kinds[name], shape=shape, dtype=own_type, gradient=name in differentiated)
+            declared = replace(probe.kinds[name], shape=shape, dtype=own_type, gradient=name in probe.differentiated)
             keywords[name], more = tensor_variations(probe, axes, name, declared)
             keywords[name], more = (
                 (Tensor(shape, own_type, written=True), {}) if name in written else (keywords[name], more)
@@ -61,7 +61,7 @@ def infer(
             options |= more
         else:
             keywords[name] = _value(probe, axes, name)
-    outputs = outputs_of(probe, axes, variations, dtype, differentiated)
+    outputs = outputs_of(probe, axes, changes, dtype)
     unknown = [name for name, kind in probe.kinds.items() if kind.holds == Holds.EXAMPLE and not sizes_taken]
     integers = [int(probe.tensors[name].max()) for name in unknown if not probe.tensors[name].is_floating_point()]
     cost = Cost(probe, axes)
@@ -73,7 +73,7 @@ def infer(
         "dtypes": [dtype],
         "axes": ranges,
         "options": options,
-        "independent": independent_axes(probe, axes, variations, outputs),
+        "independent": independent_axes(probe, axes, changes, outputs),
         "larger": dict(list(axes.usual.items())[:1]),
         "middle": middle_of(probe, axes, cost, ranges),
         "timed": {f"{TIMED}/{EXAMPLE}": {}},

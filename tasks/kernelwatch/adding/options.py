@@ -25,8 +25,6 @@ _NUMBER_FOR_NONE = re.compile(r"scale|softcap")
 @dataclass
 class Variations:
     options: dict[str, Option] = field(default_factory=dict)
-    changes: dict[str, Keywords] = field(default_factory=dict)
-    """What each option does to the plain arguments."""
     optional: dict[str, Value] = field(default_factory=dict)
     """The reference's parameters that the example leaves out, and that an option sets."""
     unvaried: list[str] = field(default_factory=list)
@@ -39,7 +37,7 @@ def plain_variations(probe: Probe, axes: Axes) -> Variations:
     usual, tied = probe.exact(call) or [], {place.name for place in axes.expressions}
 
     def effect(name: str, other: object) -> float:
-        """None for a value that makes the reference random."""
+        """0 for a value that makes the reference random."""
         answers, again = (probe.exact(call | {name: other}) for _ in range(2))
         return distance(answers, usual) if answers and again and all(map(is_same, answers, again)) else 0
 
@@ -53,8 +51,7 @@ def plain_variations(probe: Probe, axes: Axes) -> Variations:
         if name == _IGNORED_INDEX and type(value) is int and _may_be_ignored(probe, call, name, value):
             chosen = [-100 if value == -1 else -1]
         for other in chosen:
-            label = _label(name, other)
-            found.options[label], found.changes[label] = Option({name: other}), {name: other}
+            found.options[_label(name, other)] = Option({name: other})
             found.optional |= {} if name in call else {name: Value(name, value, optional=True)}
         found.unvaried += [name] * (not chosen)
     return found

@@ -5,12 +5,11 @@ from collections.abc import Mapping, Sequence
 import torch
 
 from kernelwatch.adding.axes import Axes, expression_for
-from kernelwatch.adding.options import Variations
 from kernelwatch.adding.probe import Place, Probe, differ, is_same, parts_of
 from kernelwatch.calls.making.call import dtype_named, is_real, type_name
 from kernelwatch.ops import Tensor
 from kernelwatch.ops.parts import ANY_FLOAT
-from kernelwatch.ops.spec import dimensions_of
+from kernelwatch.ops.spec import Fields, dimensions_of
 from kernelwatch.support.errors import UsageError
 from kernelwatch.worker.example import Keywords
 
@@ -30,20 +29,19 @@ def changed_inputs(probe: Probe) -> tuple[list[str], list[str]]:
     return written, [name for name in changed if name not in written]
 
 
-def outputs_of(
-    probe: Probe, axes: Axes, variations: Variations, dtype: str, differentiated: Sequence[str]
-) -> dict[str, Tensor]:
-    returned = parts_of(_differentiated(probe, differentiated))
-    if differentiated and not any(each.requires_grad for each in returned):
-        raise UsageError(f"the reference's output has no gradient for {' or '.join(differentiated)}")
+def outputs_of(probe: Probe, axes: Axes, changes: Sequence[Fields], dtype: str) -> dict[str, Tensor]:
+    """`changes` are what the options do to the plain arguments."""
+    returned = parts_of(_differentiated(probe, probe.differentiated))
+    if probe.differentiated and not any(each.requires_grad for each in returned):
+        raise UsageError(f"the reference's output has no gradient for {' or '.join(probe.differentiated)}")
     usual = _shapes(probe, axes, {})
-    others = {label: _shapes(probe, axes, change) for label, change in variations.changes.items()}
+    others = [(change, _shapes(probe, axes, change)) for change in changes]
     outputs = {}
     for at, x in enumerate(returned):
         shape = usual[at]
-        for label, shapes in others.items():
+        for change, shapes in others:
             if len(shapes) == len(usual) and shapes[at] != usual[at]:
-                ((name, value),) = variations.changes[label].items()
+                ((name, value),) = change.items()
                 shape = f"({shapes[at]}) if {name} == {value!r} else ({shape})"
         # A reference may cast up where its kernel does not, and a kernel may keep a loss in float32.
         is_free = is_real(x) and (x.itemsize > dtype_named(dtype).itemsize or not x.dim())
@@ -65,13 +63,13 @@ def _differentiated(probe: Probe, names: Sequence[str]) -> object:
     return returned if names else [each.detach() for each in parts_of(returned)]
 
 
-def _shapes(probe: Probe, axes: Axes, change: Keywords) -> list[str]:
+def _shapes(probe: Probe, axes: Axes, change: Fields) -> list[str]:
     """A dimension that no simple expression gives is None."""
     tried = [{}, *({name: factor * axes.usual[name]} for name in axes.varied for factor in (2, 3))]
     seen = [
         (axes.usual | sizes, answers)
         for sizes in tried
-        if probe.accepts(axes.at(sizes)) and (answers := probe.answers(probe.call_at(axes.at(sizes)) | change))
+        if probe.accepts(axes.at(sizes)) and (answers := probe.answers(probe.call_at(axes.at(sizes)) | dict(change)))
     ]
 
     def dimension(output: int, at: int) -> str:
@@ -81,26 +79,24 @@ def _shapes(probe: Probe, axes: Axes, change: Keywords) -> list[str]:
     return [", ".join(dimension(output, at) for at in range(x.dim())) for output, x in enumerate(seen[0][1])]
 
 
-def independent_axes(probe: Probe, axes: Axes, variations: Variations, outputs: Mapping[str, Tensor]) -> list[str]:
+def independent_axes(probe: Probe, axes: Axes, changes: Sequence[Fields], outputs: Mapping[str, Tensor]) -> list[str]:
     """Those along which, under every option, one member's inputs change that member's outputs alone."""
     first = next(iter(outputs.values()), None)
     if first is None or " if " in first.shape:
         return []
     plain = [name for name in dimensions_of(first.shape)[:-1] if name in axes.varied]
     return [
-        name
-        for name in plain
-        if all(_is_independent(probe, axes, name, change, outputs) for change in ({}, *variations.changes.values()))
+        name for name in plain if all(_is_independent(probe, axes, name, change, outputs) for change in ({}, *changes))
     ]
 
 
-def _is_independent(probe: Probe, axes: Axes, axis: str, change: Keywords, outputs: Mapping[str, Tensor]) -> bool:
+def _is_independent(probe: Probe, axes: Axes, axis: str, change: Fields, outputs: Mapping[str, Tensor]) -> bool:
     places = [place for place, text in axes.expressions.items() if axis in text.split() and place.name in probe.tensors]
     is_plain = all(axes.expressions[each] == axis for each in places) and len({x.name for x in places}) == len(places)
     size = max(axes.usual[axis], 2)
     if not is_plain or any(each.name in probe.ends for each in places) or not probe.accepts(axes.at({axis: size})):
         return False
-    call = probe.call_at(axes.at({axis: size})) | change
+    call = probe.call_at(axes.at({axis: size})) | dict(change)
     before = probe.answers(call)
     for member in (0, size - 1):
         if not (before and (after := _with_other_member(probe, call, places, member))):
