@@ -185,8 +185,8 @@ def _check_function(
 
 
 def _save_again(case: model.CaseVerdict, choices: Choices, folder: Path) -> None:
-    (again,) = ChecksHere(choices.plan_check()).run(follow_up=FollowUp(save=folder)).results[0].cases
     if case.result and case.status is Status.FAIL:
+        (again,) = ChecksHere(choices.plan_check()).run(follow_up=FollowUp(save=folder)).results[0].cases
         case.result.saved, case.result.not_saved = again.saved, again.not_saved
         case.message += f". The call has {', '.join(f'{k}={v}' for k, v in case.result.traits.items() if ' ' not in k)}"
 

@@ -79,8 +79,8 @@ def _may_vary(probe: Probe, group: Sequence[Place]) -> bool:
 
 def _split(probe: Probe, places: Group) -> tuple[list[Group], Group]:
     """Into the groups that may vary alone, and the rest."""
-    subsets = (list(each) for count in range(1, len(places) + 1) for each in combinations(places, count))
     left, groups = list(places), list[Group]()
+    subsets = (list(each) for count in range(1, len(places) + 1) for each in combinations(left, count))
     for group in islice((each for each in subsets if set(each) <= set(left)), _MOST_SUBSETS):
         if _is_of_tensors(probe, group) and _may_vary(probe, group):
             groups, left = [*groups, group], [each for each in left if each not in group]

@@ -53,11 +53,11 @@ def infer(
         if isinstance(value, torch.Tensor):
             own_type = None if type_name(value.dtype) == dtype else type_name(value.dtype)
             shape = ", ".join(_text(probe, axes, Place(name, at)) for at in range(value.dim()))
+            if name in written:
+                keywords[name] = Tensor(shape, own_type, written=True)
+                continue
             declared = replace(probe.kinds[name], shape=shape, dtype=own_type, gradient=name in probe.differentiated)
             keywords[name], more = tensor_variations(probe, axes, name, declared)
-            keywords[name], more = (
-                (Tensor(shape, own_type, written=True), {}) if name in written else (keywords[name], more)
-            )
             options |= more
         else:
             keywords[name] = _value(probe, axes, name)
