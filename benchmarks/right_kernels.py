@@ -1,6 +1,6 @@
 """Right kernels that others wrote, each checked from its reference and one example. A red is a false alarm, or a bug.
 
-    python benchmarks/right_kernels.py [--dtype TYPE]... [--case GLOB]... [NAME...]
+    python benchmarks/right_kernels.py [--dtype TYPE]... [--case GLOB]... [--output FOLDER] [NAME...]
 
 torch's own functions have their gradients checked. comfy-kitchen's are held to their eager twins, and need a GPU to
 differ from them. The exit status is 1 if one is not green.
@@ -11,6 +11,7 @@ import logging
 import sys
 import time
 from functools import partial
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
@@ -136,6 +137,7 @@ def main():
     parser.add_argument("names", nargs="*", metavar="NAME")
     parser.add_argument("--dtype", action="append")
     parser.add_argument("--case", action="append")
+    parser.add_argument("--output", type=Path, help="keep each report here")
     arguments, greens = parser.parse_args(), []
     logging.basicConfig(format="%(message)s", stream=sys.stdout)
     for dtype in arguments.dtype or ("bfloat16", "float32"):
@@ -143,11 +145,10 @@ def main():
         listed = kernels(getattr(torch, dtype))
         for name in arguments.names or listed:
             (function, reference, example), started = listed[name], time.monotonic()
-            try:
-                report = kernelwatch.check(function, reference=reference, example=example, cases=arguments.case)
-            except kernelwatch.UsageError as error:
-                report = error
-            greens.append(isinstance(report, kernelwatch.Report) and bool(report))
+            report = kernelwatch.check(function, reference=reference, example=example, cases=arguments.case)
+            greens.append(bool(report))
+            if arguments.output:
+                (arguments.output / f"{name}-{dtype}.json").write_bytes(report.to_bytes())
             said = str(report).partition("\n")[0]
             print(f"== {name} in {dtype}, {time.monotonic() - started:.0f} s: {said}", flush=True)
     return not all(greens)
