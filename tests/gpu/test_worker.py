@@ -57,3 +57,23 @@ def test_only_the_sanitizer_sees_a_stray_read(tmp_path, slot):
     assert "Invalid __global__ read" in sanitized.message
     assert "_read_just_past" in sanitized.message
     assert subprocess.run([sys.executable, f"{sanitized.saved}/repro.py"]).returncode == 1
+
+
+def test_a_refused_capture_does_not_spoil_the_next_case():
+    def reads_back(x, ids):
+        return x[ids] if ids.max().item() < len(x) else None
+
+    def example():
+        return {"x": torch.randn(64, 16, device="cuda"), "ids": torch.randint(64, (8,), device="cuda")}
+
+    cases = ["*/execution/graph", "*/in-a-row/after-nan"]
+    report = kernelwatch.check(reads_back, reference=lambda x, ids: x[ids], example=example, cases=cases)
+    assert {name: case.status for name, case in outcomes(report).items()} == {
+        "execution/graph": "not_run",
+        "in-a-row/after-nan": "pass",
+    }
+
+
+def test_a_reference_may_answer_on_the_cpu():
+    example = {"x": torch.randn(8, 64)}
+    assert kernelwatch.check(lambda x: x * 2, reference=lambda x: 2 * x.cpu(), example=example, cases=["*/example"])

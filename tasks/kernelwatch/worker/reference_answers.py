@@ -75,7 +75,7 @@ class Answers:
             if isinstance(found, str) or found != self.shapes.get(name, found):
                 declared = self.shapes.get(name, "a tensor")
                 raise NotTheKernelError(f"the reference's {name} is {found}, and the op declares {declared}")
-        return answers
+        return {name: answer.to(device) for name, answer in answers.items()}  # A constant may be made on the CPU.
 
     def exact(self, inputs: Tensors, buffers_hold: int = 0) -> Tensors:
         return self.plain(inputs, buffers_hold, torch.float64)

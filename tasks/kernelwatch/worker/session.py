@@ -159,7 +159,8 @@ class Session:
             said = {(gate.name.partition(": ")[0], f"{gate.value:.4g}"): gate for gate in reversed(failed)}.values()
             first = [gate for gate in failed if gate in said][:3]
             result.message = "; ".join(filter(None, [*map(str, first), result.message]))
-        broken_capture = stopped and case.mode is Mode.GRAPH
+        # It leaves torch's generator unusable, whether or not the function may refuse.
+        broken_capture = case.mode is Mode.GRAPH and (stopped or result.skip is Skip.REFUSED)
         # After an error, such as running out of memory, nothing is known of the process.
         in_doubt = broken_capture or Fault.OUT_OF_BOUNDS in result.faults or (stopped and not result.faults)
         if in_doubt or not trial.device_works():
