@@ -50,7 +50,7 @@ def _timed(contract: Contract) -> Iterator[Case]:
     if op.views(usual.spec):
         yield timed(f"{TIMED}/{Layout.FUSED}", middle, layout=Layout.FUSED)
     for name, option in _options_at_any_length(contract):
-        yield timed(f"{TIMED}/with-{name}", _with(name, option, middle))
+        yield timed(f"{TIMED}/with-{name.removeprefix('with-')}", _with(name, option, middle))
     yield from listed_cases(contract)
 
 
