@@ -268,3 +268,29 @@ def test_only_a_loss_may_come_in_a_wider_type_than_the_references():
         lambda x: x.float().square().mean(), "example", reference=lambda x: x.square().mean(), example=example
     )
     assert not checked(lambda x: x.float().square(), "example", reference=lambda x: x.square(), example=example)
+
+
+def test_a_kernel_need_not_round_where_its_reference_does():
+    def reference(x, scale):
+        return x.to(torch.bfloat16) * scale.to(torch.bfloat16)
+
+    def scaling(gain):
+        return lambda x, scale: (x.float() * scale * gain).bfloat16()
+
+    example = {"x": torch.randn(64, 64).to(torch.float8_e4m3fn), "scale": torch.tensor(1.0035)}
+    example = {name: x.repeat(8, 8) if x.dim() else x for name, x in example.items()}
+    assert checked(scaling(1), "example", reference=reference, example=example)
+    assert not checked(scaling(1.01), "example", reference=reference, example=example)
+
+
+@pytest.mark.parametrize(("gain", "is_green"), [(1, True), (1.03, False)])
+def test_a_few_values_are_not_held_to_the_luck_of_the_references_rounding(gain, is_green):
+    def cosine(x, y):
+        return (x * y).sum(1) / (x.norm(dim=1) * y.norm(dim=1))
+
+    def in_another_order(x, y):
+        return (x / x.norm(dim=1, keepdim=True) * (y / y.norm(dim=1, keepdim=True))).sum(1) * gain
+
+    example = {"x": normal(2, 64).detach(), "y": normal(3, 64).detach()[1:]}
+    report = checked(in_another_order, "example", "counts/width-*", "values/*", reference=cosine, example=example)
+    assert bool(report) == is_green

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+_CASTS = {torch.float32: torch.Tensor.float, torch.float16: torch.Tensor.half, torch.bfloat16: torch.Tensor.bfloat16}
+
 
 class OnCpu(TorchFunctionMode):
     def __torch_function__(
@@ -22,17 +24,19 @@ class OnCpu(TorchFunctionMode):
         return func(*args, **keywords)
 
 
-class _InPlaceOfFloat32(TorchFunctionMode):
-    def __init__(self, dtype: torch.dtype) -> None:
-        self._dtype = dtype
+class InPlaceOf(TorchFunctionMode):
+    """Casts to one type go to another. A view of the bits as that type stays."""
+
+    def __init__(self, replaced: torch.dtype, dtype: torch.dtype) -> None:
+        self._replaced, self._dtype = replaced, dtype
 
     def __torch_function__(
         self, func: Callable[..., Any], types: object, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
         def typed(argument: object) -> object:
-            return self._dtype if argument is torch.float32 else argument
+            return self._dtype if argument is self._replaced and func is not torch.Tensor.view else argument
 
-        if func is torch.Tensor.float:
+        if func is _CASTS.get(self._replaced):
             return args[0].to(self._dtype)
         return func(*map(typed, args), **{key: typed(each) for key, each in (kwargs or {}).items()})
 
@@ -43,7 +47,7 @@ def in_place_of_float32(dtype: torch.dtype) -> Iterator[None]:
     before = torch.get_default_dtype()
     torch.set_default_dtype(dtype)
     try:
-        with _InPlaceOfFloat32(dtype):
+        with InPlaceOf(torch.float32, dtype):
             yield
     finally:
         torch.set_default_dtype(before)

@@ -16,7 +16,6 @@ from kernelwatch.calls.making.equality import gate_same_bits
 from kernelwatch.calls.making.witness import NotTheKernelError
 from kernelwatch.ops.spec import dimensions_of
 from kernelwatch.worker.gates import Tolerance, gate_close
-from kernelwatch.worker.reference_answers import ReferenceRaisedError
 from kernelwatch.worker.reference_calls import WithReference
 from kernelwatch.worker.trial import LEAST_ERROR
 
@@ -26,6 +25,7 @@ _ROUNDINGS = Tolerance(whole=0.65, local=0.65, row=1, channel=1, element=2, gain
 _LOSSES = Tolerance(whole=1, local=1.5, row=3, channel=3, element=8, gain=0.25)
 _FLOAT32_SUMS = 2.0**-19  # Summing thousands of terms in another order is like moving each by this share.
 _SHAKES, _MOST_OVER_SHAKEN, _SHAKES_OF_A_TIE = 4, 4, 32
+_FIRST_SHAKEN, _HALVES = 1.5, {torch.float16, torch.bfloat16}
 _SHORT_ROW, _USUAL_CANCELLING = 16, 2
 _NOTHING, _NOISE_OF_NOTHING = 1e-12, 1e-3
 """A gradient that is this small a share of the upstream one is 0, and float32 sums may leave that much in its place."""
@@ -84,8 +84,10 @@ class ByReference(WithReference):
                 gate.where = _by_axes(gate.where, dimensions_of(self._tensors[name].shape, self.spec))
 
     def emulation(self, coarseness: float) -> Callable[..., Any]:
-        """First the plain reference, and then right answers to inputs that are a little off."""
-        return _Emulation(self._plain) if coarseness == 1 else _Emulation(self._shaken, seed=hash(coarseness))
+        """First the plain reference. Then, by turns, right answers to nearby inputs, and its errors near them."""
+        if coarseness == 1:
+            return _Emulation(self._plain)
+        return _Emulation(self._plain if coarseness < _FIRST_SHAKEN else self._shaken, seed=hash(coarseness))
 
     def is_held_to_emulation(self) -> bool:
         """A reference may round less often than a right kernel does."""
@@ -140,23 +142,31 @@ class ByReference(WithReference):
                 expected = torch.where(output == answer()[name].to(output.dtype), output, expected)
         return expected
 
-    def _plain(self, inputs: Tensors) -> Tensors:
-        """The reference in the call's own types, with its casts to float32 or without, whichever is worse.
+    def _plain(self, inputs: Tensors, seed: int | None = None) -> Tensors:
+        """The reference's worst error in the call's own types. Over a few values that is chance, so a seed draws anew.
 
         One that overflows would excuse any answer. So if it is far worse than rounding the inputs explains, the worst
         of those roundings takes its place.
         """
         exact, own_type, plain = self._exact(inputs), dtype_named(self._dtype("")), []
-        for dtype in (None, own_type):
-            with suppress(ReferenceRaisedError):  # torch lacks some functions in some types.
-                plain.append(self._of_reference.plain(inputs, dtype=dtype))
+        reference, floats = self._of_reference, [name for name in exact if self.form(name)[1].is_floating_point]
+        ways: list[Callable[[], Tensors]] = []
+        for dtype in (None, own_type):  # With its casts to float32, and without.
+            rerolled = partial(reference.rerolled, inputs, exact, dtype, seed or 0)
+            ways.append(partial(reference.plain, inputs, dtype=dtype) if seed is None else rerolled)
+        if seed is None:  # It may round on the way, as to a scale's type, where a kernel need not.
+            ways += [partial(reference.unrounded, inputs, x) for x in _HALVES & {self.form(name)[1] for name in floats}]
+        for way in ways:
+            with suppress(NotTheKernelError):  # torch lacks some functions in some types.
+                plain.append(way())
+
+        def shakes(share: float) -> list[Tensors]:
+            return self.once(inputs, share, lambda: [reference.shaken(inputs, share, each) for each in range(_SHAKES)])
+
         answers = dict(exact)
-        shakes: dict[float, list[Tensors]] = {}
-        for name in (name for name in exact if self.form(name)[1].is_floating_point):
+        for name in floats:
             unit, error = _unit(self.form(name)[1]), partial(_worst_row_error, exact[name], self._scale(inputs, name))
-            if (share := min(unit, _unit(own_type))) not in shakes:
-                shakes[share] = [self._of_reference.shaken(inputs, share, seed) for seed in range(_SHAKES)]
-            shaken = max((each[name] for each in shakes[share]), key=error)
+            shaken = max((each[name] for each in shakes(min(unit, _unit(own_type)))), key=error)
             answers[name] = max((each[name] for each in plain), key=error, default=shaken)
             if error(answers[name]) > _MOST_OVER_SHAKEN * max(unit, error(shaken)):
                 answers[name] = shaken

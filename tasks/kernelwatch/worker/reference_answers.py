@@ -13,7 +13,7 @@ from kernelwatch.calls.making.witness import KernelFaultError, NotTheKernelError
 from kernelwatch.ops import Op
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.functions import FunctionName
-from kernelwatch.worker.redirecting import OnCpu, in_place_of_float32
+from kernelwatch.worker.redirecting import InPlaceOf, OnCpu, in_place_of_float32
 from kernelwatch.worker.trial import Trial
 
 _NUDGES, _MOST_DISAGREEMENT = (2.0**-40, 2.0**-20), 2**14
@@ -79,6 +79,23 @@ class Answers:
 
     def exact(self, inputs: Tensors, buffers_hold: int = 0) -> Tensors:
         return self.plain(inputs, buffers_hold, torch.float64)
+
+    def unrounded(self, inputs: Tensors, dtype: torch.dtype) -> Tensors:
+        """The exact answer, but for the reference's own casts to this type."""
+        with InPlaceOf(dtype, torch.float64):
+            return self.exact(inputs)
+
+    def rerolled(self, inputs: Tensors, exact: Tensors, dtype: torch.dtype | None, seed: int) -> Tensors:
+        """The exact answer, plus the error that `plain` makes on inputs that are a rounding or two away."""
+        generator = torch.Generator(self.trial.device).manual_seed(seed)
+
+        def moved(x: torch.Tensor) -> torch.Tensor:
+            factors = x.new_empty(x.shape, dtype=torch.float64).uniform_(-2, 2, generator=generator)
+            return (x * (1 + torch.finfo(x.dtype).eps * factors)).to(x.dtype)
+
+        near = {name: moved(x) if is_real(x) else x for name, x in inputs.items()}
+        rounded, right = self.plain(near, dtype=dtype), self.exact(near)
+        return {name: x + (rounded[name].double() - right[name]) if is_real(x) else x for name, x in exact.items()}
 
     def forward_shapes(self, inputs: Tensors) -> dict[str, list[int]]:
         answers = replace(self, call=replace(self.call, gradients=()), shapes={}).exact(inputs)
