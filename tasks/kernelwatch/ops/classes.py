@@ -1,5 +1,6 @@
 """The classes of cases that follow from an op's declaration."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from itertools import combinations
@@ -12,7 +13,7 @@ from kernelwatch.ops.parts import Option, Strides
 from kernelwatch.ops.ways import CALLERS, EXECUTION, NEED_GPU, Mode
 
 _SHORT, _RAGGED, _WHOLE_TILES, _NEW_LENGTHS = 9, 65, 128, 12
-_VECTOR = 16
+_VECTOR, _SEVERAL_BLOCKS = 16, 2**14
 TIMED_RAGGED = f"{TIMED}/ragged"
 _PAST_GRID_GIB = 8
 _VIEWS_GIB = {Layout.FUSED: 0, Layout.PAST_2_31: 8, Layout.PAST_2_32: 12}
@@ -184,6 +185,16 @@ def _crossings(contract: Contract) -> Iterator[Case]:
                 yield contract.case(f"counts/{axis}-{size}+{name}", {**traits, axis: size})
 
 
+def _configurations(contract: Contract) -> Iterator[Case]:
+    """A method that loses may rightly give another answer for another tile, so its configurations are not compared."""
+    length, mode = contract.length, Mode.EACH_CONFIGURATION
+    across = math.prod(count.usual or 1 for name, count in contract.counts.items() if name != length)
+    most, count = max(_SEVERAL_BLOCKS // across, 2 * _WHOLE_TILES), contract.counts[length]
+    for suffix, is_round in (("", True), ("+ragged", False)) if contract.op.reference and not contract.op.loses else ():
+        sizes = [size for size in count.sizes_to_list if size <= most and (size.bit_count() == 1) == is_round]
+        yield contract.case(f"execution/{mode}{suffix}", {length: max(sizes, default=count.usual)}, mode=mode)
+
+
 def _callers(contract: Contract) -> Iterator[Case]:
     for mode in CALLERS:
         yield contract.case(f"callers/{mode}", _short(contract), mode=mode)
@@ -207,5 +218,5 @@ def _varies_something(contract: Contract, case: Case) -> bool:
 
 def contract_cases(contract: Contract) -> Iterator[Case]:
     sizes_and_options = (_counts, _options, _options_over_tiles, _crossings)
-    for kind in (*sizes_and_options, _range, _memory, _isolation, _in_a_row, _callers, _sanitizer):
+    for kind in (*sizes_and_options, _range, _memory, _isolation, _in_a_row, _configurations, _callers, _sanitizer):
         yield from (case for case in kind(contract) if _varies_something(contract, case))

@@ -26,6 +26,7 @@ class Mode(StrEnum):
     SANITIZER = "sanitizer"
     HABITS = "habits"
     OTHER_DEVICE = "other-device"
+    EACH_CONFIGURATION = "each-configuration"
 
 
 # Each of these gives every op a case of that class.

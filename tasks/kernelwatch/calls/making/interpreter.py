@@ -159,14 +159,10 @@ def _mend_launches(interpreter: Any) -> None:
             raise NeedsGpuError("it is too large")
         inner(builder, x, y, z)
 
-    def first_configuration(inner: Callable[..., Any], tuner: Any, keywords: Any) -> Any:
-        return inner(tuner, keywords)[:1]
-
     _wrap(interpreter.GridExecutor, "__call__", launch)
     _wrap(interpreter.InterpreterBuilder, "set_grid_idx", next_program)
     tuner = import_module("triton.runtime.autotuner").Autotuner
-    _wrap(tuner, "prune_configs", first_configuration)
-    tuner._bench = lambda *arguments, **keywords: [0.0, 0.0, 0.0]
+    tuner._bench = lambda *arguments, **keywords: [0.0, 0.0, 0.0]  # So the first configuration wins.
     tuner.check_disk_cache = lambda self, key, configurations, benchmark: benchmark()
 
 

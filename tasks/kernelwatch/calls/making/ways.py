@@ -8,7 +8,7 @@ from functools import partial
 
 import torch
 
-from . import internals, probes
+from . import autotuner, internals, probes
 from .call import Tensors, is_real
 from .closeness import as_integers
 from .equality import gate_same_bits, gate_same_values
@@ -23,6 +23,44 @@ def copied(outputs: Tensors) -> Tensors:
     return {name: output.clone() for name, output in outputs.items()}
 
 
+# Triton's autotuner
+
+
+def _plain(stage: Stage) -> Tensors:
+    """A call that tunes runs every configuration on one output, so the others write what the chosen one leaves out."""
+    with autotuner.noting_tunings() as fresh:
+        outputs = stage.run()
+    if not any(fresh) or stage.caller.aliases:
+        return outputs
+    while_tuning, outputs = copied(outputs), stage.run()
+    _gate_alike(stage, "while the autotuner chose", while_tuning, outputs)
+    return outputs
+
+
+def _each_configuration(stage: Stage) -> Tensors:
+    """All must agree with the one that was chosen, and the reference judges the one that is furthest from the first."""
+    tuned, answers = copied(_plain(stage)), list[Tensors]()
+    for number in range(autotuner.MOST_CONFIGURATIONS):
+        with autotuner.choosing(number) as taken:
+            answers.append(copied(stage.run()))
+        _gate_alike(
+            stage, "of " + " and ".join(sorted({text for _, text in taken}) or ["a later call"]), answers[-1], tuned
+        )
+        if all(count <= number + 1 for count, _ in taken):
+            break
+
+    def distance(answer: Tensors) -> float:
+        pairs = ((x.double(), answers[0][name].double()) for name, x in answer.items())
+        return sum(float(((x - first).norm() / first.norm()).nan_to_num()) for x, first in pairs)
+
+    return max(answers, key=distance)
+
+
+def _gate_alike(stage: Stage, words: str, outputs: Tensors, expected: Tensors) -> None:
+    for name, output in outputs.items():
+        gate_same_values(stage.trial, f"{name} {words}", output, expected[name], may_vary=stage.caller.may_vary)
+
+
 # Memory, streams and graphs
 
 
@@ -33,11 +71,8 @@ def _guard_bands(stage: Stage) -> Tensors:
 
 
 def _equals_contiguous(stage: Stage) -> Tensors:
-    outputs = stage.run()
-    expected = stage.beside({}, contiguous=True).run()
-    for name, output in outputs.items():
-        label = f"{name} against contiguous inputs"
-        gate_same_values(stage.trial, label, output, expected[name], may_vary=stage.caller.may_vary)
+    outputs = _plain(stage)
+    _gate_alike(stage, "against contiguous inputs", outputs, stage.beside({}, contiguous=True).run())
     return outputs
 
 
@@ -224,7 +259,8 @@ def _compile_and_opcheck(stage: Stage) -> Tensors:
 
 
 WAYS: dict[str, Callable[[Stage], Tensors]] = {
-    "plain": Stage.run,
+    "plain": _plain,
+    "each-configuration": _each_configuration,
     "sanitizer": Stage.run,
     "habits": Stage.run,
     "guard-bands": _guard_bands,
