@@ -1,9 +1,10 @@
 """Five real bugs, each from one small, round example and with no edit to what `kernelwatch add` wrote.
 
-    python benchmarks/added_kernels.py [--output FOLDER] [NAME...]
+    python benchmarks/added_kernels.py [--case GLOB]... [--output FOLDER] [NAME...]
 
 Each is a comparison from the release that fixed it to the one before. With no GPU, Triton's interpreter runs them.
-fla needs einops and Triton 3.6. The exit status is 1 unless each is red with a wrong answer that the fix lacks.
+fla needs einops and Triton 3.6, and on a GPU it tunes anew for most sizes, so --case saves much time.
+The exit status is 1 unless each is red with a wrong answer that the fix lacks.
 """
 
 import argparse
@@ -27,24 +28,26 @@ BUGS = {
 }
 
 
-def compared(name, settings, releases):
+def compared(name, settings, releases, cases):
     parts = {"function": name, "reference": f"{name}_reference", "example": f"{name}_example"}
     flags = [f"--{role}={KERNELS}:{function}" for role, function in parts.items()]
     subprocess.run([sys.executable, "-m", "kernelwatch", "add", name, *flags, "--settings", settings], check=True)
     package, *versions = BUGS[name]
     bad, fixed = (releases / f"{package}-{each}" if releases else f"{package}=={each}" for each in versions)
-    return kernelwatch.compare(name, base=fixed, head=bad, settings=settings)
+    return kernelwatch.compare(name, base=fixed, head=bad, settings=settings, cases=cases)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", choices=[*BUGS, []], metavar="NAME", help=", ".join(BUGS))
     parser.add_argument("--releases", type=Path, help="a folder of unpacked PACKAGE-VERSION, in place of an index")
+    parser.add_argument("--case", action="append")
     parser.add_argument("--output", type=Path, help="keep each report here")
     arguments, found = parser.parse_args(), []
     for name in arguments.names or BUGS:
         with tempfile.TemporaryDirectory() as scratch:
-            started, report = time.monotonic(), compared(name, Path(scratch, "kernelwatch.toml"), arguments.releases)
+            started = time.monotonic()
+            report = compared(name, Path(scratch, "kernelwatch.toml"), arguments.releases, arguments.case)
             faults = {str(fault) for cause in causes(report) if cause.case for fault in cause.case.faults}
         found.append(report.exit_status == 1 and bool(faults & {"mismatch", "non_finite"}))
         print(f"{name}: {'found' if found[-1] else 'MISSED'} in {time.monotonic() - started:.0f} s\n", flush=True)
