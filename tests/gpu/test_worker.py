@@ -77,3 +77,10 @@ def test_a_refused_capture_does_not_spoil_the_next_case():
 def test_a_reference_may_answer_on_the_cpu():
     example = {"x": torch.randn(8, 64)}
     assert kernelwatch.check(lambda x: x * 2, reference=lambda x: 2 * x.cpu(), example=example, cases=["*/example"])
+
+
+def test_noise_in_a_long_contiguous_call_is_not_excused():
+    pytest.importorskip("sageattention")
+    impl = {"sage2.attention": "impls.on_gpu:noisy_when_long"}
+    found = outcomes(kernelwatch.check("sage2", profile="nightly", cases=["sage2.attention/length/*"], impl=impl))
+    assert [name for name, case in found.items() if case.status.is_red] == ["length/200704"]

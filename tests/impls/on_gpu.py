@@ -1,4 +1,4 @@
-"""`prepare_v`s that go wrong in ways that only a GPU shows."""
+"""Functions that go wrong in ways that only a GPU shows."""
 
 import torch
 import triton
@@ -74,3 +74,13 @@ def _spin(flag):
 def never_ends(v):
     _spin[(1,)](torch.zeros(1, dtype=torch.int32, device=v.device))
     return prepare_v(v.cpu().cuda())
+
+
+def noisy_when_long(q, k, v, **keywords):
+    """As in SageAttention's issue 388."""
+    from sageattention import sageattn
+
+    out = sageattn(q, k, v, **keywords)
+    by_token = out.transpose(1, 2) if keywords["tensor_layout"] == "HND" else out
+    by_token[:, 167_000:].normal_(0, float(out.float().std()))
+    return out
