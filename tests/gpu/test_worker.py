@@ -52,7 +52,8 @@ def test_only_the_sanitizer_sees_a_stray_read(tmp_path, slot):
     cases = ["--case", f"{slot}/sanitizer/usual", "--case", f"{slot}/execution/guard-bands"]
     with pytest.raises(SystemExit, match="1"):
         execute([*arguments, *cases, "--output", "result.json", "--save", "saved"])
-    guarded, sanitized = CheckResult.from_bytes((tmp_path / "result.json").read_bytes(), "result.json").cases
+    results = CheckResult.from_bytes((tmp_path / "result.json").read_bytes(), "result.json").cases
+    guarded, sanitized = sorted(results, key=lambda case: case.id)
     assert (guarded.status, sanitized.faults) == ("pass", ["out_of_bounds"])
     assert "Invalid __global__ read" in sanitized.message
     assert "_read_just_past" in sanitized.message
