@@ -4,7 +4,7 @@ import copy
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import compress
 from typing import Any, Self
 
@@ -186,8 +186,11 @@ class Stage:
             graph.capture_begin()
             try:
                 outputs = self.launch()
-            finally:
-                graph.capture_end()
+            except BaseException:
+                with suppress(RuntimeError):  # It would only say that there was an earlier error.
+                    graph.capture_end()
+                raise
+            graph.capture_end()
         torch.cuda.synchronize()
         return outputs
 
