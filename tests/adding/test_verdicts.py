@@ -294,3 +294,12 @@ def test_a_few_values_are_not_held_to_the_luck_of_the_references_rounding(gain, 
     example = {"x": normal(2, 64).detach(), "y": normal(3, 64).detach()[1:]}
     report = checked(in_another_order, "example", "counts/width-*", "values/*", reference=cosine, example=example)
     assert bool(report) == is_green
+
+
+def test_a_function_may_hold_one_of_torchs_renamed_types():
+    def function(x, w, backend=torch.nn.attention.SDPBackend.MATH):
+        with torch.nn.attention.sdpa_kernel(backend):
+            return product(x, w)
+
+    kind = torch.nn.attention.SDPBackend
+    assert checked(lambda x, w: function(x, w, kind.MATH), "example")

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from importlib.machinery import PathFinder
 from operator import methodcaller
 from pathlib import Path
+from pkgutil import resolve_name
 from types import CodeType
 from typing import Any
 
@@ -49,6 +50,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return marshal.loads, (marshal.dumps(value),)
         if isinstance(value, torch.Tensor) and value.is_floating_point() and value.itemsize == 1:
             return methodcaller("view", value.dtype), (value.view(torch.uint8),)  # torch cannot unpickle these.
+        if isinstance(value, type) and (module := sys.modules.get(value.__module__)) and _is_installed(module):
+            for name in (name for name, each in vars(module).items() if each is value and name != value.__qualname__):
+                return resolve_name, (f"{module.__name__}:{name}",)  # It was renamed, as torch's SDPBackend was.
         return as_defined(value) or super().reducer_override(value)
 
 
@@ -91,11 +95,15 @@ def _pickled(functions: tuple[object, ...]) -> bytes:
     return pickle.dumps(([str(Path(each).absolute()) for each in sys.path], sources)) + file.getvalue()
 
 
+def _is_installed(module: object) -> bool:
+    return "site-packages" in str(vars(module).get("__file__"))
+
+
 def _is_stray(module: object) -> bool:
     """It was loaded from a file that no import would find, as pytest loads some tests."""
     found = vars(module) if inspect.ismodule(module) else {}
     name, file = found.get("__name__", ""), found.get("__file__")
-    if not (file and sys.modules.get(name) is module) or name == "__main__" or "site-packages" in str(file):
+    if not (file and sys.modules.get(name) is module) or name == "__main__" or _is_installed(module):
         return False
     top = name.partition(".")[0]
     return top not in sys.stdlib_module_names and PathFinder.find_spec(top) is None and not _is_found_otherwise(top)
