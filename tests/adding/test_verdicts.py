@@ -303,3 +303,15 @@ def test_a_function_may_hold_one_of_torchs_renamed_types():
 
     kind = torch.nn.attention.SDPBackend
     assert checked(lambda x, w: function(x, w, kind.MATH), "example")
+
+
+def test_a_flag_that_makes_it_another_op_is_left_to_a_second_example():
+    def relu(x, inplace=False, with_signs=False):
+        signs, out = x.sign(), F.relu(x, inplace)
+        return (out, signs) if with_signs else out
+
+    example = [{"x": torch.randn(8, 64)}, {"x": torch.randn(8, 64), "inplace": True}]
+    report = kernelwatch.check(
+        lambda x, **flags: relu(x, **flags), reference=relu, example=example, cases=["*/example", "*/counts/rows-65*"]
+    )
+    assert (bool(report), "Not varied: inplace, with_signs" in str(report)) == (True, True)

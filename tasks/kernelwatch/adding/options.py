@@ -37,9 +37,10 @@ def plain_variations(probe: Probe, axes: Axes) -> Variations:
     usual, tied = probe.exact(call) or [], {place.name for place in axes.expressions}
 
     def effect(name: str, other: object) -> float:
-        """0 for a value that makes the reference random."""
-        answers, again = (probe.exact(call | {name: other}) for _ in range(2))
-        return distance(answers, usual) if answers and again and all(map(is_same, answers, again)) else 0
+        """0 for a value that makes the reference random, return more or change an input, which is another op."""
+        answers, again = (probe.exact(call | {name: other}) or [] for _ in range(2))
+        is_alike = len(answers) == len(again) == len(usual) and all(map(is_same, answers, again))
+        return distance(answers, usual) if is_alike else 0
 
     for name, value in (defaults | call).items():
         if name in tied or isinstance(value, torch.Tensor):
