@@ -85,3 +85,15 @@ def test_noise_in_a_long_contiguous_call_is_not_excused():
     impl = {"sage2.attention": "impls.on_gpu:noisy_when_long"}
     found = outcomes(kernelwatch.check("sage2", profile="nightly", cases=["sage2.attention/length/*"], impl=impl))
     assert [name for name, case in found.items() if case.status.is_red] == ["length/200704"]
+
+
+def test_a_call_whose_indices_the_reference_refuses_is_not_made():
+    example = {"x": torch.randn(8, 64), "index": torch.randint(64, (8, 64)), "dim": 1}
+    cases = ["*/options/other-dim", "*/in-a-row/kept"]
+    report = kernelwatch.check(
+        lambda x, index, dim: x.take_along_dim(index, dim),
+        reference=lambda x, index, dim: x.gather(dim, index),
+        example=example,
+        cases=cases,
+    )
+    assert (bool(report), outcomes(report)["options/other-dim"].status) == (True, "not_run")

@@ -63,6 +63,8 @@ class Answers:
 
         try:
             answers = self.call.make(called, in_float64(tensors) if dtype is torch.float64 else tensors)
+            if not all(map(is_real, tensors.values())):
+                self.trial.synchronize()  # On a GPU, an index out of range raises only later.
         except KernelFaultError as error:
             raise NotTheKernelError(f"the reference {error}") from error
         except (torch.OutOfMemoryError, MemoryError):
