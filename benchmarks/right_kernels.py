@@ -21,7 +21,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 import kernelwatch
 
 # By default, cuDNN convolves float32 in TF32, and cuBLAS may add up partial sums in bfloat16.
-LOSES = {("conv1d", "float32"): 0.0004, ("linear", "bfloat16"): 0.02}
+LOSES = {("conv1d", "float32"): 0.0005, ("linear", "bfloat16"): 0.02}
 BUGGY = ("attention", "grouped-attention", "masked-attention", "kitchen-quantize-fp8", "kitchen-dequantize-fp8")
 
 

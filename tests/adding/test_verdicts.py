@@ -315,3 +315,25 @@ def test_a_flag_that_makes_it_another_op_is_left_to_a_second_example():
         lambda x, **flags: relu(x, **flags), reference=relu, example=example, cases=["*/example", "*/counts/rows-65*"]
     )
     assert (bool(report), "Not varied: inplace, with_signs" in str(report)) == (True, True)
+
+
+@pytest.mark.parametrize(("gain", "is_green"), [(1, True), (1.003, False)])
+def test_the_suggested_loss_covers_the_gradients_of_a_product_in_tf32(gain, is_green):
+    def tf32(x):
+        return (x.contiguous().view(torch.int32) + 0x1000 & -0x2000).view(torch.float32)
+
+    class Linear(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x, w):
+            context.save_for_backward(x := tf32(x), w := tf32(w))
+            return x @ w
+
+        @staticmethod
+        def backward(context, d):
+            x, w = context.saved_tensors
+            return tf32(d) @ w.T * gain, x.T @ tf32(d)
+
+    example = {"x": normal(32, 64, dtype=torch.float32), "w": normal(64, 16, dtype=torch.float32)}
+    keywords = {"reference": lambda x, w: x @ w, "example": example}
+    assert ("give it loses=0.0005" in str(checked(lambda x, w: Linear.apply(x, w), "example", **keywords))) == is_green
+    assert bool(checked(lambda x, w: Linear.apply(x, w), "*backward-of-sum", loses=0.0005, **keywords)) == is_green

@@ -126,7 +126,8 @@ class ByReference(WithReference):
         is_lossy = bool(self.op.loses and self.trial.case.varied_values)
         share = self.op.loses if is_lossy else _FLOAT32_SUMS
         answers = self._of_reference.shaken(inputs, share, seed, of_the_usual=is_lossy)
-        if self.declared_call.gradients and (rounding := _unit(dtype_named(self._dtype(""))) / 2) > share:
+        rounding = max(_unit(dtype_named(self._dtype(""))) / 2, self.op.loses)
+        if self.declared_call.gradients and rounding > share:
             rounded = self._of_reference.shaken(inputs, rounding, seed)
             answers |= {name: x for name, x in rounded.items() if name.endswith(".grad")}
         return answers
