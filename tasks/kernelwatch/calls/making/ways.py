@@ -43,9 +43,8 @@ def _each_configuration(stage: Stage) -> Tensors:
     for number in range(autotuner.MOST_CONFIGURATIONS):
         with autotuner.choosing(number) as taken:
             answers.append(copied(stage.run()))
-        _gate_alike(
-            stage, "of " + " and ".join(sorted({text for _, text in taken}) or ["a later call"]), answers[-1], tuned
-        )
+        which = " and ".join(sorted({text for _, text in taken})) or "a later call"
+        _gate_alike(stage, f"of {which}, against the chosen one", answers[-1], tuned)
         if all(count <= number + 1 for count, _ in taken):
             break
 
