@@ -48,13 +48,13 @@ def checked(case, gains, short=0):
 
 def test_a_configuration_that_is_pruned_is_not_tried():
     status, cases = checked("execution/each-configuration*", (2.0, 2.0, 3.0))
-    assert (status, [case.status for case in cases]) == (0, ["pass", "pass"])
+    assert (status, [case.status for case in cases]) == (0, ["pass"] * 4)
 
 
-@pytest.mark.parametrize(("gain", "said"), [(3.0, "'GAIN': "), (2.001, "out: whole error")])
-def test_a_wrong_configuration_is_red_whichever_is_chosen(gain, said):
-    status, (case,) = checked("execution/each-configuration", (2.0, gain))
-    assert (status, said in case.message) == (1, True)
+@pytest.mark.parametrize("gain", [3.0, 2.001])
+def test_a_wrong_configuration_is_red_though_another_is_chosen(gain):
+    status, (case,) = checked("execution/each-configuration+width-1031", (2.0, gain))
+    assert (status, f"in kernel with {{'BLOCK': 2048, 'GAIN': {gain}" in case.message) == (1, True)
     assert status_of(Path(case.saved, "repro.py")) == 1
 
 

@@ -186,13 +186,13 @@ def _crossings(contract: Contract) -> Iterator[Case]:
 
 
 def _configurations(contract: Contract) -> Iterator[Case]:
-    """A method that loses may rightly give another answer for another tile, so its configurations are not compared."""
-    length, mode = contract.length, Mode.EACH_CONFIGURATION
-    across = math.prod(count.usual or 1 for name, count in contract.counts.items() if name != length)
-    most, count = max(_SEVERAL_BLOCKS // across, 2 * _WHOLE_TILES), contract.counts[length]
-    for suffix, is_round in (("", True), ("+ragged", False)) if contract.op.reference and not contract.op.loses else ():
-        sizes = [size for size in count.sizes_to_list if size <= most and (size.bit_count() == 1) == is_round]
-        yield contract.case(f"execution/{mode}{suffix}", {length: max(sizes, default=count.usual)}, mode=mode)
+    """Each axis spans several blocks, at a round size and at a ragged one that `counts/` has too."""
+    values, mode = math.prod(count.usual or 1 for count in contract.counts.values()), Mode.EACH_CONFIGURATION
+    for axis, count in contract.counts.items() if contract.op.example else ():
+        most = max(_SEVERAL_BLOCKS * count.usual // values, 2 * _WHOLE_TILES)
+        largest = {size.bit_count() == 1: size for size in sorted(count.sizes_to_list) if size <= most}
+        for size in largest.values() or [count.usual]:
+            yield contract.case(f"execution/{mode}+{axis}-{size}", {axis: size}, mode=mode)
 
 
 def _callers(contract: Contract) -> Iterator[Case]:

@@ -158,7 +158,7 @@ class Session:
             # With one head, its error is the whole one again.
             said = {(gate.name.partition(": ")[0], f"{gate.value:.4g}"): gate for gate in reversed(failed)}.values()
             first = [gate for gate in failed if gate in said][:3]
-            result.message = "; ".join(filter(None, [*map(str, first), result.message]))
+            result.message = "; ".join(filter(None, [*map(str, first), trial.circumstance, result.message]))
         # It leaves torch's generator unusable, whether or not the function may refuse.
         broken_capture = case.mode is Mode.GRAPH and (stopped or result.skip is Skip.REFUSED)
         # After an error, such as running out of memory, nothing is known of the process.

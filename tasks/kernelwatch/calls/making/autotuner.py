@@ -60,7 +60,7 @@ def choosing(number: int) -> Iterator[list[tuple[int, str]]]:
         tuner.nargs = dict(zip(_own(tuner, "arg_names"), arguments, strict=False))
         left = _own(tuner, "prune_configs")(keywords) if len(_own(tuner, "configs")) > 1 else tuner.configs
         chosen = left[number * max(len(left), MOST_CONFIGURATIONS) // MOST_CONFIGURATIONS % len(left)]
-        taken.append((len(left), f"{_own(tuner, 'base_fn').__name__} with {chosen.all_kwargs()}"))
+        taken.append((len(left), f"in {_own(tuner, 'base_fn').__name__} with {chosen.all_kwargs()}"))
         with patch.object(tuner, "configs", [chosen]), suppress(*_unbuildable()):
             return inner(tuner, *arguments, **keywords)
         return inner(tuner, *arguments, **keywords)

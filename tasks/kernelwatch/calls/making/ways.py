@@ -38,21 +38,23 @@ def _plain(stage: Stage) -> Tensors:
 
 
 def _each_configuration(stage: Stage) -> Tensors:
-    """All must agree with the one that was chosen, and the reference judges the one that is furthest from the first."""
-    tuned, answers = copied(_plain(stage)), list[Tensors]()
+    """The answer that is furthest from the chosen configuration's. A plain case of the same size judges that one."""
+    furthest = chosen = copied(_plain(stage))
+    most = 0.0
     for number in range(autotuner.MOST_CONFIGURATIONS):
         with autotuner.choosing(number) as taken:
-            answers.append(copied(stage.run()))
-        which = " and ".join(sorted({text for _, text in taken})) or "a later call"
-        _gate_alike(stage, f"of {which}, against the chosen one", answers[-1], tuned)
+            outputs = stage.run()
+        if taken and (distance := max(_peak_distance(x, chosen[name]) for name, x in outputs.items())) > most:
+            furthest, most = copied(outputs), distance
+            stage.trial.circumstance = " and ".join(sorted({text for _, text in taken}))
         if all(count <= number + 1 for count, _ in taken):
             break
+    return furthest
 
-    def distance(answer: Tensors) -> float:
-        pairs = ((x.double(), answers[0][name].double()) for name, x in answer.items())
-        return sum(float(((x - first).norm() / first.norm()).nan_to_num()) for x, first in pairs)
 
-    return max(answers, key=distance)
+def _peak_distance(one: torch.Tensor, other: torch.Tensor) -> float:
+    distances = (one.double() - other.double()).abs() / other.double().abs().mean()
+    return float(distances.nan_to_num(torch.inf).where(as_integers(one) != as_integers(other), 0).max())
 
 
 def _gate_alike(stage: Stage, words: str, outputs: Tensors, expected: Tensors) -> None:

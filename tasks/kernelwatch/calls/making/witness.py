@@ -38,6 +38,8 @@ class Witness(ABC):
     device: torch.device
     disturbed: set[str]
     """The parts of torch's global state that the function has changed, in this call or an earlier one."""
+    circumstance = ""
+    """What a way of calling did to get the outputs that are judged, if the case does not say."""
     passes_on: tuple[type[Exception], ...] = ()
     """Further errors that are not the kernel's, though they come out of its call."""
 
