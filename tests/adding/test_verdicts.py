@@ -207,6 +207,27 @@ def needs_an_early_key(x, mask):
     return x.softmax(-1) + 0 * x[:, :32].softmax(-1)[:, :1]
 
 
+def one_pass_norm(x):
+    mean = x.mean(-1, keepdim=True)
+    return (x - mean) * (x.square().mean(-1, keepdim=True) - mean.square() + 1e-5).rsqrt()
+
+
+def with_an_early_maximum(x):
+    return x.softmax(-1) + 0 * x[:, :128].softmax(-1)[:, :1]
+
+
+def with_the_maximum_of_all(x, mask):
+    weights = (x - x.amax(-1, keepdim=True)).exp() * mask
+    return weights / weights.sum(-1, keepdim=True)
+
+
+def masked_softmax(x, mask):
+    return x.masked_fill(~mask, -torch.inf).softmax(-1)
+
+
+MASKED = {"x": torch.randn(8, 64), "mask": torch.rand(8, 64) > 0.2}
+
+
 def sums(x, bounds, least=0):
     return torch.stack([x[start : max(end, start + least)].sum(0) for start, end in pairwise(bounds.tolist())])
 
@@ -222,12 +243,16 @@ def sums(x, bounds, least=0):
         ),
         (first_block_only, lambda x: x.sum(1), {"x": torch.randn(8, 64)}, "counts/width-256"),
         (lambda x: x[:, :8].sum(1), lambda x: x.sum(1), {"x": torch.randn(2, 4, 32, 64)}, "counts/heads-32"),
+        (needs_an_early_key, masked_softmax, MASKED, "range/mask-largest-negative"),
+        (with_the_maximum_of_all, masked_softmax, MASKED, "values/mask-last-only"),
         (
-            needs_an_early_key,
-            lambda x, mask: x.masked_fill(~mask, -torch.inf).softmax(-1),
-            {"x": torch.randn(8, 64), "mask": torch.rand(8, 64) > 0.2},
-            "range/mask-largest-negative",
+            lambda x, mask: with_an_early_maximum(x.masked_fill(~mask, -torch.inf)),
+            masked_softmax,
+            MASKED,
+            "counts/width-32768+mask-last-only",
         ),
+        (with_an_early_maximum, lambda x: x.softmax(-1), {"x": MASKED["x"]}, "counts/width-32768+x-minus-infinity"),
+        (one_pass_norm, lambda x: F.layer_norm(x, x.shape[1:]), {"x": MASKED["x"]}, "values/x-large-mean"),
         (
             lambda x, bounds: sums(x, bounds, least=1),
             sums,

@@ -11,7 +11,7 @@ from kernelwatch.adding.axes import Axes, axes_by_example, axes_by_reference, li
 from kernelwatch.adding.kinds import is_distinct_on_purpose, kind_of
 from kernelwatch.adding.options import plain_variations, tensor_variations
 from kernelwatch.adding.outputs import changed_inputs, independent_axes, outputs_of
-from kernelwatch.adding.probe import Place, Probe, is_same, parts_of
+from kernelwatch.adding.probe import TRIFLING, Place, Probe, distance, is_same, parts_of
 from kernelwatch.adding.sizes import Cost, middle_of, ranges_of
 from kernelwatch.calls.making.call import is_real, type_name
 from kernelwatch.ops import Tensor, Value
@@ -155,6 +155,24 @@ def _guess_kinds(probe: Probe, is_sized: bool) -> None:
         if (is_sized and kind.holds in LIMITED) or not probe.accepts():
             probe.kinds[name] = from_example
             probe.ends.pop(name, None)
+    for name in (name for name, kind in probe.kinds.items() if kind.holds == Holds.REALS and _are_logits(probe, name)):
+        probe.kinds[name] = replace(probe.kinds[name], holds=Holds.LOGITS)
+
+
+def _are_logits(probe: Probe, name: str) -> bool:
+    """Minus infinity leaves the first of a row out, as any very low value does, and that changes the last answers."""
+    call = probe.call_at()
+    if not call[name].dim():
+        return False
+    firsts = torch.arange(call[name].shape[-1]) < call[name].shape[-1] // 2
+    usual, low, without = (
+        probe.exact(call | {name: x})
+        for x in (call[name], *(call[name].masked_fill(firsts, each) for each in (-1e4, -math.inf)))
+    )
+    if not (usual and low and without and is_real(without[0]) and all(x.isfinite().all() for x in without)):
+        return False
+    lasts = [torch.atleast_1d(each[0])[..., -1] for each in (usual, without)]
+    return distance(low, without) < TRIFLING and not is_same(*lasts)
 
 
 def _axes(probe: Probe) -> Axes:

@@ -27,6 +27,8 @@ def kind_of(x: torch.Tensor, sizes: Collection[int]) -> Tensor:
         return Tensor("", holds=Holds.MASK, scale=-float(x.min()) if x.min().isfinite() else 1)
     if set(x.unique().tolist()) == {0, 1}:
         return Tensor("", holds=Holds.CODES)
+    if x.isneginf().any() and (x < math.inf).all():
+        return Tensor("", holds=Holds.LOGITS)
     if not x.isfinite().all():
         return Tensor("", holds=Holds.EXAMPLE)
     if of_rows := x.dim() and x.shape[-1] > 1 and _of_rows(x):

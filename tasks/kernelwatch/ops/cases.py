@@ -34,6 +34,8 @@ class Values(StrEnum):
     SMALL_ROWS = "small-rows"
     CHANNEL_RANGE = "channel-range"
     HUGE = "huge"
+    LARGE_MEAN = "large-mean"
+    MINUS_INFINITY = "minus-infinity"
 
 
 class Form(StrEnum):

@@ -9,7 +9,7 @@ from kernelwatch.ops.cases import Case, Form, Layout, Values
 from kernelwatch.ops.contract import CALL, EVERY, Contract, Trait, Traits, power
 from kernelwatch.ops.drawn import listed_cases, timed_case
 from kernelwatch.ops.findings import EXAMPLE, TIMED
-from kernelwatch.ops.parts import Option, Strides
+from kernelwatch.ops.parts import Holds, Option, Strides
 from kernelwatch.ops.ways import CALLERS, EXECUTION, NEED_GPU, Mode
 
 _SHORT, _RAGGED, _WHOLE_TILES, _NEW_LENGTHS = 9, 65, 128, 12
@@ -173,15 +173,35 @@ def _options_over_tiles(contract: Contract) -> Iterator[Case]:
         yield contract.case("options/together", {**length, **dict.fromkeys(together, True)})
 
 
+def _left_out(contract: Contract) -> dict[str, Traits]:
+    """A row's first tiles count for nothing. Under a mask they also hold values that would swamp the rest."""
+    valued, found = contract.valued if contract.op.reference else {}, dict[str, Traits]()
+    reals = [name for name, tensor in valued.items() if tensor.holds in (Holds.REALS, Holds.LOGITS)]
+    large = {f"{name}.peak": power(valued[name].exponents[-1]) for name in reals[:1]}
+    for name, tensor in valued.items():
+        if tensor.holds == Holds.LOGITS:
+            found[f"{name}-{Values.MINUS_INFINITY}"] = {name: Values.MINUS_INFINITY.value}
+        elif tensor.holds == Holds.MASK:
+            found[f"{name}-last-only"] = {name: Form.CONSTANT, f"{name}.peak": power(0, -1), **large}
+    return found
+
+
+def _values(contract: Contract) -> Iterator[Case]:
+    for name, traits in _left_out(contract).items():
+        yield contract.case(f"values/{name}", traits)
+    for name in list(contract.valued)[:1] if contract.op.example else ():
+        yield contract.case(f"values/{name}-{Values.LARGE_MEAN}", {name: Values.LARGE_MEAN.value})
+
+
 def _crossings(contract: Contract) -> Iterator[Case]:
-    """Nobody has said where the tiles of an example's kernel end, so each axis meets each option and a mean."""
+    """Nobody has said where an example's tiles end, so each axis meets each option, a mean and each mask."""
     options = {name: {name: True} for name in contract.op.options}
     offsets = {f"{name}-{Values.OFFSET}": {name: Values.OFFSET.value} for name in list(contract.valued)[:1]}
     for axis, count in contract.counts.items() if contract.op.example else ():
         powers = [size for size in count.sizes_to_list if size.bit_count() == 1]  # It may refuse all others.
         largest = (max(sizes, default=count.usual) for sizes in (count.sizes_to_list, powers))
         for size in sorted({count.allowed(_RAGGED), *largest} - {count.usual}):
-            for name, traits in (options | offsets).items():
+            for name, traits in (options | offsets | _left_out(contract)).items():
                 yield contract.case(f"counts/{axis}-{size}+{name}", {**traits, axis: size})
 
 
@@ -218,5 +238,15 @@ def _varies_something(contract: Contract, case: Case) -> bool:
 
 def contract_cases(contract: Contract) -> Iterator[Case]:
     sizes_and_options = (_counts, _options, _options_over_tiles, _crossings)
-    for kind in (*sizes_and_options, _range, _memory, _isolation, _in_a_row, _configurations, _callers, _sanitizer):
+    for kind in (
+        *sizes_and_options,
+        _values,
+        _range,
+        _memory,
+        _isolation,
+        _in_a_row,
+        _configurations,
+        _callers,
+        _sanitizer,
+    ):
         yield from (case for case in kind(contract) if _varies_something(contract, case))

@@ -20,6 +20,7 @@ HARD_VALUES = (
     Values.SMALL_ROWS,
     Values.COLLINEAR,
 )
+FOR_QUANTIZERS = tuple(each for each in Values if each in (*HARD_VALUES, Values.CHANNEL_RANGE, Values.HUGE))
 PAST_GRID = 65_537
 """A launch grid's second and third dimensions end before this."""
 FLOAT_TYPES = ("bfloat16", "float16", "float32")
@@ -52,6 +53,8 @@ class Holds(StrEnum):
     """What must be true of an input's values, however they are varied."""
 
     REALS = "reals"
+    LOGITS = "logits"
+    """Reals, of which minus infinity leaves some out."""
     POSITIVES = "positives"
     NEGATIVES = "negatives"
     FRACTIONS = "fractions"

@@ -27,6 +27,7 @@ def _unit_rows(x: torch.Tensor) -> torch.Tensor:
 
 _MAPS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     Holds.REALS: lambda x: x,
+    Holds.LOGITS: lambda x: x,
     Holds.POSITIVES: torch.abs,
     Holds.NEGATIVES: lambda x: -x.abs(),
     Holds.FRACTIONS: lambda x: x.abs() / (1 + x.abs()),
@@ -47,7 +48,7 @@ def draw_held(
 ) -> torch.Tensor:
     """`example` is this tensor in the op's example, at whatever size. `skips` is the value of that expression."""
     (shape, dtype), holds = form, declared.holds
-    if holds == Holds.REALS and declared.scale == 1 and dtype.itemsize > 1:
+    if holds in (Holds.REALS, Holds.LOGITS) and declared.scale == 1 and dtype.itemsize > 1:
         return draw.normal(name, shape, dtype)
     if holds == Holds.CODES and example is None:
         return _below(draw, min(2**62, 256**dtype.itemsize), shape).to(dtype)
@@ -66,8 +67,8 @@ def draw_held(
     gaussian = draw.normal(name, shape, torch.float32)
     if holds == Holds.MASK:
         return _mask(gaussian, dtype, declared.scale)
-    most = torch.finfo(dtype).max
-    return (_MAPS[holds](gaussian) * declared.scale).clamp(-most, most).to(dtype)
+    most, values = torch.finfo(dtype).max, _MAPS[holds](gaussian) * declared.scale
+    return values.where(gaussian.isinf(), values.clamp(-most, most)).to(dtype)
 
 
 def _mask(gaussian: torch.Tensor, dtype: torch.dtype, subtracted: float) -> torch.Tensor:

@@ -79,6 +79,10 @@ class Draw:
                 rows *= 2.0 ** torch.linspace(-20, 20, channels, device=self.device).round()
             case Values.HUGE:
                 rows *= 2.0**13  # Near the top of float16, and far past where a sigmoid saturates.
+            case Values.LARGE_MEAN:
+                rows += 100  # A variance that is found in one pass then loses half of float32's digits.
+            case Values.MINUS_INFINITY:
+                rows[..., : channels * 3 // 4] = -math.inf
 
 
 def _fill(fill: Fill, tensor: torch.Tensor) -> None:

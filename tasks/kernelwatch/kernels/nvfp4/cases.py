@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from kernelwatch.kernels.nvfp4.specs import FEATURES, HERE, Nvfp4Options, RingSpec
 from kernelwatch.ops import Case, Mode, Values
 from kernelwatch.ops.cases import WARM, Fill, Form, Given
+from kernelwatch.ops.parts import FOR_QUANTIZERS
 from kernelwatch.ops.spec import Fields
 from kernelwatch.results import CaseResult
 
-HARD_VALUES = [pattern for pattern in Values if pattern is not Values.COLLINEAR]
+HARD_VALUES = [pattern for pattern in FOR_QUANTIZERS if pattern is not Values.COLLINEAR]
 _SCALES: dict[str, Fields] = {
     "saturation": {"scale_factor": 0.25},
     "roomy-scale": {"scale_factor": 37.0},

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from kernelwatch.kernels.sage2 import cases
 from kernelwatch.kernels.sage2.specs import HERE, AttentionSpec, PrepareSpec, Sage2Options
-from kernelwatch.ops import Axis, Kernel, NamedImplementation, Op, Option, Tensor, Value, Values
-from kernelwatch.ops.parts import BATCHES, HEADS, LENGTHS, PAST_GRID, Capturing
+from kernelwatch.ops import Axis, Kernel, NamedImplementation, Op, Option, Tensor, Value
+from kernelwatch.ops.parts import BATCHES, FOR_QUANTIZERS, HEADS, LENGTHS, PAST_GRID, Capturing
 
 _PAST_GRID = {name: {"tokens": 1, "batch": 1, "heads": 1} | {name: PAST_GRID} for name in ("batch", "heads")}
 _FP8, _FLOAT16 = "sageattention:sageattn_qk_int8_pv_fp8_cuda", "sageattention:sageattn_qk_int8_pv_fp16_cuda"
@@ -89,7 +89,7 @@ ATTENTION = Op(
 PREPARE_V = Op(
     "sage2.prepare_v",
     f"{HERE}.prepare_v:prepare_v",
-    arguments={"v": _input("batch, tokens, heads, head_dim", (-60, -10, 14, 60), " ".join(Values))},
+    arguments={"v": _input("batch, tokens, heads, head_dim", (-60, -10, 14, 60), " ".join(FOR_QUANTIZERS))},
     outputs={
         "fp8": Tensor("batch, head_dim, heads, tokens + -tokens % 64", "float8_e4m3fn"),
         "scale": Tensor("batch, heads, head_dim", "float32"),
