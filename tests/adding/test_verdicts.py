@@ -241,6 +241,18 @@ def sums(x, bounds, least=0):
             {"logits": torch.randn(8, 64), "target": torch.randint(64, (8,))},
             "counts/rows-17",
         ),
+        (
+            lambda logits, target: F.cross_entropy(logits, target, reduction="none").mean(),
+            lambda logits, target: F.cross_entropy(logits, target),
+            {"logits": torch.randn(8, 64), "target": torch.randint(64, (8,))},
+            "options/ignored-target",
+        ),
+        (
+            lambda table, ids: table[ids.short().long()],
+            lambda table, ids: table[ids],
+            {"table": torch.randn(128, 64), "ids": torch.randint(128, (32,))},
+            "counts/rows-70001",
+        ),
         (first_block_only, lambda x: x.sum(1), {"x": torch.randn(8, 64)}, "counts/width-256"),
         (lambda x: x[:, :8].sum(1), lambda x: x.sum(1), {"x": torch.randn(2, 4, 32, 64)}, "counts/heads-32"),
         (needs_an_early_key, masked_softmax, MASKED, "range/mask-largest-negative"),

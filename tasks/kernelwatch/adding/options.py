@@ -18,7 +18,7 @@ from kernelwatch.ops.parts import LIMITED, Holds
 from kernelwatch.worker.example import Keywords
 
 _WELL_KNOWN = {"reduction": ("none", "mean", "sum", "batchmean"), "approximate": ("none", "tanh")}
-_IGNORED_INDEX = "ignore_index"
+_IGNORED_INDEX, _IGNORED = "ignore_index", -100
 _NUMBER_FOR_NONE = re.compile(r"scale|softcap")
 
 
@@ -50,7 +50,7 @@ def plain_variations(probe: Probe, axes: Axes) -> Variations:
         if not isinstance(value, str):  # The first that shows well, or else the one that shows most.
             chosen = sorted(chosen, key=lambda other: -min(effects[other], NOTICEABLE))[:1]
         if name == _IGNORED_INDEX and type(value) is int and _may_be_ignored(probe, call, name, value):
-            chosen = [-100 if value == -1 else -1]
+            chosen = [_IGNORED if value == -1 else -1]
         for other in chosen:
             found.options[_label(name, other)] = Option({name: other})
             found.optional |= {} if name in call else {name: Value(name, value, optional=True)}
@@ -125,6 +125,11 @@ def _forms(probe: Probe, axes: Axes, name: str) -> Iterator[tuple[str, Any]]:
         return
     if holds == Holds.BOUNDS and len(x) > 2 and probe.answers(call | {name: torch.cat([x[:1], x[2:3], x[2:]])}):
         yield f"empty-in-{name}", lambda tensor, switch: replace(tensor, skips=switch)
+    if holds == Holds.INDICES and not probe.kinds[name].skips and x.numel() > 1:
+        is_first = torch.arange(x.numel()).view(x.shape) == 0
+        ignored, wrapped = (probe.answers(call | {name: x.masked_fill(is_first, each)}) for each in (_IGNORED, -1))
+        if ignored and not wrapped:  # The reference leaves it to the default of torch's losses.
+            yield f"ignored-{name}", lambda tensor, switch: replace(tensor, skips=f"{_IGNORED} if {switch} else None")
     if holds not in LIMITED and (without := probe.answers(call | {name: None})) and distance(without, usual) < math.inf:
         yield f"no-{name}", lambda tensor, switch: replace(tensor, when=f"not {switch}")
     if is_real(x) and x.numel() == 1:

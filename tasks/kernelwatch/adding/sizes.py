@@ -13,6 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from kernelwatch.adding.axes import Axes
 from kernelwatch.adding.probe import Place, Probe
 from kernelwatch.ops import Axis
+from kernelwatch.ops.parts import Holds
 
 # The values that a reference may make and the calls that it may take, for a case on any machine, and for a timed one.
 _ON_A_CPU, _ON_A_GPU = np.array([2**25, 20_000]), np.array([2**29, 20_000])
@@ -77,7 +78,8 @@ def ranges_of(probe: Probe, axes: Axes, cost: Cost, floor: int | None) -> dict[s
         )
         rounded = {-(-size // step) * step for size in wanted if size >= least} - {usual}
         listed = sorted(size for size in rounded if cost.fits({name: size}, _ON_A_CPU))
-        if name not in _last_axes(probe, axes):  # More rows find little, and a GPU times them anyway.
+        is_indexed = any(name == kind.limit and kind.holds != Holds.BOUNDS for kind in probe.kinds.values())
+        if name not in _last_axes(probe, axes) and not is_indexed:  # More rows find little, and a GPU times them.
             listed = [size for size in listed if size <= _PAST_BLOCKS[1]]
         ranges[name] = Axis(usual, range(least, most[name] + 1, step), listed)
     return ranges
