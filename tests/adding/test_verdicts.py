@@ -374,3 +374,22 @@ def test_the_suggested_loss_covers_the_gradients_of_a_product_in_tf32(gain, is_g
     keywords = {"reference": lambda x, w: x @ w, "example": example}
     assert ("give it loses=0.0005" in str(checked(lambda x, w: Linear.apply(x, w), "example", **keywords))) == is_green
     assert bool(checked(lambda x, w: Linear.apply(x, w), "*backward-of-sum", loses=0.0005, **keywords)) == is_green
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    "reference",
+    [
+        lambda x: F.rms_norm(x, x.shape[1:]),
+        lambda x: ((y := x.float()) * (y.square().mean(-1, keepdim=True) + torch.finfo(y.dtype).eps).rsqrt()).to(
+            x.dtype
+        ),
+    ],
+)
+def test_an_epsilon_that_hangs_on_the_type_is_not_float64s(reference, dtype):
+    def norm(eps):
+        return lambda x: F.rms_norm(x, x.shape[1:], eps=eps)
+
+    keywords = {"reference": reference, "example": {"x": normal(8, 64, dtype=dtype)}}
+    assert checked(norm(2.0**-23), "values/x-small-rows", **keywords)
+    assert not checked(norm(1e-15), "values/x-small-rows", **keywords)

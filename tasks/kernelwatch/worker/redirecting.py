@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch.overrides import TorchFunctionMode
 
+_FINFO = torch.finfo
 _CASTS = {torch.float32: torch.Tensor.float, torch.float16: torch.Tensor.half, torch.bfloat16: torch.Tensor.bfloat16}
 
 
@@ -38,16 +40,26 @@ class InPlaceOf(TorchFunctionMode):
 
         if func is _CASTS.get(self._replaced):
             return args[0].to(self._dtype)
+        if func in (torch.rms_norm, torch.nn.functional.rms_norm) and [*args[3:], (kwargs or {}).get("eps")][0] is None:
+            args, kwargs = args[:3], {**(kwargs or {}), "eps": _FINFO(torch.float32).eps}
         return func(*map(typed, args), **{key: typed(each) for key, each in (kwargs or {}).items()})
 
 
 @contextmanager
 def in_place_of_float32(dtype: torch.dtype) -> Iterator[None]:
-    """References often cast up with `.float()`, which would cast float64 down. A cast to another type stays."""
+    """References often cast up with `.float()`, which would cast float64 down. A cast to another type stays.
+
+    An epsilon that hangs on the type stays float32's, or the reference would be another function.
+    """
+
+    def finfo(*asked: Any) -> torch.finfo:
+        is_stand_in = dtype is torch.float64 and asked in ((), (dtype,))
+        return _FINFO(torch.float32) if is_stand_in else _FINFO(*asked)
+
     before = torch.get_default_dtype()
     torch.set_default_dtype(dtype)
     try:
-        with InPlaceOf(torch.float32, dtype):
+        with InPlaceOf(torch.float32, dtype), patch.object(torch, "finfo", finfo):
             yield
     finally:
         torch.set_default_dtype(before)
