@@ -150,7 +150,8 @@ def test_work_in_place_is_judged():
         "example": {"x": torch.randn(8, 64), "y": torch.randn(64)},
     }
     assert checked(lambda x, y: x.sub_(-y), "example", "execution/repeat", **keywords)
-    assert "x.after" in str(checked(lambda x, y: x + y, "example", **keywords))
+    said = str(checked(lambda x, y: x + y, "example", **keywords))
+    assert ("x.after" in said, "The reference changes x in place" in said) == (True, True)
 
 
 def test_a_zero_probability_is_tried():

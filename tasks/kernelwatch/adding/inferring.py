@@ -78,9 +78,9 @@ def infer(
         "middle": middle_of(probe, axes, cost, ranges),
         "timed": {f"{TIMED}/{EXAMPLE}": {}},
     }
-    return Inferred(
-        {key: value for key, value in arguments.items() if value}, _remarks(probe, axes, unknown, variations.unvaried)
-    )
+    remarks = _remarks(probe, axes, unknown, variations.unvaried)
+    remarks += [f"The reference changes {name} in place, so the function must too." for name in updates]
+    return Inferred({key: value for key, value in arguments.items() if value}, remarks)
 
 
 def _on_cpu(call: Keywords) -> Keywords:
@@ -114,14 +114,15 @@ def _require_usable(probe: Probe) -> str:
         raise UsageError("the example gives no tensor")
     if (count := sum(x.numel() for x in tensors.values())) > MOST_VALUES:
         raise UsageError(f"the example has {count:,} values, and may have {MOST_VALUES:,}; larger calls follow from it")
+    where = "on the example"
     try:
         with torch.no_grad():
             first, after = probe.run(probe.example)
-            again = probe.run(probe.example)[0]
+            again, where = probe.run(probe.example)[0], "on the example in float64, which gives the right answer"
             with in_place_of_float32(torch.float64):
                 probe.run(probe.example | in_float64(tensors))
     except (Exception, SystemExit) as error:
-        raise UsageError(f"on the example, the reference raised {type(error).__name__}: {error}") from error
+        raise UsageError(f"{where}, the reference raised {type(error).__name__}: {error}") from error
     if not all(isinstance(each, torch.Tensor) for each in parts_of(first)):
         raise UsageError(f"the reference returned {type(first).__name__}; return a tensor, or a tuple of only tensors")
     for dtype in {type_name(each.dtype) for each in parts_of(first)} - {*TYPES}:

@@ -20,7 +20,10 @@ def example_not_run(results: Sequence[CaseResult]) -> Problem | None:
 
 def advice(kernel: Kernel, results: Sequence[CaseResult]) -> Iterator[str]:
     if any(result.interpreted for result in results):
-        yield f"{kernel.name} ran in Triton's interpreter, since there is no GPU. That shows no race and no speed."
+        yield (
+            f"{kernel.name} ran in Triton's interpreter, since there is no GPU. "
+            "That shows no race, no tuning and no speed, and leaves out the large cases."
+        )
     for op in (op for op in kernel.ops if op.reference):
         own = [result for result in results if result.id.partition("/")[0] == op.name]
         yield from _overwrites(op, own)
