@@ -9,6 +9,7 @@ from kernelwatch.ops.cases import Case, Form, Layout, Values
 from kernelwatch.ops.contract import CALL, EVERY, Contract, Trait, Traits, power
 from kernelwatch.ops.drawn import listed_cases, timed_case
 from kernelwatch.ops.findings import EXAMPLE, TIMED
+from kernelwatch.ops.op import NO_GRADIENTS
 from kernelwatch.ops.parts import Holds, Option, Strides
 from kernelwatch.ops.ways import CALLERS, EXECUTION, NEED_GPU, Mode
 
@@ -177,7 +178,9 @@ def _left_out(contract: Contract) -> dict[str, Traits]:
     """A row's first tiles count for nothing. Under a mask they also hold values that would swamp the rest."""
     valued, found = contract.valued if contract.op.reference else {}, dict[str, Traits]()
     reals = [name for name, tensor in valued.items() if tensor.holds in (Holds.REALS, Holds.LOGITS)]
-    large = {f"{name}.peak": power(valued[name].exponents[-1]) for name in reals[:1]}
+    large: dict[str, Trait] = {f"{name}.peak": power(valued[name].exponents[-1]) for name in reals[:1]}
+    if contract.op.differentiated:  # A backward pass that works such scores out again is rightly off by their rounding.
+        large[NO_GRADIENTS] = True
     for name, tensor in valued.items():
         if tensor.holds == Holds.LOGITS:
             found[f"{name}-{Values.MINUS_INFINITY}"] = {name: Values.MINUS_INFINITY.value}

@@ -24,6 +24,7 @@ from kernelwatch.ops.spec import Fields, Spec, evaluate, field_names, names_in, 
 BY_REFERENCE = "kernelwatch.worker.reference:ByReference"
 GRADIENTS, BACKWARD = "gradients", "backward"
 """Fields of an op that has gradients: the inputs that require one, and how the backward pass is made."""
+NO_GRADIENTS = "no-gradients"
 UPSTREAM = "upstream-"
 _LARGER_LENGTH = 300
 _MEMBERS = 3
@@ -131,7 +132,7 @@ class Op:
     def all_options(self) -> dict[str, Option]:
         options = {**self.options} | {name: Option({"dtype": name}) for name in self.dtypes[1:]}
         if names := self.differentiated:
-            options["no-gradients"] = Option({GRADIENTS: (), BACKWARD: ""})
+            options[NO_GRADIENTS] = Option({GRADIENTS: (), BACKWARD: ""})
             options |= {f"only-grad-{name}": Option({GRADIENTS: (name,)}) for name in names if len(names) > 1}
             options |= {f"backward-{way}": Option({BACKWARD: way}) for way in ("of-sum", "late")}
         return options
