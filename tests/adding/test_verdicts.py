@@ -355,10 +355,12 @@ def test_a_flag_that_makes_it_another_op_is_left_to_a_second_example():
     assert (bool(report), "Not varied: inplace, with_signs" in str(report)) == (True, True)
 
 
-@pytest.mark.parametrize(("gain", "is_green"), [(1, True), (1.003, False)])
-def test_the_suggested_loss_covers_the_gradients_of_a_product_in_tf32(gain, is_green):
+@pytest.mark.parametrize(
+    ("half", "loses", "gain"), [(0x1000, 0.0005, 1), (0x1000, 0.0005, 1.003), (0, 0.002, 1), (0, 0.002, 0.995)]
+)
+def test_the_suggested_loss_covers_a_product_in_tf32_whether_it_rounds_or_truncates(half, loses, gain):
     def tf32(x):
-        return (x.contiguous().view(torch.int32) + 0x1000 & -0x2000).view(torch.float32)
+        return (x.contiguous().view(torch.int32) + half & -0x2000).view(torch.float32)
 
     class Linear(torch.autograd.Function):
         @staticmethod
@@ -373,8 +375,9 @@ def test_the_suggested_loss_covers_the_gradients_of_a_product_in_tf32(gain, is_g
 
     example = {"x": normal(32, 64, dtype=torch.float32), "w": normal(64, 16, dtype=torch.float32)}
     keywords = {"reference": lambda x, w: x @ w, "example": example}
-    assert ("give it loses=0.0005" in str(checked(lambda x, w: Linear.apply(x, w), "example", **keywords))) == is_green
-    assert bool(checked(lambda x, w: Linear.apply(x, w), "*backward-of-sum", loses=0.0005, **keywords)) == is_green
+    assert (f"loses={loses}." in str(checked(lambda x, w: Linear.apply(x, w), "example", **keywords))) == (gain == 1)
+    cases = ("*backward-of-sum", "counts/rows-4099")
+    assert bool(checked(lambda x, w: Linear.apply(x, w), *cases, loses=loses, **keywords)) == (gain == 1)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

@@ -23,6 +23,7 @@ from kernelwatch.worker.trial import LEAST_ERROR
 _ROUNDINGS = Tolerance(whole=0.65, local=0.65, row=1, channel=1, element=2, gain=0.13)
 # In units of what a method loses. That is noise, whose worst element is far past its mean.
 _LOSSES = Tolerance(whole=1, local=1.5, row=3, channel=3, element=8, gain=0.25)
+_TRUNCATIONS_TO_TF32 = 2.0**-9  # Tensor cores cut their operands short, so that loss is nearly all a bias.
 _FLOAT32_SUMS = 2.0**-19  # Summing thousands of terms in another order is like moving each by this share.
 _SHAKES, _MOST_OVER_SHAKEN, _SHAKES_OF_A_TIE = 4, 4, 32
 _FIRST_SHAKEN, _HALVES = 1.5, {torch.float16, torch.bfloat16}
@@ -116,6 +117,7 @@ class ByReference(WithReference):
 
     def _tolerance(self, name: str, exact: torch.Tensor, scale: torch.Tensor | None) -> Tolerance:
         roundings, losses = _ROUNDINGS.times(_unit(self.form(name)[1])), _LOSSES.times(self.op.loses)
+        losses = replace(losses, gain=max(losses.gain, min(2 * self.op.loses, _TRUNCATIONS_TO_TF32)))
         tolerance = Tolerance(*map(max, astuple(roundings), astuple(losses)))
         # Where terms cancel alike in every element, their noise is a bias.
         cancelled = 0 if scale is None else _usual_size(scale) / (_usual_size(exact) or 1) / _USUAL_CANCELLING
