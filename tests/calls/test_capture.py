@@ -122,7 +122,8 @@ CAUSAL = torch.ones(70, 70, dtype=torch.bool).tril()
         (torch.zeros(70, 70).bfloat16(), False),
         (CAUSAL.T, None),
         (CAUSAL.triu(-8), None),
-        (torch.arange(70)[None] < 60, None),
+        (torch.arange(70)[None] < 60, False),
+        (torch.block_diag(CAUSAL[:30, :30], CAUSAL[:40, :40]), None),
         (torch.where(CAUSAL, 0, -5.0).bfloat16(), None),
     ],
 )
@@ -130,6 +131,15 @@ def test_a_mask_becomes_the_flag_or_its_call_is_left_out(mask, is_causal):
     workload = seen(lambda: attend(*model_calls.qkv(), attn_mask=mask))
     assert [keyword(call, "is_causal") for call in workload.calls] == [is_causal] * (is_causal is not None)
     assert ["mask" in each.reason for each in workload.left_out] == [True] * (is_causal is None)
+
+
+def test_each_member_of_a_padded_batch_is_a_call_that_can_be_checked():
+    q, k, v = (torch.cat([x[:1], x[:1]]) for x in model_calls.qkv())
+    mask = torch.arange(70) < torch.tensor([70, 41])[:, None, None, None]
+    workload = captured(lambda: attend(q, k, v, attn_mask=mask))
+    assert sorted((x.tensors["q"].shape[2], x.tensors["k"].shape[2]) for x in workload.calls) == [(70, 41), (70, 70)]
+    report = kernelwatch.check("sage2", workloads=["saved"], cases=["*/workload/*"])
+    assert [case.status for _, case in report.cases()] == ["pass", "pass"]
 
 
 class Layer(torch.nn.Module):

@@ -193,6 +193,6 @@ class Capturing:
     adapters: Mapping[str, str] = field(default_factory=dict)
     """For other functions whose calls are captured, the `module:function` that gives the op's arguments."""
     mend: str | None = None
-    """A `module:function` that every captured call's arguments go through."""
+    """A `module:function` that every captured call's arguments go through. It yields the calls to keep."""
     ignored: Sequence[str] = ()
     """Keywords that choose among implementations, and do not change the right answer."""

@@ -4,7 +4,7 @@ import threading
 import time
 import traceback
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from itertools import takewhile
@@ -59,7 +59,11 @@ class Recorder:
             try:
                 if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
                     raise UnfitError("it was recorded into a CUDA graph, whose replays are not seen")
-                self._record(op, function, layer or _call_site(), arguments())
+                layer = layer or _call_site()
+                step = self._steps[op.name, layer]
+                self._steps[op.name, layer] += 1
+                for call in _mended(op, arguments()):
+                    self._record(op, function, layer, step, call)
             except UnfitError as reason:
                 self._left_out[op.name, str(reason)] += 1
             except Exception as error:  # Its message might hold values.
@@ -85,11 +89,7 @@ class Recorder:
             self._folder.write_tally(tally)
         self._tallied_at = time.monotonic()
 
-    def _record(self, op: Op, function: str, layer: str, arguments: Arguments) -> None:
-        step = self._steps[op.name, layer]
-        self._steps[op.name, layer] += 1
-        if op.capturing.mend:
-            arguments = resolve_name(op.capturing.mend)(**arguments)
+    def _record(self, op: Op, function: str, layer: str, step: int, arguments: Arguments) -> None:
         tensors = {name: x for name, x in arguments.items() if isinstance(x, torch.Tensor)}
         if any(type(x) not in (torch.Tensor, torch.nn.Parameter) or x.is_meta for x in tensors.values()):
             raise UnfitError("its tensors are of a subclass of torch's, or have no values")
@@ -114,6 +114,10 @@ class Recorder:
             self._folder.keep(candidate, partial(_write, call, candidate, values, origin, device))
             self._tallied_at = 0
         self._counted[op.name, candidate.kind, layer] += 1
+
+
+def _mended(op: Op, call: Arguments) -> Iterable[Arguments]:
+    return resolve_name(op.capturing.mend)(**call) if op.capturing.mend else [call]
 
 
 def _kept_type(op: Op, name: str, tensor: torch.Tensor) -> torch.dtype:

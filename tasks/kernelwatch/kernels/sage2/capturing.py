@@ -6,8 +6,6 @@ import torch
 
 from kernelwatch.calls.model import UnfitError
 
-_HIDES_FROM = -1e4  # Added to a score, this leaves it no weight even in float32.
-
 
 def from_pytorch(
     query: torch.Tensor,
@@ -36,18 +34,3 @@ def from_pytorch(
         "sm_scale": scale,
         "attn_mask": attn_mask,
     }
-
-
-def without_mask(attn_mask: torch.Tensor | None = None, **call: Any) -> dict[str, Any]:
-    """A mask that hides nothing is dropped, and a causal one becomes the flag."""
-    if attn_mask is None:
-        return call
-    is_bool = attn_mask.dtype is torch.bool
-    seen, hidden = (attn_mask, ~attn_mask) if is_bool else (attn_mask == 0, attn_mask <= _HIDES_FROM)
-    if seen.all():
-        return call
-    tokens = 1 if call.get("tensor_layout") == "NHD" else 2
-    queries, keys = (torch.arange(call[name].shape[tokens], device=attn_mask.device) for name in "qk")
-    if torch.where(keys <= queries[:, None], seen, hidden).all():
-        return call | {"is_causal": True}
-    raise UnfitError("its mask is neither causal nor empty")

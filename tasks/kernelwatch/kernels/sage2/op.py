@@ -78,7 +78,7 @@ ATTENTION = Op(
     ),
     capturing=Capturing(
         adapters={"torch.ops.aten.scaled_dot_product_attention": f"{HERE}.capturing:from_pytorch"},
-        mend=f"{HERE}.capturing:without_mask",
+        mend=f"{HERE}.masks:without_mask",
         ignored=("qk_quant_gran", "pv_accum_dtype", "smooth_k", "smooth_v", "quantization_backend"),
     ),
     spec=AttentionSpec,
