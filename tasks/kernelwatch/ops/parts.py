@@ -191,7 +191,7 @@ class Capturing:
     """What a capture needs besides the op's arguments."""
 
     adapters: Mapping[str, str] = field(default_factory=dict)
-    """For other functions whose calls are captured, the `module:function` that gives the op's arguments."""
+    """For other functions whose calls are captured, the `module:function` that gives the op's calls for one."""
     mend: str | None = None
     """A `module:function` that every captured call's arguments go through. It yields the calls to keep."""
     ignored: Sequence[str] = ()

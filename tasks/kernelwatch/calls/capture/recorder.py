@@ -53,7 +53,7 @@ class Recorder:
         self._left_out: Counter[tuple[str, str]] = Counter()
         self._tallied_at = 0.0
 
-    def record(self, op: Op, function: str, layer: str | None, arguments: Callable[[], Arguments]) -> None:
+    def record(self, op: Op, function: str, layer: str | None, calls: Callable[[], Iterable[Arguments]]) -> None:
         """Never raises: whatever goes wrong here, the model must run as it would have."""
         with self._lock, torch.no_grad():
             try:
@@ -62,7 +62,7 @@ class Recorder:
                 layer = layer or _call_site()
                 step = self._steps[op.name, layer]
                 self._steps[op.name, layer] += 1
-                for call in _mended(op, arguments()):
+                for call in (each for whole in calls() for each in _mended(op, whole)):
                     self._record(op, function, layer, step, call)
             except UnfitError as reason:
                 self._left_out[op.name, str(reason)] += 1

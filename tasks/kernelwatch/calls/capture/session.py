@@ -124,7 +124,9 @@ def _imported(name: FunctionName) -> Iterator[object]:
             yield find_in(module, name.attribute)
 
 
-def _by_name(op: Op, signature: inspect.Signature | None, arguments: tuple[Any, ...], keywords: Arguments) -> Arguments:
+def _by_name(
+    op: Op, signature: inspect.Signature | None, arguments: tuple[Any, ...], keywords: Arguments
+) -> list[Arguments]:
     """Under the op's own names. What is left at a default that the op knows nothing of is dropped."""
     parameters = signature.parameters if signature else {}
     own = [name for name, each in parameters.items() if each.kind <= each.POSITIONAL_OR_KEYWORD]
@@ -142,7 +144,7 @@ def _by_name(op: Op, signature: inspect.Signature | None, arguments: tuple[Any, 
             return name in op.values and not op.values[name].optional
         return name in op.parameters or isinstance(value, torch.Tensor) or value != defaults.get(name)
 
-    return {name: value for name, value in (defaults | named).items() if matters(name, value)}
+    return [{name: value for name, value in (defaults | named).items() if matters(name, value)}]
 
 
 def _compiled_graphs() -> float:

@@ -48,9 +48,7 @@ def _unpadded(seen: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, bool]:
     for keys in (each for each in (every_key, widest) if each.any()):
         for rows in (every_row, keys) if len(seen) == len(keys) else (every_row,):
             inner = _kept(_kept(seen, 0, rows), 1, keys)
-            if _sees_only(seen, rows, keys) and (
-                inner.all() or torch.equal(inner, _triangle(*inner.shape, seen.device))
-            ):
+            if _sees_only(seen, rows, keys) and (inner.all() or torch.equal(inner, torch.ones_like(inner).tril_())):
                 return rows, keys, not inner.all()
     raise UnfitError(_UNFIT)
 

@@ -77,7 +77,15 @@ ATTENTION = Op(
         NamedImplementation("sm80", _FLOAT16, {"pv_accum_dtype": "fp32"}, range(80, 100), (80,)),
     ),
     capturing=Capturing(
-        adapters={"torch.ops.aten.scaled_dot_product_attention": f"{HERE}.capturing:from_pytorch"},
+        adapters={
+            "torch.ops.aten.scaled_dot_product_attention": f"{HERE}.capturing:from_pytorch",
+            # Jagged tensors never reach that operator.
+            "torch.nested._internal.sdpa:jagged_scaled_dot_product_attention": f"{HERE}.capturing:from_pytorch",
+            "torch.nn.attention.flex_attention:flex_attention": f"{HERE}.capturing:from_flex",
+            "torch.nn.attention.varlen:varlen_attn": f"{HERE}.capturing:from_pytorch_varlen",
+            "flash_attn:flash_attn_func": f"{HERE}.capturing:from_flash",
+            "flash_attn:flash_attn_varlen_func": f"{HERE}.capturing:from_flash_varlen",
+        },
         mend=f"{HERE}.masks:without_mask",
         ignored=("qk_quant_gran", "pv_accum_dtype", "smooth_k", "smooth_v", "quantization_backend"),
     ),
