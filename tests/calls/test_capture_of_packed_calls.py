@@ -13,6 +13,7 @@ from torch.nn.functional import scaled_dot_product_attention as attend
 
 import kernelwatch
 from kernelwatch.calls.workloads.folder import read_folder
+from kernelwatch.kernels.sage2.varlen import stand_in
 from kernelwatch.support.errors import KernelwatchError
 
 # With the parameters of flash-attn 2.8.3, which needs a GPU.
@@ -91,3 +92,11 @@ def test_flex_attention_is_saved_if_it_is_plain_and_counted_if_not():
     found = captured(lambda: [flex_attention(x, x, x, change) for change in (None, lambda score, *_: 2 * score)])
     assert len(found) == 1
     assert [(each.count, "score_mod" in each.reason) for each in read_folder(Path("saved")).left_out] == [(1, True)]
+
+
+def test_a_call_of_an_op_with_bounds_is_saved_and_checked():
+    bounds = torch.tensor([0, 30, 70], dtype=torch.int32)
+    with kernelwatch.capture("saved"):
+        stand_in(PACKED, PACKED, PACKED, bounds, bounds, 40, 40)
+    ((_, case),) = kernelwatch.check("sage2", workloads=["saved"], cases=["*/workload/*"]).cases()
+    assert (case.id.partition("/")[0], case.status, case.result.traits["sequences"]) == ("sage2.varlen", "pass", 2)

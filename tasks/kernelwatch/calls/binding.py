@@ -1,5 +1,6 @@
 """Reads a saved call by its op's declaration: its sizes from its shapes, and its options from its keywords."""
 
+from bisect import bisect_left
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -10,10 +11,11 @@ from pydantic import FiniteFloat, TypeAdapter, ValidationError
 from kernelwatch.calls.files import first_problem
 from kernelwatch.calls.model import SavedTensor, UnfitError
 from kernelwatch.ops import Op, Spec, Tensor
-from kernelwatch.ops.parts import NO_DEFAULT, TYPES
-from kernelwatch.ops.spec import dimensions_of, evaluate
+from kernelwatch.ops.parts import NO_DEFAULT, TYPES, Holds
+from kernelwatch.ops.spec import dimensions_of, evaluate, names_in
 
 Found = dict[str, Any]
+_MOST_SIZE = 2**40
 
 
 def spec_of_call(op: Op, plain: Mapping[str, Any], tensors: Mapping[str, SavedTensor]) -> Spec:
@@ -35,8 +37,11 @@ def spec_of_call(op: Op, plain: Mapping[str, Any], tensors: Mapping[str, SavedTe
         raise UnfitError(f"it lacks {' and '.join(absent)}") from error
     for name, tensor in tensors.items():
         _require_shape(name, tensor.shape, op.tensors[name], ChainMap(found, spec))  # type: ignore[arg-type]
+    # The longest span is given only as a bound, for which the length of all the spans serves too.
+    lengths = {each.limit for each in op.tensors.values() if each.holds == Holds.BOUNDS}
     for name in () if op.spec else plain:
-        if (value := op.values[name].of(spec)) != _as_passed(plain[name]):
+        value = op.values[name].of(spec)
+        if value != _as_passed(plain[name]) and op.values[name].expression not in lengths:
             raise UnfitError(f"its {name} is {plain[name]!r}, and should be {value!r}")
     if any(tensor.has_values for tensor in tensors.values()):
         for name in (name for name, each in op.present(op.tensors, spec).items() if not each.written):
@@ -47,7 +52,7 @@ def spec_of_call(op: Op, plain: Mapping[str, Any], tensors: Mapping[str, SavedTe
 
 def sizes_in(op: Op, shapes: Mapping[str, Sequence[int]], options: Any) -> dict[str, int]:
     """The first tensor that has a name as a dimension gives its size. Of `a or b`, that is `a`."""
-    sizes: dict[str, int] = {}
+    sizes, formulas = dict[str, int](), list[tuple[str, int]]()
     for name, declared in ((name, each) for name, each in op.tensors.items() if name in shapes):
         dimensions, shape = dimensions_of(declared.shape, options), shapes[name]
         if dimensions and (len(dimensions) != len(shape) or 0 in shape):
@@ -55,7 +60,17 @@ def sizes_in(op: Op, shapes: Mapping[str, Sequence[int]], options: Any) -> dict[
         for dimension, size in zip(dimensions, shape, strict=False):
             if (first := dimension.partition(" or ")[0]).isidentifier():
                 sizes.setdefault(first, size)
+            else:
+                formulas.append((dimension, size))
+    for formula, size in () if op.spec else formulas:
+        if len(names := names_in(formula)) == 1 and (axis := min(names)) in op.axes and axis not in sizes:
+            sizes[axis] = _solved(formula, axis, size)
     return sizes
+
+
+def _solved(formula: str, axis: str, size: int) -> int:
+    """For an axis that stands only in the likes of `sequences + 1`. The caller checks the shape that follows."""
+    return bisect_left(range(_MOST_SIZE), size, lo=1, key=lambda each: evaluate(formula, {axis: each}))
 
 
 def _require_shape(name: str, shape: Sequence[int], declared: Tensor, values: Mapping[str, Any]) -> None:
