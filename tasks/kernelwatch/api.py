@@ -138,16 +138,18 @@ def capture(
     calls: int = CALLS,
     shapes_only: bool = False,
     linear: str | Sequence[str] = (),
+    only: str | Sequence[str] = (),
     settings: str | Path | None = None,
 ) -> Iterator[None]:
     """Save a spread of the kernels' calls that this process makes, as `kernelwatch capture` does.
 
     `folder` must be new or empty. `budget` is in bytes, or a text such as "2GiB". `linear` are globs on layers' names.
+    `only` are globs on "LAYER" or "LAYER@STEP", which choose the calls.
     Raises `KernelwatchError` if no call was saved.
     """
     loaded = load_settings(None if settings is None else Path(settings))
-    patterns = [linear] if isinstance(linear, str) else linear
-    request = capture_request(loaded, Path(folder), budget, calls, shapes_only, patterns)
+    globs = ([each] if isinstance(each, str) else each for each in (linear, only))
+    request = capture_request(loaded, Path(folder), budget, calls, shapes_only, *globs)
     is_new = start_folder(request.folder)
     with resolve_name("kernelwatch.calls.capture.session:recording")(request):  # By name, since it needs torch.
         yield

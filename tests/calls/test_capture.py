@@ -287,3 +287,24 @@ def test_layers_named_in_another_script_stay_apart():
     captured(lambda: model(x), shapes_only=True)
     ids = [line for line in command("cases", "sage2", "--workload", "saved").stdout.split() if "/workload/" in line]
     assert {each.split(".")[-1][:2] for each in ids} == set(layers)
+
+
+def test_only_the_chosen_layers_and_steps_are_saved():
+    class Block(torch.nn.Module):
+        def forward(self, x):
+            return attend(x, x, x)
+
+    def sampled():
+        x = model_calls.qkv()[0]
+        for _ in range(12):
+            x = model(x) + x
+
+    model = torch.nn.Sequential(OrderedDict(blocks=torch.nn.Sequential(*(Block() for _ in range(3)))))
+    workload = captured(sampled, only=["blocks.1@1", "*.2@1[01]", "block.0"])
+    assert sorted(call.name.rpartition("-")[0].removeprefix("Sequential.") for call in workload.calls) == [
+        "blocks.1-1",
+        "blocks.2-10",
+        "blocks.2-11",
+    ]
+    assert [each.count for each in workload.left_out] == [33]
+    assert workload.remarks == ["No call matches 'block.0'. The last was Sequential.blocks.2@11."]

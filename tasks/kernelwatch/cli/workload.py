@@ -35,11 +35,15 @@ def capture(
     linear: Annotated[
         list[str] | None, typer.Option(metavar="GLOB", help="Also save the inputs of these linear layers. Repeatable.")
     ] = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="LAYER[@STEP]", help="Save only the calls that match. Globs. Repeatable."),
+    ] = None,
     settings_file: common.SettingsFile = None,
 ) -> None:
     """Run a command, and save a spread of its kernels' calls as a workload. Fails if it does, or makes none."""
     settings = common.settings_from(settings_file)
-    request = capture_request(settings, output, budget, calls, shapes_only, linear or ())
+    request = capture_request(settings, output, budget, calls, shapes_only, linear or (), only or ())
     is_new = start_folder(request.folder)
     status = run_captured(command, request, settings)
     try:

@@ -27,6 +27,7 @@ class CaptureRequest(Section):
     calls: int = Field(gt=0, le=MOST_CALLS)
     shapes_only: bool
     linear: list[str]
+    only: list[str]
     settings: dict[str, Any]
 
 

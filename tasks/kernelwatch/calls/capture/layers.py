@@ -14,6 +14,13 @@ from torch.utils.weak import WeakIdKeyDictionary
 _HAS_ATTENTION_OF_ITS_OWN = (torch.nn.MultiheadAttention, torch.nn.TransformerEncoderLayer)
 
 
+def is_at(place: str, layer: str, step: int) -> bool:
+    """A place is a glob on LAYER or on LAYER@STEP. It may leave out the model's class, with which a name begins."""
+    layers, _, steps = place.partition("@")
+    is_layer = fnmatchcase(layer, layers) or fnmatchcase(layer.partition(".")[2], layers)
+    return is_layer and fnmatchcase(str(step), steps or "*")
+
+
 class _Running(threading.local):
     def __init__(self) -> None:
         self.modules: list[torch.nn.Module] = []

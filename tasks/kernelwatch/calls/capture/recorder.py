@@ -16,6 +16,7 @@ import numpy as np
 import torch
 
 from kernelwatch.calls.capture.growing import CaptureRequest, GrowingFolder
+from kernelwatch.calls.capture.layers import is_at
 from kernelwatch.calls.capture.spread import Candidate
 from kernelwatch.calls.cases import captured_case
 from kernelwatch.calls.files import MAIN, Counted, Tally
@@ -51,7 +52,7 @@ class Recorder:
         self._steps: Counter[tuple[str, str]] = Counter()
         self._counted: Counter[tuple[str, str, str]] = Counter()
         self._left_out: Counter[tuple[str, str]] = Counter()
-        self._tallied_at = 0.0
+        self._tallied_at, self._unmatched, self._latest = 0.0, set(self._request.only), ""
 
     def record(self, op: Op, function: str, layer: str | None, calls: Callable[[], Iterable[Arguments]]) -> None:
         """Never raises: whatever goes wrong here, the model must run as it would have."""
@@ -62,6 +63,7 @@ class Recorder:
                 layer = layer or _call_site()
                 step = self._steps[op.name, layer]
                 self._steps[op.name, layer] += 1
+                self._require_chosen(layer, step)
                 for call in (each for whole in calls() for each in _mended(op, whole)):
                     self._record(op, function, layer, step, call)
             except UnfitError as reason:
@@ -77,17 +79,24 @@ class Recorder:
             self._left_out[op.name, reason] += 1
 
     def write_tally(self, finished: bool = False, *remarks: str) -> None:
+        unmatched = sorted(self._unmatched) if finished and self._latest else []
         tally = Tally(
             counted=[
                 Counted(slot=slot, kind=kind, layer=layer, count=n) for (slot, kind, layer), n in self._counted.items()
             ],
             left_out=[LeftOut(slot=slot, reason=reason, count=n) for (slot, reason), n in self._left_out.items()],
-            remarks=list(remarks),
+            remarks=[*remarks, *(f"No call matches {each!r}. The last was {self._latest}." for each in unmatched)],
             finished=finished,
         )
         with suppress(OSError):
             self._folder.write_tally(tally)
         self._tallied_at = time.monotonic()
+
+    def _require_chosen(self, layer: str, step: int) -> None:
+        matching = {each for each in self._request.only if is_at(each, layer, step)}
+        self._unmatched, self._latest = self._unmatched - matching, f"{layer}@{step}"
+        if self._request.only and not matching:
+            raise UnfitError("it is not among the chosen layers and steps")
 
     def _record(self, op: Op, function: str, layer: str, step: int, arguments: Arguments) -> None:
         tensors = {name: x for name, x in arguments.items() if isinstance(x, torch.Tensor)}

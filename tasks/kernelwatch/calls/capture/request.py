@@ -29,9 +29,15 @@ class Sought(NamedTuple):
 
 
 def capture_request(
-    settings: Settings, folder: Path, budget: int | str, calls: int, shapes_only: bool, linear: Sequence[str]
+    settings: Settings,
+    folder: Path,
+    budget: int | str,
+    calls: int,
+    shapes_only: bool,
+    linear: Sequence[str],
+    only: Sequence[str] = (),
 ) -> CaptureRequest:
-    chosen = {"budget": budget, "calls": calls, "shapes_only": shapes_only, "linear": list(linear)}
+    chosen = {"budget": budget, "calls": calls, "shapes_only": shapes_only, "linear": list(linear), "only": list(only)}
     try:
         request = CaptureRequest.model_validate(
             {"folder": folder.expanduser().absolute(), "settings": {"kernels": settings.kernels}} | chosen
