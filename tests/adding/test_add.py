@@ -20,6 +20,14 @@ def f(**keywords):
 def reference(x): return x.relu()
 def example(): return {"x": torch.randn(8, 64, device="cuda")}
 """
+LATE = """
+import torch
+def f(gate, up):
+    import swiglu
+    return swiglu.swiglu(gate, up)
+def reference(gate, up): return torch.nn.functional.silu(gate) * up
+def example(): return {name: torch.randn(8, 64, requires_grad=True) for name in ("gate", "up")}
+"""
 
 
 def command(*arguments):
@@ -115,3 +123,15 @@ def test_a_triton_kernel_in_a_notebooks_cell_is_checked():
             client.execute_interactive(code, output_hook=shown.append, timeout=120)
     values = [each["content"] for each in shown if each["msg_type"] in ("execute_result", "error")]
     assert values[0].get("data", {}).get("text/plain", "").startswith("GREEN"), values
+
+
+def test_the_script_interprets_a_kernel_that_is_imported_only_by_the_call():
+    write_example(
+        {"upstream.contiguous()": "upstream.contiguous() * (len(upstream) == 8)"}, source="docs/adding-a-kernel.md"
+    )
+    Path("late.py").write_text(LATE)
+    command("add", "late", "--function", "late:f", "--reference", "late:reference", "--example", "late:example")
+    assert command("check", "late", "--case", "*/counts/rows-17", "--save", "saved").returncode == 1
+    (script,) = Path("saved").glob("*/repro.py")
+    done = process(sys.executable, script)
+    assert (done.returncode, "BUG: gate.grad" in done.stdout) == (1, True), done.output

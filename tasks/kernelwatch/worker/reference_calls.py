@@ -90,7 +90,7 @@ class WithReference(Subject[Spec]):
         return [
             "from replay.interpreter import interpret_without_a_gpu",
             "interpret_without_a_gpu()",
-        ] * interpreter.is_in_use()
+        ] * interpreter.is_chosen()
 
     @contextmanager
     def excusing_a_cpu(self) -> Iterator[None]:
