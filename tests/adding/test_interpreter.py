@@ -39,3 +39,34 @@ def test_bfloat16_libdevice_and_the_autotuner():
     Path("kernel.py").write_text(KERNEL)
     done = process(sys.executable, "kernel.py")
     assert done.stdout.strip() == str([True] * 5), done.output
+
+
+SCALARS = """
+from kernelwatch.calls.making.interpreter import interpret_without_a_gpu
+from kernelwatch.calls.making.witness import NeedsGpuError
+interpret_without_a_gpu()
+import torch, triton, triton.language as tl
+
+@triton.jit
+def kernel(out, scale, negate, steps):
+    value = tl.where(negate, -scale, scale.to(tl.float32))
+    for step in range(steps):
+        value += step.to(tl.float32)
+    tl.store(out, value)
+
+out = torch.zeros(1)
+for negate in (False, True):
+    kernel[(1,)](out, 0.5, negate, 0)
+    print(out.item())
+try:
+    kernel[(1,)](out, 0.5, False, 2)
+except NeedsGpuError:
+    print("not run")
+"""
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="A card needs no interpreter.")
+def test_a_number_that_is_a_tensor_on_a_card_is_not_blamed_on_the_kernel():
+    Path("kernel.py").write_text(SCALARS)
+    done = process(sys.executable, "kernel.py")
+    assert done.stdout.splitlines() == ["0.5", "-0.5", "not run"], done.output

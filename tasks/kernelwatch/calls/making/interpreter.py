@@ -149,7 +149,9 @@ def _mend_launches(interpreter: Any) -> None:
             cause: BaseException = error
             while cause.__cause__:
                 cause = cause.__cause__
-            if isinstance(cause, NeedsGpuError | NotImplementedError):
+            # A loop's counter, for one, is a tensor on a card and a plain number here.
+            is_of_a_number = isinstance(cause, AttributeError) and isinstance(cause.obj, int | float)
+            if is_of_a_number or isinstance(cause, NeedsGpuError | NotImplementedError):
                 raise NeedsGpuError(f"Triton's interpreter cannot run it: {cause}") from error
             raise
 
@@ -159,6 +161,15 @@ def _mend_launches(interpreter: Any) -> None:
             raise NeedsGpuError("it is too large")
         inner(builder, x, y, z)
 
+    def argument(inner: Callable[..., Any], value: Any) -> Any:
+        """A card makes tensors of these too."""
+        tl = interpreter.tl
+        if not isinstance(value, bool | float):
+            return inner(value)
+        data, kind = torch.tensor([value], dtype=torch.float32), tl.int1 if isinstance(value, bool) else tl.float32
+        return tl.tensor(interpreter.TensorHandle((data.bool() if kind == tl.int1 else data).numpy(), kind), kind)
+
+    _wrap(interpreter, "_implicit_cvt", argument)
     _wrap(interpreter.GridExecutor, "__call__", launch)
     _wrap(interpreter.InterpreterBuilder, "set_grid_idx", next_program)
     tuner = import_module("triton.runtime.autotuner").Autotuner
