@@ -397,3 +397,13 @@ def test_an_epsilon_that_hangs_on_the_type_is_not_float64s(reference, dtype):
     keywords = {"reference": reference, "example": {"x": normal(8, 64, dtype=dtype)}}
     assert checked(norm(2.0**-23), "values/x-small-rows", **keywords)
     assert not checked(norm(1e-15), "values/x-small-rows", **keywords)
+
+
+def test_a_tensor_that_is_multiplied_by_zero_is_still_read():
+    def reference(x, y, beta):
+        y.copy_(x + beta * y)
+
+    example = {"x": torch.randn(8, 64), "y": torch.randn(8, 64), "beta": 0.0}
+    assert checked(
+        lambda x, y, beta: y.mul_(beta).add_(x), "example", "options/*", reference=reference, example=example
+    )

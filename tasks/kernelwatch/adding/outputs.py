@@ -23,7 +23,10 @@ def changed_inputs(probe: Probe) -> tuple[list[str], list[str]]:
         written = [
             name
             for name in changed
-            if is_same(probe.run(call | {name: call[name] * 0 + 1})[1][name], after[name])
+            if is_same(
+                probe.run(call | {name: call[name] * 0 + (torch.nan if is_real(call[name]) else 1)})[1][name],
+                after[name],
+            )
             and not differ(probe.answers(call | {name: call[name] * 0 + 3}) or [], probe.answers(call) or [])
         ]
     return written, [name for name in changed if name not in written]
