@@ -44,6 +44,7 @@ class Capture:
     def __init__(self, request: CaptureRequest) -> None:
         everything = list(sought(resolved_settings(json.dumps(request.settings))))
         self._sought = [each for each in everything if each.function != LINEAR]
+        self._sought += [x._replace(function=internals.JAGGED_ATTENTION) for x in everything if x.function == _PYTORCHS]
         self._of_linear = [each for each in everything if each.function == LINEAR]
         self._adapters = {each.adapter: resolve_name(each.adapter) for each in everything if each.adapter}
         self._recorder, self._layers = Recorder(request), Layers(request.linear, self._on_linear, self._on_unseen)

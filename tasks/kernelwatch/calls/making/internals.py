@@ -21,6 +21,8 @@ from unittest.mock import patch
 import torch
 
 TRITON_JIT = "triton.runtime.jit"
+JAGGED_ATTENTION = "torch.nested._internal.sdpa:jagged_scaled_dot_product_attention"
+"""Where PyTorch's attention sends jagged tensors, which never reach its operator."""
 _PRECISIONS = (("cuda", "matmul"), ("cuda", "conv"), ("mkldnn", "matmul"))
 _TRIAL_CYCLES, _TRIAL_LEAST_MS = 2_000_000, 0.2  # No card runs at 10 GHz.
 _READ_BY_KERNELS: Any = ModuleType("values")

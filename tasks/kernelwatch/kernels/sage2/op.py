@@ -79,8 +79,6 @@ ATTENTION = Op(
     capturing=Capturing(
         adapters={
             "torch.ops.aten.scaled_dot_product_attention": f"{HERE}.capturing:from_pytorch",
-            # Jagged tensors never reach that operator.
-            "torch.nested._internal.sdpa:jagged_scaled_dot_product_attention": f"{HERE}.capturing:from_pytorch",
             "torch.nn.attention.flex_attention:flex_attention": f"{HERE}.capturing:from_flex",
             "torch.nn.attention.varlen:varlen_attn": f"{HERE}.capturing:from_pytorch_varlen",
             "flash_attn:flash_attn_func": f"{HERE}.capturing:from_flash",
