@@ -3,6 +3,7 @@
 import ast
 import re
 import sys
+from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,7 +11,7 @@ import pytest
 import torch
 
 import kernelwatch
-from kernelwatch.calls.making import internals
+from kernelwatch.calls.making import autotuner, internals
 from kernelwatch.kernels.launching import Launcher
 from services import REPOSITORY, process
 from services import kernelwatch as command
@@ -137,7 +138,8 @@ def test_no_other_module_uses_a_private_name():
     private = re.compile(r"\b(torch|triton)(\.\w+)*\._(?!_)|\btriton\.(runtime|compiler|backends)\b")
     package, found = REPOSITORY / "tasks/kernelwatch", []
     texts = {path: path.read_text() for path in package.rglob("*") if path.suffix in (".py", ".jinja")}
-    del texts[Path(package, "calls/making/internals.py")], texts[Path(package, "calls/making/interpreter.py")]
+    for name in ("internals", "autotuner", "interpreter"):
+        del texts[Path(package, f"calls/making/{name}.py")]
     ours = {"_replace", "_asdict", "_fields", "_make", "_exit", "_current_frames", "_getframe"}  # Python's own.
     ours |= {name for text in texts.values() for name in re.findall(r"(?:self\.|def )(_\w+)", text)}
     for path, text in texts.items():
@@ -148,3 +150,10 @@ def test_no_other_module_uses_a_private_name():
                 names = [each.name for each in node.names]
             found += [(path.name, name) for name in names if re.match("_[^_]", name) and name not in ours]
     assert found == []
+
+
+def test_an_autotuner_that_has_changed_is_our_error(monkeypatch):
+    monkeypatch.delattr(import_module("triton.runtime.autotuner").Autotuner, "run")
+    monkeypatch.delattr(import_module("triton.runtime.jit").KernelInterface, "run", raising=False)
+    with pytest.raises(internals.InternalsError, match="run of Triton's autotuner"), autotuner.noting_tunings():
+        pass

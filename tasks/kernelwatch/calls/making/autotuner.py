@@ -18,8 +18,8 @@ def _around_each_run(wrapper: Callable[..., Any]) -> Iterator[None]:
     if _MODULE not in sys.modules:
         yield
         return
-    tuner = import_module(_MODULE).Autotuner
-    inner = tuner.run
+    tuner = _own(import_module(_MODULE), "Autotuner")
+    inner = _own(tuner, "run")
     with patch.object(tuner, "run", lambda *arguments, **keywords: wrapper(inner, *arguments, **keywords)):
         yield
 

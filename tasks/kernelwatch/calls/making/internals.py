@@ -1,6 +1,7 @@
-"""Every private name of torch and Triton that we use. Any release may drop one, or leave it there and idle.
+"""The private names of torch and Triton that we use, but for those of the autotuner and the interpreter.
 
-So each is tried before it is relied on, and its failure is an `InternalsError`, which is never the kernel's fault.
+Any release may drop one, or leave it there and idle. So each is tried before it is relied on, and its failure is an
+`InternalsError`, which is never the kernel's fault.
 Our own kernels import this module, and it imports only torch.
 """
 
