@@ -151,17 +151,15 @@ class ByReference(WithReference):
         One that overflows would excuse any answer. So if it is far worse than rounding the inputs explains, the worst
         of those roundings takes its place.
         """
-        exact, own_type, plain = self._exact(inputs), dtype_named(self._dtype("")), []
+        exact, own_type = self._exact(inputs), dtype_named(self._dtype(""))
         reference, floats = self._of_reference, [name for name in exact if self.form(name)[1].is_floating_point]
-        ways: list[Callable[[], Tensors]] = []
-        for dtype in (None, own_type):  # With its casts to float32, and without.
-            rerolled = partial(reference.rerolled, inputs, exact, dtype, seed or 0)
-            ways.append(partial(reference.plain, inputs, dtype=dtype) if seed is None else rerolled)
-        if seed is None:  # It may round on the way, as to a scale's type, where a kernel need not.
-            ways += [partial(reference.unrounded, inputs, x) for x in _HALVES & {self.form(name)[1] for name in floats}]
-        for way in ways:
-            with suppress(NotTheKernelError):  # torch lacks some functions in some types.
-                plain.append(way())
+        if seed is not None:
+            plain = reference.rerolled(inputs, exact, own_type, seed)
+        else:
+            plain = reference.in_own_types(inputs, own_type)
+            for dtype in _HALVES & {self.form(name)[1] for name in floats}:
+                with suppress(NotTheKernelError):  # It may round on the way, as a scale, where a kernel need not.
+                    plain.append(reference.unrounded(inputs, dtype))
 
         def shakes(share: float) -> list[Tensors]:
             return self.once(inputs, share, lambda: [reference.shaken(inputs, share, each) for each in range(_SHAKES)])

@@ -1,7 +1,7 @@
 """What an op's reference makes of a call: exactly, in the call's own types, and on inputs that are a little off."""
 
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -87,8 +87,16 @@ class Answers:
         with InPlaceOf(dtype, torch.float64):
             return self.exact(inputs)
 
-    def rerolled(self, inputs: Tensors, exact: Tensors, dtype: torch.dtype | None, seed: int) -> Tensors:
-        """The exact answer, plus the error that `plain` makes on inputs that are a rounding or two away."""
+    def in_own_types(self, inputs: Tensors, dtype: torch.dtype) -> list[Tensors]:
+        """With its casts to float32, and with this type in their place."""
+        answers = []
+        for each in (None, dtype):
+            with suppress(NotTheKernelError):  # torch lacks some functions in some types.
+                answers.append(self.plain(inputs, dtype=each))
+        return answers
+
+    def rerolled(self, inputs: Tensors, exact: Tensors, dtype: torch.dtype, seed: int) -> list[Tensors]:
+        """The exact answer, plus each error of `in_own_types` on inputs that are a rounding or two away."""
         generator = torch.Generator(self.trial.device).manual_seed(seed)
 
         def moved(x: torch.Tensor) -> torch.Tensor:
@@ -96,8 +104,14 @@ class Answers:
             return (x * (1 + torch.finfo(x.dtype).eps * factors)).to(x.dtype)
 
         near = {name: moved(x) if is_real(x) else x for name, x in inputs.items()}
-        rounded, right = self.plain(near, dtype=dtype), self.exact(near)
-        return {name: x + (rounded[name].double() - right[name]) if is_real(x) else x for name, x in exact.items()}
+        try:
+            right = self.exact(near)
+        except NotTheKernelError:
+            return []
+        return [
+            {name: x + (rounded[name].double() - right[name]) if is_real(x) else x for name, x in exact.items()}
+            for rounded in self.in_own_types(near, dtype)
+        ]
 
     def forward_shapes(self, inputs: Tensors) -> dict[str, list[int]]:
         answers = replace(self, call=replace(self.call, gradients=()), shapes={}).exact(inputs)
