@@ -22,7 +22,7 @@ def without_mask(attn_mask: torch.Tensor | None = None, **call: Any) -> Iterator
     seen = seen[(None,) * (4 - seen.dim())].expand(-1, -1, -1, keys)
     if not (seen == seen[:, :1]).all():
         raise UnfitError(_UNFIT)
-    seen = seen[:, 0] & _triangle(queries, keys, seen.device) if call.get("is_causal") else seen[:, 0]
+    seen = seen[:, 0].expand(-1, queries, -1).tril() if call.get("is_causal") else seen[:, 0]
     members = [slice(None)] if (seen == seen[:1]).all() else [slice(at, at + 1) for at in range(len(seen))]
     for member, (rows, columns, is_causal) in [(each, _unpadded(seen[each][0])) for each in members]:
         parts = zip("qkv", (rows, columns, columns), strict=True)
@@ -37,15 +37,17 @@ def _seen(mask: torch.Tensor) -> torch.Tensor:
     return seen
 
 
-def _triangle(rows: int, columns: int, device: torch.device) -> torch.Tensor:
-    return torch.arange(columns, device=device) <= torch.arange(rows, device=device)[:, None]
+def _possible_keys(seen: torch.Tensor) -> Iterator[torch.Tensor]:
+    """All of them, or else those of the widest row that does not see all. Only then are the rows counted."""
+    yield seen.new_ones(seen.shape[1])
+    if (widest := seen[(seen.sum(1) % seen.shape[1]).argmax()]).any():
+        yield widest
 
 
 def _unpadded(seen: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, bool]:
     """The queries and the keys that are no padding, and whether they attend causally."""
-    every_row, every_key = (seen.new_ones(size) for size in seen.shape)
-    widest = seen[(seen.sum(1) % len(every_key)).argmax()]  # Of those that do not see everything.
-    for keys in (each for each in (every_key, widest) if each.any()):
+    every_row = seen.new_ones(len(seen))
+    for keys in _possible_keys(seen):
         for rows in (every_row, keys) if len(seen) == len(keys) else (every_row,):
             inner = _kept(_kept(seen, 0, rows), 1, keys)
             if _sees_only(seen, rows, keys) and (inner.all() or torch.equal(inner, torch.ones_like(inner).tril_())):
