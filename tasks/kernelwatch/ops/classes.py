@@ -200,11 +200,12 @@ def _crossings(contract: Contract) -> Iterator[Case]:
     """Nobody has said where an example's tiles end, so each axis meets each option, a mean and each mask."""
     options = {name: {name: True} for name in contract.op.options}
     offsets = {f"{name}-{Values.OFFSET}": {name: Values.OFFSET.value} for name in list(contract.valued)[:1]}
+    crossed = options | offsets | _left_out(contract)
     for axis, count in contract.counts.items() if contract.op.example else ():
         powers = [size for size in count.sizes_to_list if size.bit_count() == 1]  # It may refuse all others.
         largest = (max(sizes, default=count.usual) for sizes in (count.sizes_to_list, powers))
         for size in sorted({count.allowed(_RAGGED), *largest} - {count.usual}):
-            for name, traits in (options | offsets | _left_out(contract)).items():
+            for name, traits in crossed.items():
                 yield contract.case(f"counts/{axis}-{size}+{name}", {**traits, axis: size})
 
 
