@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from torch.nn.functional import scaled_dot_product_attention as attend
 
 from kernelwatch.calls.model import UnfitError
-from kernelwatch.kernels.sage2.masks import without_mask
+from kernelwatch.kernels.attention_masks import without_mask
 
 TOKENS = 6
 KEPT = st.lists(st.booleans(), min_size=TOKENS, max_size=TOKENS).filter(lambda kept: sum(kept) > 1)
