@@ -137,7 +137,7 @@ def test_each_member_of_a_padded_batch_is_a_call_that_can_be_checked():
     q, k, v = (torch.cat([x[:1], x[:1]]) for x in model_calls.qkv())
     mask = torch.arange(70) < torch.tensor([70, 41])[:, None, None, None]
     workload = captured(lambda: attend(q, k, v, attn_mask=mask))
-    assert sorted((x.tensors["q"].shape[2], x.tensors["k"].shape[2]) for x in workload.calls) == [(70, 41), (70, 70)]
+    assert sorted((x.tensors["q"].shape[2], x.tensors["k"].shape[2]) for x in workload.calls) == [(41, 41), (70, 70)]
     report = kernelwatch.check("sage2", workloads=["saved"], cases=["*/workload/*"])
     assert [case.status for _, case in report.cases()] == ["pass", "pass"]
 

@@ -1,4 +1,4 @@
-"""The plain calls that stand for a masked one give the same answers for every token that is no padding."""
+"""The plain calls that stand for a masked one give the same answer."""
 
 import torch
 from hypothesis import given
@@ -6,21 +6,26 @@ from hypothesis import strategies as st
 from torch.nn.functional import scaled_dot_product_attention as attend
 
 from kernelwatch.calls.model import UnfitError
+from kernelwatch.kernels.attention import pytorch_attention
 from kernelwatch.kernels.attention_masks import without_mask
 
 TOKENS = 6
 KEPT = st.lists(st.booleans(), min_size=TOKENS, max_size=TOKENS).filter(lambda kept: sum(kept) > 1)
 
 
-def answers(mask, batch):
-    """The real answers, and those of the plain calls, with NaN for each query that they leave out."""
+def plain_calls(mask, batch, queries=TOKENS, is_causal=False):
+    """How many queries and keys each of them has, once their answer has been found right."""
     q, k, v = torch.randn(3, batch, 2, TOKENS, 8, generator=torch.Generator().manual_seed(0))
-    found = torch.full_like(q, torch.nan)
-    for call in without_mask(mask, q=q, k=k, v=v):
-        out = attend(call["q"], call["k"], call["v"], is_causal=call.get("is_causal", False))
-        members, rows = (q[:, 0, :, 0, None] == call["q"][:, 0, :, 0].flatten()).nonzero().T[:2]
-        found[members, :, rows] = out.transpose(1, 2).flatten(0, 1)
-    return attend(q, k, v, mask), found
+    q, sizes = q[:, :, :queries], []
+
+    def plain(**call):
+        sizes.extend([(call["q"].shape[2], call["k"].shape[2])] * len(call["q"]))
+        return pytorch_attention(**call)
+
+    found = without_mask(plain, mask, q=q, k=k, v=v, tensor_layout="HND", is_causal=is_causal)
+    whole = mask.expand(*mask.shape[:-2], queries, -1).tril() if is_causal else mask
+    torch.testing.assert_close(found, attend(q, k, v, whole))
+    return sizes
 
 
 @given(st.lists(KEPT, min_size=1, max_size=3), st.booleans(), st.sampled_from(["keys", "nothing", "itself", "all"]))
@@ -34,16 +39,20 @@ def test_padding_is_cut_off(members, is_causal, padded_queries_see):
         mask = mask | torch.eye(TOKENS, dtype=torch.bool)
     if padded_queries_see == "all":
         mask = mask | ~kept[:, None, :, None]
-    real, found = (x.transpose(1, 2)[kept] for x in answers(mask, len(kept)))
-    torch.testing.assert_close(found, real)
+    sizes = plain_calls(mask, len(kept))
+    assert all(queries == keys >= sum(member) for (queries, keys), member in zip(sizes, members, strict=True))
 
 
-@given(st.lists(KEPT, min_size=TOKENS, max_size=TOKENS))
-def test_any_mask_is_refused_or_answered_rightly(rows):
+@given(st.lists(KEPT, min_size=1, max_size=3), st.sampled_from([1, 4, TOKENS]), st.booleans())
+def test_one_row_of_a_mask_may_stand_for_all_queries(members, queries, as_addends):
+    mask = torch.tensor(members)[:, None, None]
+    sizes = plain_calls(torch.where(mask, 0, -1e9) if as_addends else mask, len(members), queries)
+    assert sizes == [(sum(each) if queries == TOKENS else queries, sum(each)) for each in members]
+
+
+@given(st.lists(KEPT, min_size=TOKENS, max_size=TOKENS), st.booleans())
+def test_any_mask_is_refused_or_answered_rightly(rows, is_causal):
     try:
-        real, found = answers(torch.tensor(rows), 1)
+        assert plain_calls(torch.tensor(rows), 1, is_causal=is_causal)
     except UnfitError as reason:
         assert "mask" in str(reason)
-    else:
-        assert not found.isnan().all()
-        torch.testing.assert_close(found.where(~found.isnan(), real), real)

@@ -1,18 +1,19 @@
-"""Turns a model's attention calls into calls of `sage2.attention`. Each packed or nested sequence becomes one."""
+"""Does the job of other attention functions with one that has Sage2's arguments, called once for each sequence."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
 
 import torch
 
 from kernelwatch.calls.model import UnfitError
 
-Calls = Iterator[dict[str, Any]]
+Attend = Callable[..., torch.Tensor]
 _WHOLE, _CAUSAL = (-1, -1), (-1, 0)
-_WITHOUT_EFFECT = ("return_aux", "return_lse", "return_attn_probs", "deterministic", "enable_gqa", "num_splits")
+_WITHOUT_EFFECT = ("deterministic", "enable_gqa", "num_splits")
 
 
 def from_pytorch(
+    attend: Attend,
     query: torch.Tensor,
     key: torch.Tensor,
     value: torch.Tensor,
@@ -21,36 +22,48 @@ def from_pytorch(
     is_causal: bool = False,
     scale: float | None = None,
     enable_gqa: bool = False,
-) -> Calls:
+) -> torch.Tensor:
+    inputs = (query, key, value)
     if dropout_p:
         raise UnfitError("it has dropout; put the model in eval mode")
-    if any(x.dim() > 4 for x in (query, key, value)):
+    if (rank := max(x.dim() for x in inputs)) > 4:
         raise UnfitError("its tensors have more than four dimensions")
-    inputs = (query, key, value)
-    for member in zip(*(x.unbind() for x in inputs), strict=True) if query.is_nested else [inputs]:
-        q, k, v = (x[(None,) * (4 - x.dim())] for x in member)
-        q, k, v = (x.expand(max(len(q), len(k), len(v)), -1, -1, -1) for x in (q, k, v))
-        if q.numel() and k.numel():
-            flags = {"tensor_layout": "HND", "is_causal": is_causal, "sm_scale": scale}
-            yield {"q": q, "k": k, "v": v, "attn_mask": attn_mask} | flags
+    if query.size(-1) != value.size(-1):
+        raise UnfitError("its values have another head size than its keys")
+    if query.is_nested:
+        output = query.clone()
+        for into, q, k, v in zip(*(x.unbind() for x in (output, *inputs)), strict=True):
+            into.copy_(from_pytorch(attend, q, k, v, attn_mask, 0, is_causal, scale))
+        return output
+    q, k, v = (x[(None,) * (4 - x.dim())] for x in inputs)
+    q, k, v = (x.expand(max(len(q), len(k), len(v)), -1, -1, -1) for x in (q, k, v))
+    output = torch.empty_like(q)  # Models view it as PyTorch's own lies, which is as the queries do.
+    if not (q.numel() and k.numel()):
+        return output.zero_()[(0,) * (4 - rank)]
+    found = attend(q=q, k=k, v=v, attn_mask=attn_mask, tensor_layout="HND", is_causal=is_causal, sm_scale=scale)
+    return (found if found.stride() == output.stride() else output.copy_(found))[(0,) * (4 - rank)]
 
 
 def from_flex(
+    attend: Attend,
     query: torch.Tensor,
     key: torch.Tensor,
     value: torch.Tensor,
     score_mod: object = None,
     block_mask: object = None,
     scale: float | None = None,
-    *others: object,
-    **keywords: object,
-) -> Calls:
-    if score_mod is not None or block_mask is not None:
-        raise UnfitError("it is flex_attention with a score_mod or a block mask")
-    return from_pytorch(query, key, value, scale=scale)
+    enable_gqa: bool = False,
+    return_lse: bool = False,
+    kernel_options: object = None,
+    return_aux: object = None,
+) -> torch.Tensor:
+    if score_mod is not None or block_mask is not None or return_lse or return_aux is not None:
+        raise UnfitError("it is flex_attention with a score_mod, a block mask or a second output")
+    return from_pytorch(attend, query, key, value, scale=scale)
 
 
 def from_flash(
+    attend: Attend,
     q: torch.Tensor,
     k: torch.Tensor,
     v: torch.Tensor,
@@ -60,7 +73,7 @@ def from_flash(
     window_size: Sequence[int] = _WHOLE,
     *others: object,
     **keywords: object,
-) -> Calls:
+) -> torch.Tensor:
     extras = (*others, *(each for name, each in keywords.items() if name not in _WITHOUT_EFFECT))
     if tuple(window_size) not in (_WHOLE, _CAUSAL) or any(isinstance(each, torch.Tensor) or each for each in extras):
         raise UnfitError("it has a window, a cap, slopes, pages or another option that the op lacks")
@@ -69,10 +82,11 @@ def from_flash(
     if causal and q.shape[1] != k.shape[1]:
         raise UnfitError("it is causal, with another number of keys than of queries")
     query, key, value = (x.transpose(1, 2) for x in (q, k, v))
-    return from_pytorch(query, key, value, None, dropout_p, causal, softmax_scale)
+    return from_pytorch(attend, query, key, value, None, dropout_p, causal, softmax_scale).transpose(1, 2).contiguous()
 
 
 def from_flash_varlen(
+    attend: Attend,
     q: torch.Tensor,
     k: torch.Tensor,
     v: torch.Tensor,
@@ -82,14 +96,16 @@ def from_flash_varlen(
     max_seqlen_k: int,
     *others: Any,
     **keywords: Any,
-) -> Calls:
-    bounds = (each.tolist() for each in (cu_seqlens_q, cu_seqlens_k, cu_seqlens_k))
-    parts = (x[None].tensor_split(at, dim=1)[1:-1] for x, at in zip((q, k, v), bounds, strict=True))
-    for query, key, value in zip(*parts, strict=True):
-        yield from from_flash(query, key, value, *others, **keywords)
+) -> torch.Tensor:
+    output, rows, keys = q.new_zeros(q.shape), cu_seqlens_q.tolist(), cu_seqlens_k.tolist()
+    parts = (x[None].tensor_split(at, dim=1)[1:-1] for x, at in ((output, rows), (q, rows), (k, keys), (v, keys)))
+    for into, query, key, value in zip(*parts, strict=True):
+        into.copy_(from_flash(attend, query, key, value, *others, **keywords))
+    return output
 
 
 def from_pytorch_varlen(
+    attend: Attend,
     query: torch.Tensor,
     key: torch.Tensor,
     value: torch.Tensor,
@@ -99,5 +115,10 @@ def from_pytorch_varlen(
     max_k: int,
     scale: float | None = None,
     **keywords: Any,
-) -> Calls:
-    return from_flash_varlen(query, key, value, cu_seq_q, cu_seq_k, max_q, max_k, softmax_scale=scale, **keywords)
+) -> torch.Tensor:
+    packed = (query, key, value, cu_seq_q, cu_seq_k, max_q, max_k)
+    return from_flash_varlen(attend, *packed, softmax_scale=scale, **keywords)
+
+
+def only_counted(*arguments: object, **keywords: object) -> NoReturn:
+    raise UnfitError("it is a call of xformers or FlashAttention 3; have the model use sdpa")

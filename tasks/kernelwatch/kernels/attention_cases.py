@@ -4,6 +4,19 @@ from kernelwatch.ops import Case, Layout, Mode
 from kernelwatch.ops.cases import Given
 
 MOST_SCORES_ON_CPU = 2**28
+ADAPTERS = {
+    function: f"kernelwatch.kernels.attention_calls:{adapter}"
+    for function, adapter in {
+        "torch.ops.aten.scaled_dot_product_attention": "from_pytorch",
+        "torch.nn.attention.flex_attention:flex_attention": "from_flex",
+        "torch.nn.attention.varlen:varlen_attn": "from_pytorch_varlen",
+        "flash_attn:flash_attn_func": "from_flash",
+        "flash_attn:flash_attn_varlen_func": "from_flash_varlen",
+        "flash_attn_interface:flash_attn_func": "only_counted",
+        "flash_attn_interface:flash_attn_varlen_func": "only_counted",
+        "xformers.ops:memory_efficient_attention": "only_counted",
+    }.items()
+}
 
 
 def from_qkv_file(case: Case, path: str) -> Case:

@@ -4,29 +4,46 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch.nn.functional import scaled_dot_product_attention
 
 from kernelwatch.calls.model import UnfitError
+from kernelwatch.kernels.attention_calls import Attend
 
 _HIDES_FROM = -1e4  # Added to a score, this leaves it no weight even in float32.
 _UNFIT = "its mask is more than causal or padding"
-Arguments = dict[str, Any]
 
 
-def without_mask(attn_mask: torch.Tensor | None = None, **call: Any) -> Iterator[Arguments]:
-    """Padding is cut off, so members that are padded differently each become a call. A causal mask becomes the flag."""
+def without_mask(attend: Attend, /, attn_mask: torch.Tensor | None = None, **call: Any) -> torch.Tensor:
+    """Padding is cut off, so members that are padded differently each become a call. A causal mask becomes the flag.
+
+    PyTorch answers the padded queries, since a model's output may hold their rows too.
+    """
     if attn_mask is None or (seen := _seen(attn_mask)).all():
-        yield call
-        return
-    along = 1 if call.get("tensor_layout") == "NHD" else 2
-    queries, keys = (call[name].shape[along] for name in "qk")
-    seen = seen[(None,) * (4 - seen.dim())].expand(-1, -1, -1, keys)
+        return attend(**call)
+
+    def swapped(x: torch.Tensor) -> torch.Tensor:
+        return x.transpose(1, 2) if call.get("tensor_layout") == "NHD" else x
+
+    q, k, v = (swapped(call[name]) for name in "qkv")
+    seen, mask = (x[(None,) * (4 - x.dim())].expand(-1, -1, -1, k.shape[2]) for x in (seen, attn_mask))
     if not (seen == seen[:, :1]).all():
         raise UnfitError(_UNFIT)
-    seen = seen[:, 0].expand(-1, queries, -1).tril() if call.get("is_causal") else seen[:, 0]
+    mask, seen = mask[:, :1].expand(-1, -1, q.shape[2], -1), seen[:, 0]
+    if call.get("is_causal"):
+        mask = (seen := seen.expand(-1, q.shape[2], -1).tril())[:, None]
     members = [slice(None)] if (seen == seen[:1]).all() else [slice(at, at + 1) for at in range(len(seen))]
-    for member, (rows, columns, is_causal) in [(each, _unpadded(seen[each][0])) for each in members]:
-        parts = zip("qkv", (rows, columns, columns), strict=True)
-        yield call | {name: _kept(call[name][member], along, kept) for name, kept in parts} | {"is_causal": is_causal}
+    output, plans = torch.empty_like(q), [_unpadded(seen[each][0], q.shape[2]) for each in members]
+    for member, (rows, keys, is_causal) in zip(members, plans, strict=True):
+        parts = zip("qkv", (q, k, v), (rows, keys, keys), strict=True)
+        cut = {name: swapped(_kept(x[member], 2, kept)) for name, x, kept in parts}
+        output[member, :, rows] = swapped(attend(**call | cut | {"is_causal": is_causal}))
+        if not rows.all():
+            padded = (q[member, :, ~rows], k[member], v[member], mask[member, :, ~rows])
+            grouped = k.shape[1] != q.shape[1]
+            output[member, :, ~rows] = scaled_dot_product_attention(
+                *padded, scale=call.get("sm_scale"), enable_gqa=grouped
+            )
+    return swapped(output)
 
 
 def _seen(mask: torch.Tensor) -> torch.Tensor:
@@ -44,23 +61,29 @@ def _possible_keys(seen: torch.Tensor) -> Iterator[torch.Tensor]:
         yield widest
 
 
-def _unpadded(seen: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, bool]:
-    """The queries and the keys that are no padding, and whether they attend causally."""
-    every_row = seen.new_ones(len(seen))
+def _unpadded(seen: torch.Tensor, queries: int) -> tuple[torch.Tensor, torch.Tensor, bool]:
+    """The queries and the keys that are no padding, and whether they attend causally. One row may stand for all.
+
+    Where there are as many queries as keys they are cut alike, since some kernels take nothing else.
+    """
+    every_row = seen.new_ones(queries)
     for keys in _possible_keys(seen):
-        for rows in (every_row, keys) if len(seen) == len(keys) else (every_row,):
-            inner = _kept(_kept(seen, 0, rows), 1, keys)
-            if _sees_only(seen, rows, keys) and (inner.all() or torch.equal(inner, torch.ones_like(inner).tril_())):
-                return rows, keys, not inner.all()
+        for rows in (keys, every_row) if queries == len(keys) else (every_row,):
+            among = rows if len(seen) == queries else every_row[:1]
+            inner = _kept(_kept(seen, 0, among), 1, keys)
+            is_whole = bool(inner.all())
+            is_causal = not is_whole and len(seen) > 1 and torch.equal(inner, torch.ones_like(inner).tril_())
+            if (is_whole or is_causal) and _sees_only(seen, among, keys):
+                return rows, keys, is_causal
     raise UnfitError(_UNFIT)
 
 
 def _sees_only(seen: torch.Tensor, rows: torch.Tensor, keys: torch.Tensor) -> bool:
     """Models keep a padded query from having no key at all, by letting it see itself or everything."""
-    others = seen[:, ~keys].sum(1)
+    is_clear = (others := seen[:, ~keys].sum(1)) == 0
     if rows.all():
-        return not others.any()
-    return bool(torch.where(rows, others == 0, (others == seen.diagonal()) | seen.all(1)).all())
+        return bool(is_clear.all())
+    return bool((is_clear | (~rows & ((others == seen.diagonal()) | seen.all(1)))).all())
 
 
 def _kept(x: torch.Tensor, along: int, kept: torch.Tensor) -> torch.Tensor:

@@ -191,8 +191,8 @@ class Capturing:
     """What a capture needs besides the op's arguments."""
 
     adapters: Mapping[str, str] = field(default_factory=dict)
-    """For other functions whose calls are captured, the `module:function` that gives the op's calls for one."""
+    """For other functions, the `module:function` that does their job. It is handed the op, and then their arguments."""
     mend: str | None = None
-    """A `module:function` that every captured call's arguments go through. It yields the calls to keep."""
+    """A `module:function` that is handed the op and an adapter's keywords, and makes calls of them that the op takes."""
     ignored: Sequence[str] = ()
     """Keywords that choose among implementations, and do not change the right answer."""

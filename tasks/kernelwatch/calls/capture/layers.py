@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
@@ -14,11 +14,19 @@ from torch.utils.weak import WeakIdKeyDictionary
 _HAS_ATTENTION_OF_ITS_OWN = (torch.nn.MultiheadAttention, torch.nn.TransformerEncoderLayer)
 
 
-def is_at(place: str, layer: str, step: int) -> bool:
-    """A place is a glob on LAYER or on LAYER@STEP. It may leave out the model's class, with which a name begins."""
-    layers, _, steps = place.partition("@")
-    is_layer = fnmatchcase(layer, layers) or fnmatchcase(layer.partition(".")[2], layers)
-    return is_layer and fnmatchcase(str(step), steps or "*")
+class Place(NamedTuple):
+    layer: str
+    step: int
+    """How many calls the layer has made before."""
+
+    def matches(self, glob: str) -> bool:
+        """It is on LAYER or on LAYER@STEP, and may leave out the model's class, with which a layer's name begins."""
+        layers, _, steps = glob.partition("@")
+        is_layer = fnmatchcase(self.layer, layers) or fnmatchcase(self.layer.partition(".")[2], layers)
+        return is_layer and fnmatchcase(str(self.step), steps or "*")
+
+    def __str__(self) -> str:
+        return f"{self.layer}@{self.step}"
 
 
 class _Running(threading.local):
@@ -48,6 +56,7 @@ class Layers:
 
     @contextmanager
     def following(self) -> Iterator[None]:
+        self._roots.clear()  # A model that is built anew for each pass keeps its name.
         with (
             register_module_forward_pre_hook(self._enter),
             register_module_forward_hook(self._after, with_kwargs=True),

@@ -53,7 +53,11 @@ def sought(settings: Settings) -> Iterator[Sought]:
     """Every implementation of an op of an enabled kernel."""
     for kernel in settings.enabled_kernels:
         for op in (op for op in get_kernel(kernel).ops if op.tensors):
-            named = settings.options(kernel).implementations_of(op).values()
-            names = (op.function, op.stand_in, settings.function(op.name), *(each.function for each in named))
-            yield from (Sought(name, op) for name in dict.fromkeys(names) if name)
-            yield from (Sought(name, op, adapter) for name, adapter in op.capturing.adapters.items())
+            yield from sought_for(settings, op)
+
+
+def sought_for(settings: Settings, op: Op) -> Iterator[Sought]:
+    named = settings.options(op.name.partition(".")[0]).implementations_of(op).values()
+    names = (op.function, op.stand_in, settings.function(op.name), *(each.function for each in named))
+    yield from (Sought(name, op) for name in dict.fromkeys(names) if name)
+    yield from (Sought(name, op, adapter) for name, adapter in op.capturing.adapters.items())

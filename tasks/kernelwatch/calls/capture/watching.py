@@ -1,4 +1,4 @@
-"""Sees each call of a function before it runs, whoever holds a reference to it."""
+"""Takes over each call of a function, whoever holds a reference to it."""
 
 import inspect
 import sys
@@ -16,7 +16,8 @@ import torch
 
 from kernelwatch.calls.making import internals
 
-Watcher = Callable[[tuple[Any, ...], dict[str, Any]], None]
+Watcher = Callable[[tuple[Any, ...], dict[str, Any], Callable[[], Any]], Any]
+"""Gets the arguments, the keywords, and the call as it was made. What it returns is the function's result."""
 
 
 class _Depth(threading.local):
@@ -34,8 +35,7 @@ def _told(watcher: Watcher, function: Callable[..., Any], skipped: int = 0) -> C
             return function(*arguments, **keywords)
         _depth.is_inside = True
         try:
-            watcher(arguments[skipped:], keywords)
-            return function(*arguments, **keywords)
+            return watcher(arguments[skipped:], keywords, partial(function, *arguments, **keywords))
         finally:
             _depth.is_inside = False
 
@@ -45,8 +45,8 @@ def _told(watcher: Watcher, function: Callable[..., Any], skipped: int = 0) -> C
 @contextmanager
 def watching(function: Any, watcher: Watcher) -> Iterator[None]:
     with ExitStack() as undo:
-        if internals.overloads_of(function) and str(function).startswith("aten."):
-            undo.enter_context(_in_dispatcher(function.default, watcher))
+        if internals.is_operator(function) and str(function).startswith("aten."):
+            undo.enter_context(_in_dispatcher(getattr(function, "default", function), watcher))
         elif internals.is_operator(function):
             for each in (function, *internals.overloads_of(function)):
                 undo.enter_context(internals.wrapping_operator(each, partial(_told, watcher)))

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from kernelwatch.kernels.attention_cases import ADAPTERS
 from kernelwatch.kernels.sage2 import cases
 from kernelwatch.kernels.sage2.specs import HERE, AttentionSpec, PrepareSpec, Sage2Options
 from kernelwatch.ops import Axis, Kernel, NamedImplementation, Op, Option, Tensor, Value
@@ -77,13 +78,7 @@ ATTENTION = Op(
         NamedImplementation("sm80", _FLOAT16, {"pv_accum_dtype": "fp32"}, range(80, 100), (80,)),
     ),
     capturing=Capturing(
-        adapters={
-            "torch.ops.aten.scaled_dot_product_attention": "kernelwatch.kernels.attention_calls:from_pytorch",
-            "torch.nn.attention.flex_attention:flex_attention": "kernelwatch.kernels.attention_calls:from_flex",
-            "torch.nn.attention.varlen:varlen_attn": "kernelwatch.kernels.attention_calls:from_pytorch_varlen",
-            "flash_attn:flash_attn_func": "kernelwatch.kernels.attention_calls:from_flash",
-            "flash_attn:flash_attn_varlen_func": "kernelwatch.kernels.attention_calls:from_flash_varlen",
-        },
+        adapters=ADAPTERS,
         mend="kernelwatch.kernels.attention_masks:without_mask",
         ignored=("qk_quant_gran", "pv_accum_dtype", "smooth_k", "smooth_v", "quantization_backend"),
     ),

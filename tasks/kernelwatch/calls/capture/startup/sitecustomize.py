@@ -14,7 +14,7 @@ _is_starting = False
 def _after_import(imported: str) -> None:
     global _capture, _is_starting
     if _capture:
-        _capture.look_again()
+        _capture.interception.look_again()
     elif imported == "torch" and not _is_starting:
         _is_starting = True
         try:
