@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 from kernelwatch.calls.making.call import Tensors
 from kernelwatch.calls.making.closeness import Places
 from kernelwatch.results import Gate
@@ -15,6 +17,22 @@ _MOST_ROUNDS = 32
 # After this many, further ones could not excuse an error of so many times its limit.
 _ON_ORDINARY_VALUES, _ON_HARD_VALUES, _ON_OWN_INPUTS = (2, 4), (8, 30), (8, 4)
 _GOLDEN = (math.sqrt(5) - 1) / 2  # Its multiples spread evenly, however many are taken.
+
+
+def judge(subject: BareSubject[Any], inputs: Tensors, outputs: Tensors) -> bool:
+    """Whether the reference passes these outputs."""
+    trial, audits = subject.trial, len(subject.trial.gates)
+    torch.set_float32_matmul_precision("highest")  # The kernel may have switched TF32 on.
+    subject.judge(inputs, outputs)
+    if len(trial.gates) == audits:
+        raise AssertionError(f"{trial.case.subject} recorded no gate, so the case could not have failed")
+    if trial.case.limits_from_input or trial.case.own_inputs:
+        widen(subject, inputs, trial.gates[audits:])
+    if trial.passed:
+        trial.error_map = None
+        if trial.case.fills:  # Here another rounding can move the error severalfold, so history cannot follow it.
+            trial.errors.clear()
+    return all(gate.passed for gate in trial.gates[audits:])
 
 
 def widen(subject: BareSubject[Any], inputs: Tensors, gates: Sequence[Gate], fully: bool = False) -> None:

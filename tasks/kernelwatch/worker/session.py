@@ -32,7 +32,7 @@ from kernelwatch.support.records import encodable
 from kernelwatch.worker import implementations
 from kernelwatch.worker.bare_subject import BareSubject, Launch
 from kernelwatch.worker.debugging import stopping_at_each_call
-from kernelwatch.worker.emulated_limits import widen
+from kernelwatch.worker.emulated_limits import judge
 from kernelwatch.worker.fingerprint import fingerprint
 from kernelwatch.worker.habits import odd_calls, strides_of
 from kernelwatch.worker.held import Held
@@ -60,22 +60,6 @@ def _as_peer(name: str, launch: Launch) -> object:
         return launch()
     except Exception as error:
         raise NotTheKernelError(f"the peer {name} raised {type(error).__name__}") from error
-
-
-def _judge(subject: BareSubject[Any], inputs: Tensors, outputs: Tensors) -> bool:
-    """Whether the reference passes these outputs."""
-    trial, audits = subject.trial, len(subject.trial.gates)
-    torch.set_float32_matmul_precision("highest")  # The kernel may have switched TF32 on.
-    subject.judge(inputs, outputs)
-    if len(trial.gates) == audits:
-        raise AssertionError(f"{trial.case.subject} recorded no gate, so the case could not have failed")
-    if trial.case.limits_from_input or trial.case.own_inputs:
-        widen(subject, inputs, trial.gates[audits:])
-    if trial.passed:
-        trial.error_map = None
-        if trial.case.fills:  # Here another rounding can move the error severalfold, so history cannot follow it.
-            trial.errors.clear()
-    return all(gate.passed for gate in trial.gates[audits:])
 
 
 def _note_losses(subject: BareSubject[Any], inputs: Tensors, outputs: Tensors, result: CaseResult) -> None:
@@ -252,7 +236,7 @@ class Session:
         result.output_hash = fingerprint(outputs) if outputs else None
         is_trusted = request.trusted_hash is not None and result.output_hash == request.trusted_hash
         if not (is_trusted or case.mode is Mode.SANITIZER):  # It would slow the reference down a hundredfold.
-            is_wrong |= not _judge(subject, stage.originals, outputs)
+            is_wrong |= not judge(subject, stage.originals, outputs)
             if case.own_inputs and trial.passed:
                 _note_losses(subject, stage.originals, outputs, result)
         if self.job.comparing and trial.passed:

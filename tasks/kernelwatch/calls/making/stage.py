@@ -64,6 +64,16 @@ class Caller(ABC):
         """Further calls of the same function, which some ways of calling make."""
         return iter(())
 
+    def in_form(self, outputs: Tensors) -> Tensors:
+        for name, output in outputs.items():
+            if not isinstance(output, torch.Tensor):
+                raise KernelFaultError("wrong_form", f"{name} is {type(output).__name__}, not a tensor")
+            if form := self.forms.get(name):
+                is_free = form[0].removeprefix("torch.") == "float" and output.is_floating_point()
+                dtype = output.dtype if is_free else dtype_named(form[0])
+                require_form(name, output, form[1], dtype, self.trial.device)
+        return outputs
+
     def calling(self, function: Callable[..., Any]) -> Self:
         twin = copy.copy(self)
         twin.function = function
@@ -78,6 +88,12 @@ def _differs(tensor: torch.Tensor, original: torch.Tensor) -> torch.Tensor:
     if (tensor.shape, tensor.dtype) != (original.shape, original.dtype):
         return torch.tensor(True)
     return (as_integers(tensor) != as_integers(original)).any()
+
+
+def gate_unchanged(trial: Witness, tensors: Tensors, originals: Tensors) -> None:
+    differ = read_together([_differs(tensors[name], original) for name, original in originals.items()])
+    changed = list(compress(originals, differ))
+    trial.gate("inputs changed", len(changed), 0, "input_changed", ", ".join(changed))
 
 
 def _band_of(like: torch.Tensor) -> int:
@@ -134,17 +150,7 @@ class Stage:
             outputs = self.launch()
             self.trial.disturbed.update(changed_since(before, self.trial.device))
         self.trial.answered(time.perf_counter() - started)
-        return self.in_form(outputs)
-
-    def in_form(self, outputs: Tensors) -> Tensors:
-        for name, output in outputs.items():
-            if not isinstance(output, torch.Tensor):
-                raise KernelFaultError("wrong_form", f"{name} is {type(output).__name__}, not a tensor")
-            if form := self.caller.forms.get(name):
-                is_free = form[0].removeprefix("torch.") == "float" and output.is_floating_point()
-                dtype = output.dtype if is_free else dtype_named(form[0])
-                require_form(name, output, form[1], dtype, self.trial.device)
-        return outputs
+        return self.caller.in_form(outputs)
 
     @contextmanager
     def allowing_refusal(self, may_refuse: bool) -> Iterator[None]:
@@ -210,8 +216,6 @@ class Stage:
     def audit(self) -> None:
         """Require that the function wrote nothing but its outputs."""
         names = [name for name in ({} if self._holds_decoys else self.originals) if name not in self._in_place]
-        differ = read_together([_differs(self.tensors[name], self.originals[name]) for name in names])
-        changed = list(compress(names, differ))
-        self.trial.gate("inputs changed", len(changed), 0, "input_changed", ", ".join(changed))
+        gate_unchanged(self.trial, self.tensors, {name: self.originals[name] for name in names})
         count, where = self.guarded.damage()
         self.trial.gate("bytes written out of bounds", count, 0, "out_of_bounds", where)

@@ -83,14 +83,14 @@ def _side_stream(stage: Stage) -> Tensors:
             stage.launch()  # Compiling on the real call would give its inputs time to arrive.
             probes.delay_current_stream()
         stage.poison_buffers()
-        return copied(stage.in_form(stage.launch()))
+        return copied(stage.caller.in_form(stage.launch()))
 
 
 def _graph(stage: Stage) -> Tensors:
     with stage.decoys():
         stage.run()
     with stage.trial.in_kernel():
-        return copied(stage.in_form(stage.capture()[1]))
+        return copied(stage.caller.in_form(stage.capture()[1]))
 
 
 # What one part of a call must, or must not, change
@@ -138,7 +138,7 @@ def _repeat(stage: Stage) -> Tensors:
     varying = [name for name, x in first.items() if stage.caller.may_vary and is_real(x)]
     for count in (2, 3):
         with stage.trial.in_kernel():  # Not `run`, whose poisoning also makes torch's own kernels repeatable.
-            again = stage.in_form(stage.launch())
+            again = stage.caller.in_form(stage.launch())
         answers.append({name: again[name].clone() for name in varying})
         for name in (name for name in first if name not in varying):
             gate_same_bits(stage.trial, f"{name} on call {count}", again[name], first[name], "unrepeatable")
@@ -213,7 +213,7 @@ def _thread(stage: Stage) -> Tensors:
         stage.run()  # Or compiling and allocating would give the new thread a CUDA context, which real ones lack.
     stage.poison_buffers()
     with stage.trial.in_kernel():
-        return stage.in_form(probes.in_new_thread(stage.launch))
+        return stage.caller.in_form(probes.in_new_thread(stage.launch))
 
 
 def _other_device(stage: Stage) -> Tensors:
@@ -222,7 +222,7 @@ def _other_device(stage: Stage) -> Tensors:
         raise NeedsGpuError("needs two GPUs")
     stage.poison_buffers()
     with stage.trial.in_kernel(), poisoned_allocator(), torch.cuda.device(1):
-        outputs = stage.in_form(stage.launch())
+        outputs = stage.caller.in_form(stage.launch())
         stage.trial.synchronize()
     return outputs
 
@@ -241,7 +241,7 @@ def _compile(stage: Stage, fullgraph: bool) -> Tensors:
         with stage.decoys():  # Whatever tracing takes for a constant is then wrong.
             compiled.call(stage.tensors)
         stage.poison_buffers()
-        return stage.in_form(compiled.call(stage.tensors))
+        return stage.caller.in_form(compiled.call(stage.tensors))
 
 
 def _compile_and_opcheck(stage: Stage) -> Tensors:
