@@ -1,5 +1,7 @@
 """Exact attention: the reference that Sage2 and Sol share. Tensors are [batch, token, head, channel]."""
 
+import random
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -8,6 +10,7 @@ from torch.nn.functional import pad, scaled_dot_product_attention
 PYTORCH = "pytorch"
 _SCORES_AT_ONCE, _SMALL_HEADS_AT_ONCE = 2**28, 2**20
 _FLOAT64_UP_TO_SCORES = 2**28
+_EVERY_ROW_UP_TO, _ROWS_AT_AN_END, _FURTHEST_ROWS = 1024, 64, 4
 
 
 class Attended(NamedTuple):
@@ -79,6 +82,29 @@ def pytorch_attention(
         return pytorch_attention(q, k, v, "HND", is_causal, sm_scale).transpose(1, 2)
     grouped = k.shape[1] != q.shape[1]
     return scaled_dot_product_attention(q, k, v, is_causal=is_causal, scale=sm_scale, enable_gqa=grouped)
+
+
+class Sample(NamedTuple):
+    rows: torch.Tensor
+    loss: float
+    """Over all rows, against PyTorch's attention."""
+
+
+def sample_of(
+    inputs: Sequence[torch.Tensor], output: torch.Tensor, seed: int, scale: float | None, causal: bool = False
+) -> Sample | None:
+    """The rows to judge of a large call: both ends, some at random, and the furthest of all from PyTorch's answer."""
+    (q, k, v), tokens = inputs, output.shape[1]
+    if tokens <= _EVERY_ROW_UP_TO:
+        return None
+    dense = pytorch_attention(q, k, v, "NHD", causal, scale)
+    errors, sizes = (torch.linalg.vector_norm(x, dim=-1, dtype=torch.float32) for x in (output - dense, dense))
+    # A wrong row stands out by its own size, or else among the errors of its head.
+    shares = torch.stack([errors / sizes.clamp_min(1e-30), errors / errors.mean(1, keepdim=True).clamp_min(1e-30)])
+    furthest = shares.amax((1, 3)).topk(_FURTHEST_ROWS).indices.flatten().tolist()
+    drawn = random.Random(seed).sample(range(tokens), 2 * _ROWS_AT_AN_END)
+    rows = sorted({*range(_ROWS_AT_AN_END), *range(tokens - _ROWS_AT_AN_END, tokens), *drawn, *furthest})
+    return Sample(torch.tensor(rows), float(errors.norm() / sizes.norm().clamp_min(1e-30)))
 
 
 def through_int8(x: torch.Tensor, block: int, coarseness: float = 1) -> torch.Tensor:

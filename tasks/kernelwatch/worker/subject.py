@@ -79,6 +79,9 @@ class Subject(BareSubject[SpecT]):
     def expect(self, inputs: Tensors, outputs: Tensors) -> None:
         """Tell a `repro.py`, by `self.trial.expect`, what `judge` asks in other ways than by `gate_close`."""
 
+    def narrow(self, inputs: Tensors, outputs: Tensors, seed: int) -> None:
+        """Called before `judge` on a call inside a model. A subject may choose the rows that it will look at."""
+
     def form(self, name: str) -> tuple[list[int], torch.dtype]:
         """The shape and type of a tensor of this call."""
         return self._tensors[name].sizes(self.spec), dtype_named(self._dtype(name))

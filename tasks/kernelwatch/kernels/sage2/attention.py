@@ -8,7 +8,7 @@ import torch
 
 from kernelwatch.calls.making.call import Tensors, dtype_named
 from kernelwatch.calls.making.closeness import largest
-from kernelwatch.kernels.attention import PYTORCH, Attended, exact_attention, pytorch_attention
+from kernelwatch.kernels.attention import PYTORCH, Attended, Sample, exact_attention, pytorch_attention, sample_of
 from kernelwatch.kernels.sage2.emulation import emulated, keys_kept
 from kernelwatch.kernels.sage2.specs import IN_FLOAT16, AttentionSpec
 from kernelwatch.ops import Values
@@ -42,6 +42,13 @@ def gate_attention(
 
 
 class Attention(Subject[AttentionSpec]):
+    sample: Sample | None = None
+
+    def narrow(self, inputs: Tensors, outputs: Tensors, seed: int) -> None:
+        *qkv, output = map(self._swapped, (inputs["q"], inputs["k"], inputs["v"], outputs["output"]))
+        if sample := sample_of(qkv, output, seed, self.spec.scale, self.spec.causal):
+            self.sample = sample._replace(rows=sample.rows.to(output.device))
+
     def drawn(self, draw: Draw) -> Tensors:
         """The same values in either layout."""
         spec = self.spec
@@ -65,13 +72,17 @@ class Attention(Subject[AttentionSpec]):
         response = self._response(inputs) if self.trial.is_held_to_emulation else None
         gate_attention(self.trial, self._swapped(outputs["output"]), exact, rows, self._tolerance(), response)
         if self.spec.lse:
-            self._judge_lse(outputs["lse"], exact.lse.transpose(1, 2))
+            self._judge_lse(outputs["lse"][:, :, rows] if self.sample else outputs["lse"], exact.lse.transpose(1, 2))
 
     def emulation(self, coarseness: float) -> Callable[..., Any]:
         product_type = torch.float16 if self.trial.case.implementation in IN_FLOAT16 else torch.float8_e4m3fn
-        return partial(emulated, coarseness=coarseness, product_type=product_type)
+        return partial(
+            emulated, coarseness=coarseness, product_type=product_type, rows=self.sample.rows if self.sample else None
+        )
 
     def loss(self, inputs: Tensors, outputs: Tensors) -> float:
+        if self.sample:
+            return self.sample.loss
         rows, exact = self._exact(inputs)
         return relative_error(self._swapped(outputs["output"])[:, rows], exact.output)
 
@@ -84,7 +95,8 @@ class Attention(Subject[AttentionSpec]):
 
     def _exact(self, inputs: Tensors, sharper: float = 1) -> tuple[torch.Tensor, Attended]:
         spec, (q, k, v) = self.spec, (self._swapped(inputs[name]) for name in "qkv")
-        rows = sampled_rows(q.shape[1], q.device, q.shape[1] if self.trial.case.own_inputs else _EVERY_ROW_UP_TO)
+        most = q.shape[1] if self.trial.case.own_inputs else _EVERY_ROW_UP_TO
+        rows = self.sample.rows if self.sample else sampled_rows(q.shape[1], q.device, most)
         mask = keys_kept(inputs["attn_mask"][0, 0]) if spec.masked else None
         scale = sharper * (spec.scale or q.shape[-1] ** -0.5)
         return rows, self.once(inputs, scale, lambda: exact_attention(q, k, v, rows, scale, spec.causal, mask))

@@ -39,7 +39,10 @@ def emulated(
     *,
     coarseness: float,
     product_type: torch.dtype,
+    rows: torch.Tensor | None = None,
 ) -> torch.Tensor | tuple[torch.Tensor, torch.Tensor]:
+    """With `rows`, only those are worked out, and the rest are zero."""
+
     def rounded(x: torch.Tensor, dtype: torch.dtype, factor: torch.Tensor | float = 1) -> torch.Tensor:
         return (x * (factor / coarseness)).to(dtype).float() / (factor / coarseness)
 
@@ -50,8 +53,10 @@ def emulated(
     q8, k8 = (through_int8(x, _BLOCK, coarseness) for x in (q, rounded(k - mean_key, dtype)))
     is_fp8 = product_type is torch.float8_e4m3fn
     v = rounded(v, product_type, SCALE_MAX / v.abs().amax(dim=2, keepdim=True).clamp_min(1e-30) if is_fp8 else 1.0)
-    output, lse = torch.empty_like(q, dtype=dtype), q.new_empty(q.shape[:3])
     queries, keys = (torch.arange(x.shape[2], device=q.device) for x in (q, k))
+    if rows is not None:
+        queries, q8 = rows, q8[:, :, rows]
+    output, lse = torch.empty_like(q if rows is None else q8, dtype=dtype), q.new_empty(q8.shape[:3])
     for part in _parts(*lse.shape, keys=len(keys)):
         scores = q8[part] @ k8[part[:2]].mT * scale
         if is_causal:
@@ -65,6 +70,8 @@ def emulated(
         weights = rounded(weights, product_type, 448 if is_fp8 else 1).masked_fill_(weights == 1, 1)
         output[part] = weights @ v[part[:2]] / total
         lse[part] = (peak + total.log()).squeeze(-1)
+    if rows is not None:
+        output, lse = (x.new_zeros(q.shape[: x.dim()]).index_copy_(2, rows, x) for x in (output, lse))
     if tensor_layout == "NHD":
         output = output.transpose(1, 2)
     if return_lse:

@@ -14,7 +14,7 @@ from pydantic import JsonValue
 
 from kernelwatch.calls.making.call import Tensors
 from kernelwatch.calls.making.closeness import largest
-from kernelwatch.kernels.attention import PYTORCH, Attended, exact_attention
+from kernelwatch.kernels.attention import PYTORCH, Attended, Sample, exact_attention, sample_of
 from kernelwatch.kernels.sol.emulation import Emulated
 from kernelwatch.kernels.sol.op import ATTENTION
 from kernelwatch.kernels.sol.oracle import routed_attention
@@ -50,6 +50,7 @@ def _always(architecture: object) -> bool:
 
 class SolAttention(Subject[SolSpec]):
     emulated: Emulated | None = None
+    sample: Sample | None = None
 
     @classmethod
     def under(cls, case: Case, keywords: Mapping[str, Any]) -> Case:
@@ -100,6 +101,10 @@ class SolAttention(Subject[SolSpec]):
             raise NotRunError(Skip.NOT_SUPPLIED, f"this build has no {_DISPATCHER}.{_CHOICE} to pick the path with")
         return patch.object(module, _CHOICE, _always)
 
+    def narrow(self, inputs: Tensors, outputs: Tensors, seed: int) -> None:
+        self.scene = Scene(self.spec.scale)
+        self.sample = sample_of([inputs[name] for name in "qkv"], outputs["output"], seed, self.spec.scale)
+
     def judge(self, inputs: Tensors, outputs: Tensors) -> None:
         spec, output = self.spec, outputs["output"]
         tokens = output.shape[1]
@@ -124,6 +129,8 @@ class SolAttention(Subject[SolSpec]):
         return function
 
     def loss(self, inputs: Tensors, outputs: Tensors) -> float:
+        if self.sample:
+            return self.sample.loss
         return relative_error(outputs["output"], self._scene_of(inputs).exact.output)
 
     def shared_peer_timings(self) -> dict[str, Timing] | None:
@@ -179,6 +186,8 @@ class SolAttention(Subject[SolSpec]):
         return torch.cat([self._oracle_rows(tokens), torch.arange(start, end)]).unique()
 
     def _oracle_rows(self, tokens: int) -> torch.Tensor:
+        if self.sample:
+            return self.sample.rows
         blocks = range(-(-tokens // BLOCK))
         chosen = set(blocks)
         if len(blocks) > _EVERY_BLOCK_UP_TO and not self.trial.case.saved:
