@@ -86,12 +86,14 @@ def check(
     store: str | Path | None = None,
     no_known_failures: bool = False,
     workloads: list[str | Path] | None = None,
+    models: list[str] | None = None,
 ) -> Report:
     """Check one kernel, or "all", on this machine, as `kernelwatch check` does.
 
     `cases` are globs on case ids, `impl` maps ops to "module:function", `source` names the build to test, and
     `settings` is the path of a settings file. With `store`, that store's history judges the check too.
-    `workloads` are folders of saved calls, or lists of shapes, to add to the cases.
+    `workloads` are folders of saved calls, or lists of shapes, to add to the cases. `models` name functions that
+    run a model, as "module:function".
 
     In place of a kernel's name it takes a function, with its `reference` and an `example`, as `kernelwatch add` does.
     `loses` and `overwrites` then say what the function does by design.
@@ -99,13 +101,13 @@ def check(
     A red verdict is returned, not raised. Bad usage raises `UsageError`.
     """
     if callable(kernel):
-        if reference is None or example is None or impl or source or settings or store or workloads:
+        if reference is None or example is None or impl or source or settings or store or workloads or models:
             raise UsageError("a function takes a reference and an example; for the rest, use `kernelwatch add`")
         by_design = {key: value for key, value in (("loses", loses), ("overwrites", list(overwrites))) if value}
         return _check_function(kernel, reference, example, by_design, Profile(profile) if profile else None, cases)
     if reference or example is not None or loses or overwrites:
         raise UsageError("reference, example, loses and overwrites go with a function, and not with a kernel's name")
-    choices = _choices(kernel, profile, cases, impl, settings, no_known_failures, workloads, source)
+    choices = _choices(kernel, profile, cases, impl, settings, no_known_failures, workloads, models, source)
     return _report(choices.plan_check(store=None if store is None else os.fspath(store)))
 
 
@@ -121,12 +123,13 @@ def compare(
     settings: str | Path | None = None,
     no_known_failures: bool = False,
     workloads: list[str | Path] | None = None,
+    models: list[str] | None = None,
 ) -> Report:
     """Check two builds of a kernel and time them in turns, as `kernelwatch compare` does.
 
     `base` defaults to the settings' source, else the installed build. The rest is as in `check`.
     """
-    choices = _choices(kernel, profile, cases, impl, settings, no_known_failures, workloads)
+    choices = _choices(kernel, profile, cases, impl, settings, no_known_failures, workloads, models)
     return _report(choices.plan_comparison(_source(head) or "", _source(base)))
 
 
@@ -201,11 +204,12 @@ def _choices(
     settings: str | Path | None,
     no_known_failures: bool,
     workloads: Sequence[str | Path] | None,
+    models: Sequence[str] | None,
     source: str | Path | None = None,
 ) -> Choices:
     file, named = None if settings is None else Path(settings), Profile(profile) if profile else None
     folders = list(map(str, workloads or ()))
-    return Choices(kernel, named, cases, impl, file, no_known_failures, folders, source=_source(source))
+    return Choices(kernel, named, cases, impl, file, no_known_failures, folders, source=_source(source), models=models)
 
 
 def _source(source: str | Path | None) -> str | None:

@@ -36,6 +36,7 @@ def run(
     no_known_failures: common.NoKnownFailures = False,
     settings_file: common.SettingsFile = None,
     workload: common.Workloads = None,
+    model: common.Models = None,
     assignment: common.Assignments = None,
 ) -> None:
     """Run the nightly DAG once, on an embedded Airflow."""
@@ -46,6 +47,7 @@ def run(
         no_known_failures=no_known_failures,
         workloads=workload or (),
         assignments=assignment or (),
+        models=model or (),
     )
     for name in kernel or ():
         settings.options(name)

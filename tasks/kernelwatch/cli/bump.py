@@ -41,6 +41,7 @@ def compare(
         Path | None, typer.Option(metavar="FOLDER", help="Save each finding of --hunt here, with a repro.py.")
     ] = None,
     workload: common.Workloads = None,
+    model: common.Models = None,
     assignment: common.Assignments = None,
     junit: report_files.Junit = None,
 ) -> None:
@@ -48,7 +49,9 @@ def compare(
     files = report_files.ReportFiles(kernel, junit, markdown, html, verdict=output)
     files.begin()
     functions = common.functions_by_slot(impl)
-    choices = Choices(kernel, profile, case, functions, settings_file, no_known_failures, workload, assignment)
+    choices = Choices(
+        kernel, profile, case, functions, settings_file, no_known_failures, workload, assignment, models=model
+    )
     plan = choices.plan_comparison(head, base)
     if hunt is not None:
         plan = with_hunt(plan, common.hunt_of(hunt, seed))
@@ -77,11 +80,14 @@ def bisect(
     impl: common.Impls = None,
     settings_file: common.SettingsFile = None,
     workload: common.Workloads = None,
+    model: common.Models = None,
     assignment: common.Assignments = None,
 ) -> None:
     """Find the build at which a case's outcome or speed changed. Exits 0 when it names one build."""
     functions = common.functions_by_slot(impl)
-    choices = Choices(kernel, profile, case, functions, settings_file, workloads=workload, assignments=assignment)
+    choices = Choices(
+        kernel, profile, case, functions, settings_file, workloads=workload, assignments=assignment, models=model
+    )
     plan = choices.of_one_kernel().plan_check()
     if [bool(wheels), bool(package), bool(git)].count(True) != 1:
         raise UsageError("name what to search: a list of wheels, --package or --git")

@@ -9,6 +9,7 @@ import typer
 from kernelwatch.calls.cases import read_workloads
 from kernelwatch.cli import common, report_files
 from kernelwatch.measuring.follow_up import FollowUp
+from kernelwatch.ops.cases import MODEL
 from kernelwatch.plan import all_cases
 from kernelwatch.plan.params import ALL_KERNELS
 from kernelwatch.report.view import plain
@@ -43,6 +44,11 @@ def check(
     ] = None,
     pdb: Annotated[bool, typer.Option("--pdb", help="Call the first failing case again, under the debugger.")] = False,
     workload: common.Workloads = None,
+    model: common.Models = None,
+    search: Annotated[
+        int | None,
+        typer.Option(metavar="PASSES", min=10, help="Search each model for the layers and steps to keep exact."),
+    ] = None,
     assignment: common.Assignments = None,
     junit: report_files.Junit = None,
     markdown: report_files.Markdown = None,
@@ -52,7 +58,9 @@ def check(
 
     def choices() -> Choices:
         functions = common.functions_by_slot(impl)
-        return Choices(kernel, profile, case, functions, settings_file, no_known_failures, workload, assignment, source)
+        return Choices(
+            kernel, profile, case, functions, settings_file, no_known_failures, workload, assignment, source, model
+        )
 
     if attempt:
         if store is None:
@@ -61,8 +69,10 @@ def check(
     files = report_files.ReportFiles(kernel, junit, markdown, html, results=output)
     files.begin()
     plan = choices().plan_check(None if target == "local" else target, store)
+    if search and not any(f"/{MODEL}/" in case_id for each in plan.checks for case_id in each.cases):
+        raise UsageError("--search needs a model, from --model or from the settings")
     common.require_writable_folder(save)
-    follow_up = FollowUp(save, _console if pdb else None)
+    follow_up = FollowUp(save, _console if pdb else None, search=search or 0)
     report = common.check_with_progress(plan, verbose, follow_up, files.write if files else None)
     common.finish(report, *([f"Result: {output}"] if output else []))
 
@@ -76,10 +86,11 @@ def cases(
     kernel: Annotated[str | None, typer.Argument(metavar="[KERNEL]")] = None,
     settings_file: common.SettingsFile = None,
     workload: common.Workloads = None,
+    model: common.Models = None,
     assignment: common.Assignments = None,
 ) -> None:
     """List case ids."""
-    settings = load_with(settings_file, workloads=workload or (), assignments=assignment or ())
+    settings = load_with(settings_file, workloads=workload or (), assignments=assignment or (), models=model or ())
     workloads = read_workloads(settings).values()
     for name in [kernel] if kernel and kernel != ALL_KERNELS else settings.enabled_kernels:
         for case in all_cases(settings, name, workloads):

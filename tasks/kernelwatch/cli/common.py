@@ -48,6 +48,12 @@ Workloads = Annotated[
         "--workload", metavar="FOLDER", help="Also check these saved calls, or this list of shapes. Repeatable."
     ),
 ]
+Models = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--model", metavar="FUNCTION", help="Also check the kernel inside the model that this runs. Repeatable."
+    ),
+]
 Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override any setting. Repeatable.")
 ]

@@ -7,7 +7,7 @@ from kernelwatch.history.summaries import BITS, error_metric
 from kernelwatch.judging.findings import Context, Finding, Rule
 from kernelwatch.results import Fault, Skip, Status
 
-_CHANCE_SIGMAS = 3
+_CHANCE_SIGMAS, _NOISES = 3, 2
 
 
 def _as_measured(case: Context) -> Iterator[Finding]:
@@ -27,8 +27,12 @@ def _over_budget(case: Context) -> Iterator[Finding]:
     if result.loss > budget >= ((case.base.loss or 0) if case.base else 0):
         named = settings.named_implementation(result.id.partition("/")[0])
         if named is None or not named.is_shipped:
-            message = f"the kernel is right, but its method loses {result.loss:.3g} here (loss_budget {budget:g})"
-            yield Finding(Fault.OVER_BUDGET, message, result.loss / budget)
+            loser = "the model's output" if result.model else "its method"
+            message = f"the kernel is right, but {loser} loses {result.loss:.3g} here (loss_budget {budget:g})"
+            if result.model and result.loss <= budget + _NOISES * result.model.noise:
+                yield Finding(None, f"{message}, and two exact passes differ by {result.model.noise:.3g}")
+            else:
+                yield Finding(Fault.OVER_BUDGET, message, result.loss / budget)
 
 
 def lost_answer(case: Context) -> Finding:

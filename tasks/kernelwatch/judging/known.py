@@ -12,8 +12,7 @@ from kernelwatch.history.ledger import Ledger
 from kernelwatch.history.summaries import KNOWN_ERROR
 from kernelwatch.judging.bump import fails_alike
 from kernelwatch.judging.findings import Context, Finding
-from kernelwatch.judging.workloads import is_of_a_workload
-from kernelwatch.ops.cases import WARM
+from kernelwatch.ops.cases import MODEL, WARM
 from kernelwatch.ops.registry import all_ops
 from kernelwatch.plan import matches
 from kernelwatch.results import CaseResult, Environment, Status
@@ -103,11 +102,12 @@ def _is_written_for(case: Context, listing: _Listing) -> bool:
     result, (entry, pattern, _) = case.result, listing
     if not (case.environment and matches(case.environment.device, entry.devices)):
         return False
-    is_workload, labels = is_of_a_workload(result.id), build_labels(result, case.environment)
+    kind, labels = result.id.partition("/")[2].partition("/")[0], build_labels(result, case.environment)
+    is_the_users = kind in (WORKLOAD, MODEL)
     if entry.expires:
-        return (WORKLOAD in pattern or not is_workload) and any(matches(label, entry.builds) for label in labels)
+        return (kind in pattern or not is_the_users) and any(matches(label, entry.builds) for label in labels)
     upstream = [label.partition("+")[0] for label in labels]  # A local version marks a rebuild of the same code.
-    return not (is_workload or result.data) and any(matches(label, entry.builds) for label in (*labels, *upstream))
+    return not (is_the_users or result.data) and any(matches(label, entry.builds) for label in (*labels, *upstream))
 
 
 def _was_passing(case: Context, listing: _Listing, ledger: Ledger) -> str:

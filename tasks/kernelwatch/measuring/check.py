@@ -125,6 +125,7 @@ def _run(
                 run_suite(worker, cases, recorder, result)
                 measure_again(worker, cases, suspects, recorder, result)
                 follow_up.failures(worker, zip(cases, result.cases, strict=True))
+                follow_up.models(worker, zip(cases, result.cases, strict=True))
             result.problem, result.warnings = what_went_unused(settings, cases, result)
 
 

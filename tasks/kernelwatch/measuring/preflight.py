@@ -54,6 +54,8 @@ def require_inputs(settings: Settings, kernels: Iterable[str]) -> None:
     if find_spec("torch") is None:
         raise UsageError("checks need torch: install kernelwatch with its [checks] or [all] extra")
     for kernel in kernels:
+        for model in (each for each in settings.models if any(map(each.takes, get_kernel(kernel).ops))):
+            _require_function(f"the model {model.label}", FunctionName.parse(model.function), has_source=False)
         options = settings.options(kernel)
         options.check_files()
         settings.known_failures_of(kernel)

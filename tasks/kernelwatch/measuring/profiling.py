@@ -13,6 +13,7 @@ def add_launches(worker: Worker, timed: Sequence[tuple[Case, CaseResult]], say: 
 
     The profiler stays attached, so whatever is timed later needs a fresh process.
     """
+    timed = [(case, result) for case, result in timed if not case.model]
     if not (timed and worker.environment and worker.environment.has_gpu):
         return
     try:

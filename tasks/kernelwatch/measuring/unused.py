@@ -26,7 +26,7 @@ def what_went_unused(settings: Settings, cases: Sequence[Case], check: CheckResu
         for of, text in unused.items()
         if not is_in_vain and (of in asked or (cases and not check.case_filter) or (of == check.kernel and stood_in))
     ]
-    is_relevant = not check.case_filter or any(case.saved for case in ran)
+    is_relevant = not check.case_filter or any(case.saved or case.model for case in ran)
     if settings.options(check.kernel).loss_budget and is_relevant and not any(case.own_inputs for case in ran):
         warnings.append("Not tested: loss_budget holds only on your own tensors, and no case had any.")
     return problem, [*warnings, *_unread_files(settings, cases, ran, check)]

@@ -99,7 +99,8 @@ class Worker:
         self._sanitizer_trouble: str | None = None
         """Empty once the sanitizer has caught the planted fault, and None before it has been tried."""
         self._folder: Path | None = None
-        self._last_case = ""
+        self._last_case, self._place = "", ""
+        self._model: str | None = None
         self._in_kernel = False
         self._implementation: Implementation | None = None
 
@@ -162,6 +163,9 @@ class Worker:
     def run(self, request: CaseRequest) -> CaseResult:
         case, sanitized = request.case, request.case.mode is Mode.SANITIZER
         self._keep_folders_apart(case.callee)
+        if case.model != self._model and (self._model or self._last_case):
+            self.stop()  # A model keeps its memory, and may change torch's settings or patch its functions.
+        self._model = case.model
         if sanitized and (hindrance := self._start_sanitized()):
             skip, reason = hindrance
             return CaseResult(id=case.id, definition=case.definition, status=Status.NOT_RUN, skip=skip, message=reason)
@@ -181,6 +185,7 @@ class Worker:
                 message=str(lost),
                 implementation=self._implementation,
                 stack=self._log.take_stack(),
+                failed_at=self._place if lost.fault and case.model else "",
             )
             if lost.fault and not self._implementation:
                 result.faults.append(Fault.IMPORT)
@@ -202,6 +207,9 @@ class Worker:
             )
         if reply.tainted:
             self.stop()
+        if reply.result.status is Status.FAIL and reply.result.failed_at:
+            layer, _, step = reply.result.failed_at.rpartition("@")
+            reply.result.message = f"first in layer {layer} at step {step}: {reply.result.message}"
         reply.result.message = redact(reply.result.message)[:CASE_LOG_CHARACTERS]
         reply.result.traits = traits_of(case)
         reply.result.log = self._log.of_case if reply.result.status.is_red else ""
@@ -304,7 +312,7 @@ class Worker:
     def _absorb(self, message: object) -> bool:
         """Take in a message that is no reply."""
         if isinstance(message, InKernel):
-            self._in_kernel = message.inside
+            self._in_kernel, self._place = message.inside, message.place
         elif isinstance(message, Loaded):
             self.note(encodable(message.environment))
             self._implementation = message.implementation

@@ -90,6 +90,8 @@ class Saved:
     """For a saved failure, the id of the case that failed."""
 
 
+MODEL = "model"
+"""Follows the op in the id of a model's case."""
 WARM = "+warm"
 """Ends the name of a case's warm twin."""
 
@@ -131,6 +133,8 @@ class Case:
     given: Given | None = None
     own_inputs: bool = False
     """Its tensors are a user's. They are private, the emulation alone sets its limits, and its loss is recorded."""
+    model: str | None = None
+    """A function that runs a user's model. The case is then a whole pass, with the op's function swapped in."""
     warm: bool = False
     """It is timed with the L2 cache left as the call before left it."""
 

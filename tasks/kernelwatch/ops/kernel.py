@@ -131,7 +131,7 @@ class Kernel:
         return {contract.base.callee: contract for contract in (*own, *named)}
 
     def all_cases(self, options: KernelOptions, saved: Sequence[Case] = ()) -> list[Case]:
-        """An implementation that ships with the kernel is timed only at the middle size, and on a workload."""
+        """An implementation that ships with the kernel is timed only at the middle size, and on a user's calls."""
         contracts = self.contracts(options)
         own = [*(case for op in self.ops for case in self._cases_of(op, options, contracts.get(op.name))), *saved]
         named = [
@@ -140,7 +140,9 @@ class Kernel:
             for name, each in options.implementations_of(op).items()
             for case in own
             if case.callee == op.name
-            and (not each.is_shipped or case.saved or not case.timed or case.name in (TIMED, TIMED_RAGGED))
+            and (
+                not each.is_shipped or case.saved or case.model or not case.timed or case.name in (TIMED, TIMED_RAGGED)
+            )
         ]
         derived = [case for contract in contracts.values() for case in contract_cases(contract)]
         return sorted([*own, *named, *derived], key=lambda case: (turn_of(case), case.implementation or ""))

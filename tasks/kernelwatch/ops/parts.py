@@ -193,6 +193,8 @@ class Capturing:
     adapters: Mapping[str, str] = field(default_factory=dict)
     """For other functions, the `module:function` that does their job. It is handed the op, and then their arguments."""
     mend: str | None = None
-    """A `module:function` that is handed the op and an adapter's keywords, and makes calls of them that the op takes."""
+    """A `module:function` that is handed the op and an adapter's keywords, and makes of them calls that it takes."""
+    exact: str | None = None
+    """For an op with no reference, a function with its arguments that loses nothing. A model's exact pass calls it."""
     ignored: Sequence[str] = ()
     """Keywords that choose among implementations, and do not change the right answer."""

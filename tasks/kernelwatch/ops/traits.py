@@ -49,5 +49,7 @@ def _circumstances(case: Case) -> Iterator[str]:
             yield f"with {'large' if abs(fill.peak) > 1 else 'tiny'} values"
     if case.saved:
         yield "on a workload's calls"
+    if case.model:
+        yield "inside a model"
     if case.warm:
         yield "with a warm cache"

@@ -14,7 +14,9 @@ class Turn(IntEnum):
     SHARED = auto()
     ALONE = auto()
     LARGE = auto()
-    """Last, since these often take their process down."""
+    """Late, since these often take their process down."""
+    MODEL = auto()
+    """Each model has a process of its own."""
 
 
 _TURNS = {
@@ -30,6 +32,8 @@ _TURNS = {
 
 
 def turn_of(case: Case) -> Turn:
+    if case.model:
+        return Turn.MODEL
     if case.timed:
         return Turn.TIMED
     if case.memory_gib:

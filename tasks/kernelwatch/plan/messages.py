@@ -46,6 +46,10 @@ class CaseRequest:
     save: Path | None = None
     """A folder for the call and its `repro.py`."""
     debug: bool = False
+    at: str = ""
+    """In a model, the layer and step of the call to save or debug."""
+    search: int = 0
+    """In a model, only search in so many passes for the calls to keep exact."""
     profile: bool = False
     """Only take the launch profile of a case that has passed."""
     disturbed: frozenset[str] = frozenset()
@@ -73,6 +77,8 @@ class InKernel:
     """Decides whose fault it is if the worker dies or stalls now."""
 
     inside: bool
+    place: str = ""
+    """In a model, the call's layer and step."""
 
 
 @dataclass(frozen=True)

@@ -140,7 +140,7 @@ class Plan(RunRequest):
             words += [flag, value] if value else []
         for slot, function in options.impl.items():
             words += ["--impl", f"{kernel}.{slot}={function}"]
-        for override in (each for each in self.settings.overrides if each.flag in ("--workload", "--set")):
+        for override in (each for each in self.settings.overrides if each.flag in ("--workload", "--model", "--set")):
             words += [override.flag, override.value or ""]
         return words + [each.flag for each in self.settings.overrides if each.flag == "--no-known-failures"]
 

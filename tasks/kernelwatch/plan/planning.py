@@ -15,6 +15,7 @@ from kernelwatch.ops.drawn import case_named
 from kernelwatch.ops.findings import hunt_id, is_drawn, is_finding, is_hunt
 from kernelwatch.ops.registry import all_ops, get_kernel
 from kernelwatch.plan.model import Bump, Hunt, Plan, PlannedCheck, run_name
+from kernelwatch.plan.model_cases import model_cases
 from kernelwatch.results import Profile
 from kernelwatch.settings import Settings
 from kernelwatch.store import Store
@@ -34,7 +35,9 @@ def only(case_id: str) -> list[str]:
 
 
 def _with_warm_twin(case: Case) -> list[Case]:
-    return [case, case.variant(case.name + WARM, warm=True, needs_gpu=True)] if case.timed else [case]
+    return (
+        [case, case.variant(case.name + WARM, warm=True, needs_gpu=True)] if case.timed and not case.model else [case]
+    )
 
 
 def all_cases(settings: Settings, kernel: str, workloads: Iterable[Workload] = ()) -> list[Case]:
@@ -42,7 +45,7 @@ def all_cases(settings: Settings, kernel: str, workloads: Iterable[Workload] = (
         return next(iter(cases_among(settings, kernel, [case_id])), None)
 
     saved = [saved_case(call, case_with_id) for call in calls_of(workloads, kernel)]
-    cases = get_kernel(kernel).all_cases(settings.options(kernel), saved)
+    cases = get_kernel(kernel).all_cases(settings.options(kernel), [*saved, *model_cases(settings, kernel)])
     if settings.timing.warm:
         cases = [each for case in cases for each in _with_warm_twin(case)]
     if repeated := [name for name, count in Counter(case.id for case in cases).items() if count > 1]:
@@ -121,6 +124,11 @@ def make_plan(
         if not any(call.digest in planned for call in calls):
             slots = ", ".join(sorted({call.slot for call in calls}))
             raise UsageError(f"none of its calls, which are of {slots}, is planned, so nothing would test {override}")
+    models = {case.model for listed in selected.values() for case in listed}
+    for override in (each for each in settings.overrides if each.flag == "--model" and each.value not in models):
+        raise UsageError(
+            f"no case of {', '.join(chosen)} that runs a model is planned, so nothing would test {override}"
+        )
     now = datetime.now(UTC)
     return Plan(
         run=run_name(now, uuid.uuid4().hex),

@@ -6,6 +6,7 @@ from statistics import median, median_high
 from pydantic import JsonValue
 
 from kernelwatch.results.launches import GpuLaunch
+from kernelwatch.results.model_run import ModelRun
 from kernelwatch.results.outcomes import Fault, Skip, Status
 from kernelwatch.support.records import Record
 
@@ -91,6 +92,8 @@ def host_growth(
     before: Sequence[Host], after: Sequence[Host], before_ms: Sequence[float], after_ms: Sequence[float]
 ) -> float:
     """The best of `after` over the middle of `before`, in time or in yardsticks, whichever grew less. 1 if trifling."""
+    if not after:  # A model's time is the host's too.
+        return 1
     times = min(each.ms for each in after), median_high(each.ms for each in before)
     counts = min(each.ms / each.yardstick_ms for each in after), median_high(x.ms / x.yardstick_ms for x in before)
     least = trifling_host_ms((median(before_ms), median(after_ms)), all(each.waits for each in after))
@@ -146,6 +149,9 @@ class CaseResult(Record):
     loss: float | None = None
     """On a user's tensors, what a right output loses against the exact answer."""
     peer_losses: dict[str, float] = {}
+    model: ModelRun | None = None
+    failed_at: str = ""
+    """In a model, the first wrong call, as LAYER@STEP."""
     error_map: ErrorMap | None = None
     figures: dict[str, JsonValue] = {}
     habits: dict[str, str] = {}

@@ -9,7 +9,7 @@ from kernelwatch.support.records import Record
 class Override(Record):
     """A way in which a caller departed from the store owner's settings file. Any makes a run an experiment."""
 
-    flag: Literal["--impl", "--source", "--no-known-failures", "--workload", "--set", "installation"]
+    flag: Literal["--impl", "--source", "--no-known-failures", "--workload", "--model", "--set", "installation"]
     of: str = ""
     """The op or the kernel."""
     value: str | None = None

@@ -48,6 +48,7 @@ class Choices:
     workloads: Sequence[str] | None = None
     assignments: Sequence[str] | None = None
     source: str | None = None
+    models: Sequence[str] | None = None
 
     def plan_check(self, target: str | None = None, store: str | None = None) -> Plan:
         """With a store, the plan names the past that it holds."""
@@ -84,6 +85,7 @@ class Choices:
             "--no-known-failures": not self.no_known_failures
             or not (settings.known_failures or settings.use_shipped_known_failures),
             "--workload": not self.workloads,
+            "--model": not self.models,
             "--set": not self.assignments,
         }
         for flag in (flag for flag, is_planned in agrees.items() if not is_planned):
@@ -104,6 +106,7 @@ class Choices:
             source=self.source,
             workloads=self.workloads or (),
             assignments=self.assignments or (),
+            models=self.models or (),
         )
 
     def _plan(self, settings: Settings, target: str, bump: Bump | None = None) -> Plan:

@@ -81,6 +81,8 @@ def _departures(result: CheckResult, settings: Settings) -> Iterator[Override]:
     yield from (each.model_copy(update={"named": pin}) for each in result.overrides if each.flag == "--source")
     yield from (each for each in result.overrides if not each.value or each.flag == "--set")
     yield from (each for each in result.overrides if each.flag == "--workload" and each.value not in settings.workloads)
+    models = [each.function for each in settings.models]
+    yield from (each for each in result.overrides if each.flag == "--model" and each.value not in models)
 
 
 def judge_results(plan: Plan, results: Sequence[CheckResult], past: Past) -> Report:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from kernelwatch.ops import Kernel, KernelOptions
-from kernelwatch.ops.registry import all_kernels
+from kernelwatch.ops.registry import all_kernels, all_ops
 from kernelwatch.settings.model import Settings
 from kernelwatch.support.errors import UsageError, unknown
 from kernelwatch.support.records import Section
@@ -90,6 +90,10 @@ def validated(document: dict[str, Any], folder: Path) -> Settings:
     for kernel in settings.enabled_kernels:
         if not any(target.runs(kernel) for target in settings.targets.values()):
             raise UsageError(f"no target lists {kernel}; list it, or set kernels.{kernel}.enabled = false")
+    for name in (name for model in settings.models for name in model.ops or ()):
+        takers = [op.name for op in all_ops().values() if op.capturing.exact or op.reference]
+        if name not in takers:
+            raise UsageError(f"models.ops: {unknown('op that can run in a model', name, takers)}")
     if settings.uses_pods and not settings.store.startswith("s3://"):
         raise UsageError("store: pods cannot reach a folder; name s3://bucket/prefix")
     return settings

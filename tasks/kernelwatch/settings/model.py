@@ -13,6 +13,7 @@ from kernelwatch.ops import KernelOptions, NamedImplementation
 from kernelwatch.ops.registry import add_folder, all_kernels, all_ops, get_kernel, is_from_folder
 from kernelwatch.results import Override, Profile
 from kernelwatch.settings.known import KnownFailure, OwnKnownFailure, shipped_known_failures
+from kernelwatch.settings.models import ModelTable
 from kernelwatch.settings.targets import Target
 from kernelwatch.settings.workloads import WorkloadText
 from kernelwatch.store import Store, open_store
@@ -137,6 +138,8 @@ class Settings(Section):
     drift_is_red: bool = False
     use_shipped_known_failures: bool = True
     workloads: list[WorkloadText] = []
+    models: list[ModelTable] = []
+    show_pictures: bool = False
     timing: TimingSettings = TimingSettings()
     slowdown: SlowdownSettings = SlowdownSettings()
     bump: BumpSettings = BumpSettings()

@@ -7,9 +7,11 @@ from kernelwatch.results import Override
 from kernelwatch.settings.assignments import with_assignments
 from kernelwatch.settings.loading import load_settings
 from kernelwatch.settings.model import Settings
+from kernelwatch.settings.models import ModelTable
 from kernelwatch.settings.workloads import absolute_workload
 from kernelwatch.sources import absolute_source
 from kernelwatch.support.errors import UsageError, unknown
+from kernelwatch.support.functions import absolute_function
 
 
 def load_with(
@@ -22,6 +24,7 @@ def load_with(
     source: str | None = None,
     workloads: Sequence[str] = (),
     assignments: Sequence[str] = (),
+    models: Sequence[str] = (),
 ) -> Settings:
     """`kernel` is the only one that will be checked, if there is only one, and `source` is its build."""
     settings = load_settings(file)
@@ -48,7 +51,21 @@ def load_with(
         if name not in settings.workloads:
             settings = settings.model_copy(update={"workloads": [*settings.workloads, name]})
             settings = settings.noting(Override(flag="--workload", value=name))
+    for text in models:
+        settings = _with_model(settings, text)
     return settings
+
+
+def _with_model(settings: Settings, text: str) -> Settings:
+    """One that the file names keeps its table."""
+    try:
+        function = absolute_function(text, Path.cwd())
+    except ValueError as error:
+        raise UsageError(f"--model: {error}") from error
+    if any(each.function == function for each in settings.models):
+        return settings
+    settings = settings.model_copy(update={"models": [*settings.models, ModelTable(function=function)]})
+    return settings.noting(Override(flag="--model", value=function))
 
 
 def _assigned(named: Settings, assignments: list[str], only: str | None) -> Settings:

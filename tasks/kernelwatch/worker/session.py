@@ -3,7 +3,7 @@
 import sys
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
@@ -38,10 +38,13 @@ from kernelwatch.worker.habits import odd_calls, strides_of
 from kernelwatch.worker.held import Held
 from kernelwatch.worker.host import measure_host
 from kernelwatch.worker.launches import add_spills, profile_launches
+from kernelwatch.worker.models.loaded import ModelError
+from kernelwatch.worker.models.serving import ModelServer
+from kernelwatch.worker.models.swapping import Callee
 from kernelwatch.worker.provenance import describe
 from kernelwatch.worker.saving import FailureFolder
 from kernelwatch.worker.subject import Subject
-from kernelwatch.worker.timing import LONG_CALL_MS, Stopwatch, measure, rest
+from kernelwatch.worker.timing import LONG_CALL_MS, PassWatch, Stopwatch, measure, rest
 from kernelwatch.worker.trial import NotRunError, Trial
 from kernelwatch.worker.values import Draw
 from kernelwatch.worker.yardstick import measure_yardstick
@@ -102,7 +105,8 @@ class Session:
         self.options = job.settings.options(job.kernel)
         related = map(get_kernel, [job.kernel, *get_kernel(job.kernel).peers])
         self.packages = {package for kernel in related for package in kernel.packages}
-        self.held: Held | None = None
+        self.held: Held | Stopwatch | None = None
+        self._models: ModelServer | None = None
         self._measured_at: set[object] = set()
         self._heated_by: str | None = None
         self._timed_ms: dict[str, float] = {}
@@ -120,7 +124,9 @@ class Session:
         case = request.case
         if case.timed:
             torch.cuda.empty_cache()  # Each CUDA graph leaves a pool behind, which nothing else would use or free.
-        trial = Trial(case, self.device, self.job.profile, self.options, lambda x: self.send(InKernel(x)))
+        trial: Trial = Trial(
+            case, self.device, self.job.profile, self.options, lambda x: self.send(InKernel(x, trial.place))
+        )
         trial.function_of = self._function_of
         trial.disturbed = set(request.disturbed)
         result = CaseResult(id=case.id, definition=case.definition, status=Status.PASS)
@@ -143,6 +149,8 @@ class Session:
             said = {(gate.name.partition(": ")[0], f"{gate.value:.4g}"): gate for gate in reversed(failed)}.values()
             first = [gate for gate in failed if gate in said][:3]
             result.message = "; ".join(filter(None, [*map(str, first), trial.circumstance, result.message]))
+        if result.status is Status.FAIL:
+            result.failed_at = trial.place
         # It leaves torch's generator unusable, whether or not the function may refuse.
         broken_capture = case.mode is Mode.GRAPH and (stopped or result.skip is Skip.REFUSED)
         # After an error, such as running out of memory, nothing is known of the process.
@@ -175,13 +183,18 @@ class Session:
             result.status, result.skip, result.message = Status.NOT_RUN, Skip.REFUSED, str(reason)
         except UnfitError as reason:
             result.status, result.not_saved = Status.ERROR, str(reason)
+        except ModelError as error:
+            if error.__cause__:
+                traceback.print_exception(error.__cause__)
+            result.status, result.message = Status.ERROR, str(error)
+            return bool(error.__cause__)
         except KernelFaultError as fault:
             traceback.print_exception(fault.__cause__ or fault)
             result.status, result.faults, result.message = Status.FAIL, [Fault(fault.fault)], str(fault)
             return True
         except Exception as error:
             traceback.print_exc()
-            first_line = str(error).strip().partition("\n")[0]
+            first_line = trial.fit_to_show(str(error).strip().partition("\n")[0])
             result.status, result.message = Status.ERROR, f"{type(error).__name__}: {first_line}"
             return True
         return False
@@ -195,15 +208,45 @@ class Session:
         function = implementations.load(trial, implementation)
         self.packages |= {implementation.package, *implementations.prove_origin(self.job, trial, implementation)}
         self.report_environment(implementation)
-        subject = kind(trial, function)  # Before a build is excused, since this tries the declaration.
+        named = self.job.settings.named_implementation(case.callee)
+        keywords = named.keywords if named else {}
+        if case.model:
+            self._run_model(request, Callee(trial, function, keywords), result)
+        else:
+            self._make_call(request, kind(trial, function), keywords, result)
+        # Some modules and binaries are loaded only by the first call.
+        self.packages |= implementations.prove_origin(self.job, trial, implementation, called=True)
+        self.report_environment(implementation, called=True)
+
+    def _run_model(self, request: CaseRequest, kernel: Callee, result: CaseResult) -> None:
+        case = request.case
+        if self._models and self._models.key != (case.model, case.slot):
+            self._models.model.close()
+            self._models = None
+        self._models = self._models or ModelServer(self.job.settings, case, lambda: self.send(InKernel(False)))
+        passes = self._models.check(request, kernel, result, partial(stopping_at_each_call, connection=self.connection))
+        if not (request.timed and kernel.trial.passed) or result.stood_in or interpreter.is_in_use():
+            return
+        if request.hold:
+            self.held = watch = PassWatch(passes.plain_pass, self.device)
+            watch.burst(most=1)
+            result.timing = watch.timing(self.job.settings.timing.precision)
+        else:
+            self._models.time(passes, result, self.device, lambda watch: self._measure({"": watch})[""])
+
+    def _make_call(
+        self, request: CaseRequest, subject: BareSubject[Any], keywords: Mapping[str, Any], result: CaseResult
+    ) -> None:
+        """The subject has tried the declaration, before any build is excused."""
+        case, trial, function, implementation = request.case, subject.trial, subject.function, result.implementation
+        assert implementation
         needed = get_kernel(self.job.kernel).op(case.slot).optional_keywords(case.spec)
         if isinstance(subject, Subject) and (lacking := implementations.lacking_keywords(needed, function)):
             raise NotRunError(Skip.MISSING_OPTION, f"{implementation.name} takes no {' or '.join(lacking)}")
 
-        named = self.job.settings.named_implementation(case.callee)
-        if keywords := named.keywords if named else {}:
+        if keywords:
             function = implementations.with_keywords(function, keywords, case.callee)
-            trial.case = case = kind.under(case, keywords)
+            trial.case = case = subject.under(case, keywords)
             if case.mode is Mode.TAKES_EFFECT and case.spec in case.others:
                 raise NotRunError(Skip.NOT_SUPPLIED, f"{case.callee} always has this option")
         if request.debug:
@@ -248,9 +291,6 @@ class Session:
         del outputs
         if request.timed and trial.passed and not implementation.portable and interpreter.launches == launches:
             self._time(request, subject, stage, result)
-        # Some modules and binaries are loaded only by the first call.
-        self.packages |= implementations.prove_origin(self.job, trial, implementation, called=True)
-        self.report_environment(implementation, called=True)
 
     def _function_of(self, callee: str) -> Callable[..., Any]:
         settings = self.job.settings

@@ -13,6 +13,7 @@ import torch
 from kernelwatch.calls.making.internals import hold_stream
 from kernelwatch.results import Timing
 from kernelwatch.results.case import LEAST_HOST_MS
+from kernelwatch.results.model_run import WHOLE_PASS
 from kernelwatch.settings.model import TimingSettings
 from kernelwatch.support.gpu import Clocks, read_clocks
 from kernelwatch.support.records import six_digits
@@ -173,6 +174,19 @@ class Stopwatch:
             self._can_get_ahead = hold_ms < _LONGEST_HOLD_MS  # Never, if the function itself waits for the GPU.
             return self._queue_sample(min(4 * hold_ms, _LONGEST_HOLD_MS))
         return start, end
+
+
+class PassWatch(Stopwatch):
+    """Times a model's pass by the clock on the wall, as its user would. It has run before."""
+
+    def __init__(self, launch: Callable[[], object], device: torch.device) -> None:
+        super().__init__(launch, device, warmup=1, has_run=True)
+        self.method = WHOLE_PASS if self._on_gpu else HOST
+
+    def _on_device(self, count: int) -> list[float]:
+        samples = [self._call().done_ms for _ in range(count)]
+        self._clocks.append(read_clocks())
+        return samples
 
 
 def measure(

@@ -61,6 +61,9 @@ class Trial(Witness):
     places: dict[str, Places] = field(default_factory=dict)
     """By the name of their gate, when each of them is held to the emulation's error in that very place."""
 
+    place: str = ""
+    """In a model, the layer and step of the call that is being made, or of the first that was wrong."""
+
     @property
     def passed(self) -> bool:
         return all(gate.passed for gate in self.gates)

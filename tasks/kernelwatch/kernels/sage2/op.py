@@ -80,6 +80,7 @@ ATTENTION = Op(
     capturing=Capturing(
         adapters=ADAPTERS,
         mend="kernelwatch.kernels.attention_masks:without_mask",
+        exact="kernelwatch.kernels.attention:pytorch_attention",
         ignored=("qk_quant_gran", "pv_accum_dtype", "smooth_k", "smooth_v", "quantization_backend"),
     ),
     spec=AttentionSpec,

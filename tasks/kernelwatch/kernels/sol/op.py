@@ -3,13 +3,14 @@
 from dataclasses import replace
 from pathlib import Path
 
+from kernelwatch.kernels.attention_cases import ADAPTERS
 from kernelwatch.kernels.sol import cases
 from kernelwatch.kernels.sol.charts import speed_against_error
 from kernelwatch.kernels.sol.specs import BY_POINTERS, SolOptions, SolSpec
 from kernelwatch.ops import Axis, Kernel, NamedImplementation, Op, Option, Tensor, Value
-from kernelwatch.ops.parts import BATCHES, HEADS, PAST_GRID
+from kernelwatch.ops.parts import BATCHES, HEADS, PAST_GRID, Capturing
 
-_SOL = "sol_kernel:sol_attn"
+_SOL, _CAPTURING = "sol_kernel:sol_attn", "kernelwatch.kernels.sol.capturing"
 _INPUT = Tensor("batch, tokens, heads, 128", strides="contiguous-rows", exponents=(-10, 4))
 
 ATTENTION = Op(
@@ -59,6 +60,7 @@ ATTENTION = Op(
     least_architecture=86,
     stand_in="comfy_kitchen:sol_attn",
     implementations=[NamedImplementation(BY_POINTERS, _SOL, {}, range(86, 130), (86, 89, 120))],
+    capturing=Capturing(ADAPTERS, mend=f"{_CAPTURING}:as_sols", exact=f"{_CAPTURING}:dense"),
     spec=SolSpec,
     subject="kernelwatch.kernels.sol.attention:SolAttention",
     cases=cases.listed,

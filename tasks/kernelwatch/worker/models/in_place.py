@@ -1,0 +1,96 @@
+"""Judges each of a model's calls as it is made, on the inputs that it really has."""
+
+import math
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from kernelwatch.calls.capture.describing import LiveCall, require_finite
+from kernelwatch.calls.capture.layers import Place
+from kernelwatch.calls.making.call import Tensors
+from kernelwatch.calls.making.guards import poisoned_allocator
+from kernelwatch.calls.making.stage import gate_unchanged
+from kernelwatch.results import Gate, WholeError
+from kernelwatch.worker.emulated_limits import judge
+from kernelwatch.worker.models.ours import as_ours
+from kernelwatch.worker.models.swapping import Callee, Swap
+from kernelwatch.worker.subject import Subject
+from kernelwatch.worker.trial import Trial
+
+Hook = Callable[[Subject[Any], LiveCall, Place], Subject[Any]]
+
+
+class Judged(Swap):
+    """After the first wrong call the pass goes on unjudged, to show what becomes of the output."""
+
+    by_layer = True
+
+    def __init__(self, kernel: Callee, is_kept: Callable[[Place], bool] | None, before: Hook | None = None) -> None:
+        """`before` sees each call that will be judged, and gives the subject to make it with."""
+        super().__init__(kernel, is_kept)
+        self.layer_losses: dict[str, float] = {}
+        self._before, self._trial, self._lock = before, kernel.trial, threading.Lock()
+        self._tightest: dict[str, Gate] = {}
+        self._calls, self._squares, self._rows, self._floor = 0, 0.0, 0.0, 0.0
+        self.is_wrong = False
+
+    @property
+    def gates(self) -> list[Gate]:
+        """Those of the wrong call, or else each one where it was nearest to its limit."""
+        return list(self._tightest.values())
+
+    @property
+    def loss_of_calls(self) -> WholeError:
+        """Their root mean square. However a model amplifies rounding, this stays what the kernel makes it."""
+        return WholeError(value=math.sqrt(self._squares / self._calls), rows=self._rows or None, floor=self._floor)
+
+    def make(self, caller: Subject[Any], live: LiveCall, place: Place | None) -> Tensors:
+        assert place
+        with self._lock:
+            if self.is_wrong:
+                return caller.call(live.tensors)
+            self._trial.place = str(place)
+            subject = self.kernel.subject(caller.trial.case)
+            subject = self._before(subject, live, place) if self._before else subject
+            outputs, loss = self._judged(subject, live.tensors)
+            self._take(subject.trial, place, loss)
+            return outputs
+
+    def _judged(self, subject: Subject[Any], tensors: Tensors) -> tuple[Tensors, float]:
+        trial, written = subject.trial, subject.declared_call.written
+        originals = {name: x.clone() for name, x in tensors.items() if name not in written}
+        with as_ours(trial.device):
+            inputs = subject.fitted(originals)
+        mode = torch.get_deterministic_debug_mode()
+        try:
+            with trial.in_kernel(), poisoned_allocator():
+                outputs = subject.in_form(subject.call(tensors))
+        finally:
+            torch.set_deterministic_debug_mode(mode)
+        with as_ours(trial.device):
+            gate_unchanged(trial, tensors, originals)
+            trial.is_held_to_emulation = subject.is_held_to_emulation()
+            subject.narrow(inputs, outputs, seed=trial.case.seed + self._calls)
+            try:
+                is_right = judge(subject, inputs, outputs)
+            except ArithmeticError:
+                require_finite(inputs)
+                raise
+            return outputs, (subject.loss(inputs, outputs) or 0) if is_right else 0
+
+    def _take(self, trial: Trial, place: Place, loss: float) -> None:
+        if not trial.passed:
+            self.is_wrong, self._trial.error_map = True, trial.error_map
+            self._tightest = {gate.name: gate for gate in trial.gates}
+            return
+        self._trial.place = ""
+        for gate in trial.gates:
+            if (other := self._tightest.get(gate.name)) is None or gate.value * other.limit > other.value * gate.limit:
+                gate.where = ", ".join(filter(None, [str(place), gate.where]))
+                self._tightest[gate.name] = gate
+        self.layer_losses[place.layer] = max(loss, self.layer_losses.get(place.layer, 0))
+        self._calls, self._squares = self._calls + 1, self._squares + loss**2
+        for error in list(trial.errors.values())[:1]:  # A large call's loss is measured against a rounded answer.
+            self._rows, self._floor = self._rows + (error.rows or 0), max(self._floor, 2 * error.floor)
