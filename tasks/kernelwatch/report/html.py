@@ -18,6 +18,7 @@ from kernelwatch.report.causes import causes
 from kernelwatch.report.efficiency import share_of_card, shares_over_size
 from kernelwatch.report.known_entry import known_entries
 from kernelwatch.report.launches import why_slower
+from kernelwatch.report.models import model_views
 from kernelwatch.report.side_by_side import workload_views
 from kernelwatch.report.templating import render
 from kernelwatch.report.trend import Night, Trend, nights_of, time_trend
@@ -72,6 +73,8 @@ def render_html(report: Report, past: Past) -> str:
         timed_count=len(timed),
         charts=[(check, drawn) for check in report.checks if (drawn := list(_charts(check)))],
         workloads=[(each, plots.loss_against_time(each.figures)) for each in workload_views(report)],
+        models=list(model_views(report)),
+        draw=plots.chart,
         shown_figures=_shown_figures,
         race_plot=plots.base_against_head(races[:_MOST_RACES]) if races else None,
         kernels=list(dict.fromkeys(check.kernel for check in report.checks)),

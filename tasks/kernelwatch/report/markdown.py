@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from kernelwatch.judging.model import Report
 from kernelwatch.report.causes import Trouble, causes
 from kernelwatch.report.launches import why_slower
+from kernelwatch.report.models import model_views
 from kernelwatch.report.side_by_side import workload_views
 from kernelwatch.report.view import LABELS, Table, device_of, last_words, notes, plain, races, remarks, since_when
 from kernelwatch.results import Status
@@ -87,6 +88,11 @@ def render_markdown(report: Report) -> str:
         lines += ["", code(view.title)]
         for table in (view.variants, view.layers.first(_MOST_LAYERS)):
             lines += _figures(table._replace(header=list(map(code, table.header))))
+    for model in model_views(report):
+        lines += ["", code(model.title), *_figures(model.passes), *_figures(model.outputs)]
+        lines += [each for remark in model.remarks for each in ("", code(remark))]
+        for search in model.searches:
+            lines += ["", code(search.title), *_figures(search.choices), "", code(search.finding, longest=4000)]
     for note in notes(report):
         names = [code(case.id) for _, case in note.cases[:5]] + ["…"] * (len(note.cases) > 5)
         lines += ["", f"**{note.title}** ({len(note.cases)}): {', '.join(names)}"]

@@ -13,6 +13,7 @@ from kernelwatch.plan import Kind
 from kernelwatch.report.causes import causes
 from kernelwatch.report.known_entry import known_entries
 from kernelwatch.report.launches import why_slower
+from kernelwatch.report.models import model_views
 from kernelwatch.report.side_by_side import workload_views
 from kernelwatch.report.view import (
     LABELS,
@@ -60,6 +61,17 @@ def print_summary(report: Report, console: Console) -> None:
         console.print(_table(*view.variants))
         if len(view.layers.rows) > 1:
             console.print(_table(["Layers that lose most", *view.layers.header[1:]], view.layers.rows[:_MOST_LAYERS]))
+    for model in model_views(report):
+        line(model.title, "bold")
+        layers = model.layers.first(_MOST_LAYERS)._replace(header=["Layers that lose most", *model.layers.header[1:]])
+        for table in (each for each in (model.passes, model.outputs, layers) if each.rows):
+            console.print(_table(*table))
+        for remark in model.remarks:
+            line(remark, "yellow")
+        for search in model.searches:
+            line(search.title, "bold")
+            console.print(_table(*search.choices))
+            line(search.finding)
     measured = [(case.id, case.result.timing) for _, case in report.cases() if case.result and case.result.timing]
     for name, timing in measured if report.case_filter and len(measured) <= _MOST_PROBLEMS else ():
         line(f"{name} takes {timing.median_ms:.4g} ms ({timing.method}, {len(timing.samples_ms)} samples)")
