@@ -73,7 +73,7 @@ def bisect(
     start: Annotated[str | None, typer.Option("--from", help="The oldest version or commit.")] = None,
     end: Annotated[str | None, typer.Option("--to", help="The newest version or commit.")] = None,
     speed: Annotated[
-        bool, typer.Option("--speed", help="Look for a change of speed even if outcomes differ too.")
+        bool, typer.Option("--speed", help="Look for a change of speed even if answers differ too.")
     ] = False,
     case: common.CaseGlobs = None,
     profile: common.ProfileName = None,
@@ -83,7 +83,7 @@ def bisect(
     model: common.Models = None,
     assignment: common.Assignments = None,
 ) -> None:
-    """Find the build at which a case's outcome or speed changed. Exits 0 when it names one build."""
+    """Find the build at which a case's outcome, error or speed changed. Exits 0 when it names one build."""
     functions = common.functions_by_slot(impl)
     choices = Choices(
         kernel, profile, case, functions, settings_file, workloads=workload, assignments=assignment, models=model

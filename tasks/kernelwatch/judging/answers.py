@@ -7,7 +7,7 @@ from kernelwatch.history.summaries import BITS, error_metric
 from kernelwatch.judging.findings import Context, Finding, Rule
 from kernelwatch.results import Fault, Skip, Status
 
-_CHANCE_SIGMAS, _NOISES = 3, 2
+_NOISES = 2
 
 
 def _as_measured(case: Context) -> Iterator[Finding]:
@@ -52,8 +52,7 @@ def grown_errors(case: Context, levels: Mapping[str, float], against: str) -> It
     for output, error in case.result.errors.items() if case.result.status is Status.PASS else ():
         if (level := levels.get(output)) is None:
             continue
-        chance = 1 + _CHANCE_SIGMAS / math.sqrt(error.rows) if error.rows else 1
-        limit = max(level * max(case.plan.settings.slowdown.max_error_growth, chance), error.floor * chance)
+        limit = error.limit_over(level, case.plan.settings.slowdown.max_error_growth)
         if error.value > limit:
             message = (
                 f"{output}: whole error grew to {error.value:.3g} from {against} of {level:.3g} (limit {limit:.3g})"

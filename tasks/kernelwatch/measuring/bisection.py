@@ -1,8 +1,10 @@
-"""Finds the build at which a case's outcome or speed changed."""
+"""Finds the build at which a case's outcome, error or speed changed."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,9 +15,10 @@ from kernelwatch.measuring.race import run_races
 from kernelwatch.measuring.sharing import run_all
 from kernelwatch.measuring.suite import ready_cases
 from kernelwatch.measuring.worker import Worker, no_gpu_problem
+from kernelwatch.ops import Case
 from kernelwatch.plan import Plan
 from kernelwatch.plan.messages import Job
-from kernelwatch.results import CaseResult, Fault, Host, Race, Status
+from kernelwatch.results import CaseResult, Fault, Host, Race, Status, WholeError
 from kernelwatch.results.case import HOST_GROWTH_IN_A_BUMP, host_growth
 from kernelwatch.stats.ratios import Change
 from kernelwatch.support.errors import InstallError, KernelwatchError, UsageError
@@ -63,7 +66,7 @@ def find_change(plan: Plan, builds: Sequence[Candidate], by_speed: bool, say: Ca
     require_inputs(plan.settings, [])
     with scratch_folder() as scratch:
         search = _Search(plan, builds, Path(scratch), say)
-        question = (None if by_speed else search.by_outcome()) or search.by_speed()
+        question = (None if by_speed else search.by_outcome() or search.by_error()) or search.by_speed()
         if question is None:
             return Finding(f"No change was found between {builds[0].label} and {builds[-1].label}.", "", [])
         what, has_changed = question
@@ -118,6 +121,36 @@ class _Search:
 
         return f"{case.id} goes from {old} to {new}", has_changed
 
+    def by_error(self) -> Question | None:
+        """Among right answers: a loss that crosses its budget, or else the error that moves most."""
+        settings = self.plan.settings
+        pairs = [
+            (case, old, new)
+            for case, old, new in zip(self.cases, self.first.results, self.last.results, strict=True)
+            if old.status is new.status is Status.PASS
+        ]
+        budget, growth = settings.options(self.kernel).loss_budget, settings.slowdown.max_error_growth
+        moved = [
+            _Move(case, "loss", attrgetter("loss"), old.loss, new.loss, budget)
+            for case, old, new in pairs
+            if budget and old.loss is not None and new.loss is not None and (old.loss > budget) != (new.loss > budget)
+        ] or [
+            _Move(case, f"error ({name})", partial(_error_of, name), before.value, after.value, line)
+            for case, old, new in pairs
+            for name, before in old.errors.items()
+            if (after := new.errors.get(name)) and (line := _line_between(before, after, growth))
+        ]
+        if not moved:
+            return None
+        move = max(moved, key=lambda each: abs(each.new - each.old) / each.line)
+        self.cases = [move.case]
+
+        def has_changed(probe: _Probe) -> bool | None:
+            value = move.of(probe.results[0]) if probe.results[0].status is Status.PASS else None
+            return None if value is None else (value > move.line) != (move.old > move.line)
+
+        return f"{move.case.id} goes from {move.old:.3g} to {move.new:.3g} in its {move.what}", has_changed
+
     def by_speed(self) -> Question | None:
         moved = [(race, cost, ratio) for race in self._races(self.last) for cost, ratio in _moved_costs(race)]
         if not moved:
@@ -144,6 +177,27 @@ class _Search:
                 f"{self.builds[index].label} cannot be an end of the search: {probe.results[0].message}"
             )
         return probe
+
+
+class _Move(NamedTuple):
+    case: Case
+    what: str
+    of: Callable[[CaseResult], float | None]
+    old: float
+    new: float
+    line: float
+    """It parts the builds before the change from those after it."""
+
+
+def _error_of(output: str, result: CaseResult) -> float | None:
+    return result.errors[output].value if output in result.errors else None
+
+
+def _line_between(one: WholeError, other: WholeError, growth: float) -> float | None:
+    """None unless a night would call the larger one less accurate."""
+    low, high = sorted((one, other), key=attrgetter("value"))
+    is_apart = high.value > high.limit_over(low.value, growth)
+    return math.sqrt(max(low.value, high.floor) * high.value) if is_apart else None
 
 
 class _Cost(NamedTuple):

@@ -1,5 +1,6 @@
 """What one case measured."""
 
+import math
 from collections.abc import Sequence
 from statistics import median, median_high
 
@@ -17,6 +18,7 @@ LEAST_HOST_MS, LEAST_SHARE_OF_DEVICE = 0.02, 0.05
 """Growth on the host must pass this time, and this share of the time on the device, behind which it hides."""
 # Nights differ in their CPUs, and a comparison's sides do not.
 HOST_GROWTH_IN_A_NIGHT, HOST_GROWTH_IN_A_BUMP = 1.5, 1.25
+_CHANCE_SIGMAS = 3
 _PLAIN_HOST_GROWTH, _MOST_HOST_READINGS = 3, 14
 GIVES_NUMBERS, IS_SWALLOWED = "has only numbers", "is swallowed"
 """Habits that hide a caller's mistake. To give one up is a fix."""
@@ -58,6 +60,11 @@ class WholeError(Record):
     """How many rows it rests on, each counted by its size. The fewer, the more another rounding can move it."""
     floor: float = 0
     """One rounding of the output's type: below this, an error says nothing."""
+
+    def limit_over(self, level: float, growth: float) -> float:
+        """As far as it may grow from a level, and as far as another rounding could move it."""
+        chance = 1 + _CHANCE_SIGMAS / math.sqrt(self.rows) if self.rows else 1
+        return max(level * max(growth, chance), self.floor * chance)
 
 
 class Host(Record):

@@ -22,7 +22,7 @@ from kernelwatch.worker.models.search import search
 from kernelwatch.worker.models.swapping import Callee, Emulated, Exact, Swap, TooSlowError
 from kernelwatch.worker.subject import Subject
 
-CALLS = "the loss of its calls"
+CALLS = "the model's calls"
 _ROUNDINGS, _SECONDS_FOR_ROUNDINGS = (1, 1.04, 1.08), 120
 _MOST_JUDGED_AGAIN = 3
 
