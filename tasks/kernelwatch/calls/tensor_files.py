@@ -50,14 +50,3 @@ class TensorFile:
             return None
         with safe_open(self.path, framework="numpy") as file:
             return list(map(int, file.get_tensor(name)))
-
-
-def require_qkv_file(path: str) -> int:
-    """Require q, k and v of one shape, [batch,] tokens, heads, 128. Returns the number of tokens."""
-    file = TensorFile(path)
-    q, k, v = (file.entry(name, FLOAT_TYPES).shape for name in "qkv")
-    if not q == k == v or len(q) not in (3, 4) or q[-1] != 128:
-        raise UsageError(f"{path}: q, k and v must all be [batch, tokens, heads, 128], not {q}, {k} and {v}")
-    if q[-2] > max(q[-3], 256):
-        raise UsageError(f"{path}: {q} looks like [batch, heads, tokens, 128]; save it with tokens before heads")
-    return q[-3]

@@ -1,7 +1,6 @@
 """What the cases of Sage2 and Sol share."""
 
 from kernelwatch.ops import Case, Layout, Mode
-from kernelwatch.ops.cases import Given
 
 MOST_SCORES_ON_CPU = 2**28
 ADAPTERS = {
@@ -17,10 +16,6 @@ ADAPTERS = {
         "xformers.ops:memory_efficient_attention": "only_counted",
     }.items()
 }
-
-
-def from_qkv_file(case: Case, path: str) -> Case:
-    return case.variant(case.name, {"file": path}, given=Given(path, {name: name for name in "qkv"}), own_inputs=True)
 
 
 def large_offset_cases(case: Case, memory_gib: tuple[int, int] = (22, 42)) -> list[Case]:

@@ -77,6 +77,8 @@ class Given(NamedTuple):
     keys: Mapping[str, str]
     """Each input's key in it."""
     sha256: str | None = None
+    is_transposed: bool = False
+    """Each has its dimensions 1 and 2 the other way round."""
 
 
 @dataclass(frozen=True)

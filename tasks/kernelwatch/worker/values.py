@@ -49,7 +49,8 @@ class Draw:
     def given(self, name: str, dtype: torch.dtype | None) -> torch.Tensor:
         """An input from a workload or from a file that the settings name. With no type, it is as it was saved."""
         assert self._given
-        return self.from_file(self._given.file, self._given.keys[name], dtype)
+        tensor = self.from_file(self._given.file, self._given.keys[name], dtype)
+        return tensor.transpose(1, 2).contiguous() if self._given.is_transposed else tensor
 
     def from_file(self, path: str, name: str, dtype: torch.dtype | None = None) -> torch.Tensor:
         with safe_open(path, framework="pt") as file:

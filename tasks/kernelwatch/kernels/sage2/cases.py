@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from kernelwatch.kernels.attention_cases import from_qkv_file, large_offset_cases
+from kernelwatch.kernels.attention_cases import large_offset_cases
+from kernelwatch.kernels.qkv_files import from_qkv_file
 from kernelwatch.kernels.sage2.specs import HERE, FixtureSpec, Sage2Options
 from kernelwatch.ops import Case, Layout, Values
 

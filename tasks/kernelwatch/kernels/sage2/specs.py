@@ -9,8 +9,8 @@ from typing import Any, Literal
 from pydantic import Field, FiniteFloat, PositiveInt
 
 from kernelwatch.calls.model import UnfitError
-from kernelwatch.calls.tensor_files import require_qkv_file
 from kernelwatch.kernels.attention_cases import MOST_SCORES_ON_CPU
+from kernelwatch.kernels.qkv_files import require_qkv_file
 from kernelwatch.ops import KernelOptions, Spec
 from kernelwatch.ops.kernel import Seed
 from kernelwatch.ops.spec import Fields

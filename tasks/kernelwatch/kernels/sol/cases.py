@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from itertools import product
 
-from kernelwatch.kernels.attention_cases import from_qkv_file, large_offset_cases
+from kernelwatch.kernels.attention_cases import large_offset_cases
+from kernelwatch.kernels.qkv_files import from_qkv_file
 from kernelwatch.kernels.sol.specs import ALL_EXACT, BY_POINTERS, SolOptions
 from kernelwatch.ops import Case, Values
 
