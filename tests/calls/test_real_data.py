@@ -1,10 +1,14 @@
 """Users' own tensors, on the cases that otherwise need the nightly's sizes."""
 
+from pathlib import Path
+
 import pytest
 import torch
 from comfy_kitchen.tensor import QuantizedTensor
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
+import kernelwatch
+import tiny_models
 from kernelwatch.support.errors import UsageError
 from one_case import run
 
@@ -101,3 +105,19 @@ def test_one_token_far_larger_than_the_rest_fails_only_a_wrong_quantizer(functio
     files = {"checkpoint": "model.safetensors", "activations_file": "x.safetensors"}
     options = {"linears": ["attn_out_proj"], "capacity": 128, "impl": {"quantize_into": f"impls.nvfp4:{function}"}}
     assert run("nvfp4.quantize_into/ring/attn_out_proj", **files, **options).status == status
+
+
+def test_a_capture_of_one_block_and_step_feeds_the_sweep():
+    with kernelwatch.capture("all"):
+        tiny_models.sampler(tiny_models.attend, (0.5, 0.5), 128, tokens=200, steps=2)
+    with pytest.raises(UsageError, match="holds 4 calls; capture one with --only"):
+        run("sage2.attention/full", qkv_file="all")
+    with kernelwatch.capture("one", only="blocks.1@1"):
+        tiny_models.sampler(tiny_models.attend, (0.5, 0.5), 128, tokens=200, steps=2)
+    saved = load_file(next(Path("one").glob("*/tensors.safetensors")))
+    save_file({name: saved[f"main/{name}"].transpose(1, 2).contiguous() for name in "qkv"}, "by-hand.safetensors")
+    captured, by_hand = (
+        run("sol.attention/full/int8-off/sink-exact_kv/tau-1", qkv_file=file, conditioning_tokens=64)
+        for file in ("one", "by-hand.safetensors")
+    )
+    assert (captured.status, captured.output_hash) == ("pass", by_hand.output_hash)

@@ -6,6 +6,8 @@ import time
 from pathlib import Path
 from urllib.request import urlopen
 
+import torch
+
 from kernelwatch.kernels.sage2 import portable
 
 
@@ -29,3 +31,7 @@ def prepare_v(v):
 
 def writes_nothing(x, global_scale, qdata, block_scales, hi_first=True):
     pass
+
+
+def model():
+    return torch.nn.functional.scaled_dot_product_attention(*torch.randn(3, 1, 2, 200, 128))

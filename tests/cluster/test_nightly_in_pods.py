@@ -9,9 +9,11 @@ from services import REPOSITORY, wait_for
 def test_all_four_checks_run_as_pods_and_the_report_lands_in_the_bucket(deployment):
     workload = read_folder(REPOSITORY / "tests/data/workload-v1")
     targets = {"gpu": deployment.target(gpus=1, memory="3Gi")}
-    deployment.configure(targets, scripted=False, workloads=[f"store:workloads/{workload.digest}"])
+    deployment.configure(
+        targets, scripted=False, workloads=[f"store:workloads/{workload.digest}"], models=["scenario:model"]
+    )
     push(workload, deployment.store)
-    run = deployment.api.trigger(case_filter="*/counts/*,*/options/*,*/memory/*,*/workload/*")
+    run = deployment.api.trigger(case_filter="*/counts/*,*/options/*,*/memory/*,*/workload/*,*/model/*")
     pod = wait_for(deployment.pods, "a pod")[0]
     assert deployment.api.finished(run) == "success"
 
@@ -23,6 +25,7 @@ def test_all_four_checks_run_as_pods_and_the_report_lands_in_the_bucket(deployme
         assert check.environment.facts["node"]
         assert "sha256:" in check.environment.facts["image digest"]
     assert report.checks[0].workloads[0].variants[0].right == 1
+    assert [case.result.model.judged for _, case in report.cases() if "/model/" in case.id] == [1, 1]
     assert "compile cache: none yet" in deployment.task_log(run, "check.sol.gpu")
     page = deployment.api.http.get(f"/kernelwatch/runs/{report.run}/report.html")
     assert report.headline in page.text
