@@ -17,6 +17,7 @@ import resource
 import statistics
 import tempfile
 import time
+from fnmatch import fnmatchcase
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -72,7 +73,7 @@ def bugs(options):
     for bug in options.bugs:
         layer, step = places[bug]
         _, case = checked(options, options.seeds[0], f"{bug}_from_{step * len(layers) + layer}")
-        is_placed = case.status == "fail" and case.result.failed_at.endswith(f"{layers[layer]}@{step}")
+        is_placed = case.status == "fail" and fnmatchcase(case.result.failed_at, f"*{layers[layer]}*@{step}")
         print(
             f"{options.model} {options.kernel} {bug}: {'right' if is_placed else 'WRONG'}: {case.status} {case.message}"
         )
@@ -124,7 +125,12 @@ def cost(options):
     if options.profile:
         with cProfile.Profile() as profile:
             timed(Judged(callee, None))
-        pstats.Stats(profile).sort_stats("cumulative").print_stats("kernelwatch", 24)
+        pstats.Stats(profile).sort_stats("cumulative").print_stats("kernelwatch", 32)
+    for kind in (Swap, Judged) if options.profile and trial.on_gpu else ():
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            timed(kind(callee, None))
+        launches = [each.device_time for each in profile.events() if each.device_type.name == "CUDA"]
+        print(f"{kind.__name__}: {len(launches)} launches keep the GPU busy for {sum(launches) / 1000:.1f} ms")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import torch
 from torch.nn.functional import pad, scaled_dot_product_attention
 
 PYTORCH = "pytorch"
-_SCORES_AT_ONCE, _SMALL_HEADS_AT_ONCE = 2**28, 2**20
+_SCORES_AT_ONCE, _SMALL_HEADS_AT_ONCE, _SAMPLED_AT_ONCE = 2**28, 2**20, 2**26
 _FLOAT64_UP_TO_SCORES = 2**28
 _EVERY_ROW_UP_TO, _ROWS_AT_AN_END, _FURTHEST_ROWS = 1024, 64, 4
 
@@ -44,15 +44,17 @@ def exact_attention(
     scale: float | None = None,
     causal: bool = False,
     mask: torch.Tensor | None = None,
+    is_sample: bool = False,
 ) -> Attended:
-    """`mask` is [query, key], and true where a query may look."""
+    """`mask` is [query, key], and true where a query may look. A sample is one of many, and must be quick."""
     batch, _, heads, channels = q.shape
     keys = k.shape[1]
-    dtype = _oracle_dtype(batch * heads * len(rows) * keys)
+    dtype = torch.float32 if is_sample else _oracle_dtype(batch * heads * len(rows) * keys)
     shape = (batch, len(rows), heads, channels)
     result = Attended(*(q.new_empty(size, dtype=torch.float32) for size in (shape, shape, shape[:3])))
     step = max(_SCORES_AT_ONCE // keys, 1)
-    heads_at_once = max(_SMALL_HEADS_AT_ONCE // max(len(rows) * keys, (len(rows) + keys) * channels), 1)
+    at_once = _SAMPLED_AT_ONCE if is_sample and q.is_cuda else _SMALL_HEADS_AT_ONCE
+    heads_at_once = max(at_once // max(len(rows) * keys, (len(rows) + keys) * channels), 1)
     for pairs in torch.arange(batch * heads, device=q.device).split(heads_at_once):
         b, head = pairs // heads, pairs % heads
         head_k, head_v = (x[b, :, head // (heads // k.shape[2])].to(dtype) for x in (k, v))

@@ -38,7 +38,8 @@ def gate_attention(
     response: torch.Tensor | None = None,
 ) -> None:
     gate_close(trial, "output", output, exact.output, tolerance, scale=exact.spread, rows=rows, response=response)
-    trial.figures["vs_exact"] = difference(output[:, rows], exact.output)
+    if not trial.case.model:
+        trial.figures["vs_exact"] = difference(output[:, rows], exact.output)
 
 
 class Attention(Subject[AttentionSpec]):
@@ -99,7 +100,9 @@ class Attention(Subject[AttentionSpec]):
         rows = self.sample.rows if self.sample else sampled_rows(q.shape[1], q.device, most)
         mask = keys_kept(inputs["attn_mask"][0, 0]) if spec.masked else None
         scale = sharper * (spec.scale or q.shape[-1] ** -0.5)
-        return rows, self.once(inputs, scale, lambda: exact_attention(q, k, v, rows, scale, spec.causal, mask))
+        return rows, self.once(
+            inputs, scale, lambda: exact_attention(q, k, v, rows, scale, spec.causal, mask, bool(self.sample))
+        )
 
     def _response(self, inputs: Tensors) -> torch.Tensor:
         """A model's scores are sharp, so int8's noise is large enough to hide a wrong scale from the other limits."""

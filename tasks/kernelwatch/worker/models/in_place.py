@@ -61,15 +61,15 @@ class Judged(Swap):
     def _judged(self, subject: Subject[Any], tensors: Tensors) -> tuple[Tensors, float]:
         trial, written = subject.trial, subject.declared_call.written
         originals = {name: x.clone() for name, x in tensors.items() if name not in written}
-        with as_ours(trial.device):
-            inputs = subject.fitted(originals)
         mode = torch.get_deterministic_debug_mode()
         try:
             with trial.in_kernel(), poisoned_allocator():
-                outputs = subject.in_form(subject.call(tensors))
+                outputs = subject.call(tensors)
         finally:
             torch.set_deterministic_debug_mode(mode)
         with as_ours(trial.device):
+            inputs = subject.fitted(originals)
+            subject.in_form(outputs)
             gate_unchanged(trial, tensors, originals)
             trial.is_held_to_emulation = subject.is_held_to_emulation()
             subject.narrow(inputs, outputs, seed=trial.case.seed + self._calls)

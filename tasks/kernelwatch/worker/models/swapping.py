@@ -50,7 +50,12 @@ class Callee:
             if lacking := implementations.lacking_keywords(self.op.optional_keywords(case.spec), self._plain):
                 raise UnfitError(f"the function takes no {' or '.join(lacking)}")
             case = replace(
-                case, name=ours.name, implementation=ours.implementation, own_inputs=True, given=Given("", {})
+                case,
+                name=ours.name,
+                implementation=ours.implementation,
+                own_inputs=True,
+                model=ours.model,
+                given=Given("", {}),
             )
             if len(self._callers) == _MOST_KINDS:
                 self._callers.clear()
