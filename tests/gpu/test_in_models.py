@@ -26,7 +26,8 @@ def test_a_right_kernel_is_green_and_timed_beside_the_exact_pass(kernel, model):
     assert (case.status, case.result.stood_in, case.result.model.fell_back) == ("pass", False, {}), case.message
     assert case.result.loss < 0.5
     for timing in (case.result.timing, case.result.peers["exact"]):
-        assert (timing.method, timing.peak_bytes > 0) == ("pass-1", True)
+        assert (timing.method, timing.peak_bytes > 0) == ("model-1", True)
+        assert timing.median_ms < timing.host_ms
 
 
 def test_a_model_that_was_left_on_the_cpu_is_not_the_kernels_fault():

@@ -18,7 +18,7 @@ from kernelwatch.history.series import FIRST_NIGHTS, LASTING_NIGHTS, Level, Pace
 from kernelwatch.history.summaries import TIME, CaseSummary
 from kernelwatch.judging.model import Speed
 from kernelwatch.results import Timing, Yardstick
-from kernelwatch.results.model_run import WHOLE_PASS
+from kernelwatch.results.model_run import IN_A_MODEL
 from kernelwatch.settings.model import SlowdownSettings
 from kernelwatch.stats.noise import Noise, Pool, spread
 from kernelwatch.stats.ratios import GROSS
@@ -118,7 +118,7 @@ def is_over(speed: Speed) -> bool:
 
 def _kind_of_noise(case: Timed) -> tuple[bool, ...]:
     """Very short cases are noisier, as are models and those at the power cap. Each kind has a pool of its own."""
-    return case.timing.median_ms < _SHORT_MS, case.timing.method == WHOLE_PASS, case.first.throttled
+    return case.timing.median_ms < _SHORT_MS, case.timing.method == IN_A_MODEL, case.first.throttled
 
 
 def _least(pace: Pace, settings: SlowdownSettings) -> float:

@@ -70,10 +70,15 @@ def _share(value: float) -> str:
     return "not finite" if not math.isfinite(value) else f"{value:.2%}" if not 0 < value < 1e-4 else "under 0.01%"
 
 
+def _figure(value: float) -> str:
+    return f"{value:.3g}" if value < 100 else f"{value:.0f}"
+
+
 def _passes(runs: Sequence[_Run]) -> Table:
     def costs(timing: Timing | None) -> list[str]:
         peak = timing and timing.peak_bytes
-        return [f"{timing.median_ms:.5g}" if timing else "", f"{peak / 2**20:.0f}" if peak else ""]
+        times = [_figure(timing.median_ms), _figure(timing.host_ms)] if timing else ["", ""]
+        return [*times, _figure(peak / 2**20) if peak else ""]
 
     rows = [
         [
@@ -85,7 +90,7 @@ def _passes(runs: Sequence[_Run]) -> Table:
     ]
     exact = next((run.result.peers[EXACT] for run in runs if EXACT in run.result.peers), None)
     rows += [[EXACT, "", "", "", "", *costs(exact)]] * bool(exact)
-    header = ["Implementation", "Result", "Calls", "Kept exact", "Fell back", "Pass ms", "Peak MiB"]
+    header = ["Implementation", "Result", "Calls", "Kept exact", "Fell back", "Calls ms", "Pass ms", "Peak MiB"]
     return _without_empty_columns(header, rows)
 
 
@@ -140,7 +145,7 @@ def _pictures(runs: Sequence[_Run]) -> list[tuple[str, str]]:
 
 def _search(run: _Run, search: Search) -> SearchView:
     def row(way: str, choice: Choice) -> list[str]:
-        return [way, f"{choice.exact_share:.0%}", _share(choice.loss), f"{choice.ms:.5g}"]
+        return [way, f"{choice.exact_share:.0%}", _share(choice.loss), _figure(choice.ms)]
 
     def points(choices: Sequence[Choice]) -> list[Point]:
         finite = (each for each in choices if math.isfinite(each.loss))
@@ -165,14 +170,14 @@ def _search(run: _Run, search: Search) -> SearchView:
     explanation = "Each point is one pass, labelled with the share that it kept exact."
     return SearchView(
         f"What to keep exact with {run.label}, from {search.passes} passes",
-        Table(["Choice", "Kept exact", "Loss", "Pass ms"], [row(way, each) for way in ways for each in ways[way]]),
+        Table(["Choice", "Kept exact", "Loss", "Calls ms"], [row(way, each) for way in ways for each in ways[way]]),
         finding,
         Chart(
             "loss against time",
-            "ms for a pass (left is faster)",
+            "ms in the calls of a pass (left is faster)",
             "the model's loss",
             {way: points(choices) for way, choices in ways.items() if choices},
-            x_marks={"time of the exact pass": exact.median_ms} if exact else {},
+            x_marks={"time with all exact": exact.median_ms} if exact else {},
             y_is_share=True,
             explanation=explanation + " A stand-in's time says nothing of the kernel." * run.result.stood_in,
         ),

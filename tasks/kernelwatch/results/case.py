@@ -99,7 +99,7 @@ def host_growth(
     before: Sequence[Host], after: Sequence[Host], before_ms: Sequence[float], after_ms: Sequence[float]
 ) -> float:
     """The best of `after` over the middle of `before`, in time or in yardsticks, whichever grew less. 1 if trifling."""
-    if not after:  # A model's time is the host's too.
+    if not after:  # A model has no such readings.
         return 1
     times = min(each.ms for each in after), median_high(each.ms for each in before)
     counts = min(each.ms / each.yardstick_ms for each in after), median_high(x.ms / x.yardstick_ms for x in before)

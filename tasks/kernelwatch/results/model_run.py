@@ -2,8 +2,8 @@
 
 from kernelwatch.support.records import Record
 
-WHOLE_PASS = "pass-1"
-"""The method by which a pass is timed on a GPU."""
+IN_A_MODEL = "model-1"
+"""The method by which a model's calls are timed on a GPU."""
 EXACT = "exact"
 
 
@@ -32,6 +32,7 @@ class Choice(Record):
     """Of the work of the calls that the kernel can take."""
     loss: float
     ms: float
+    """Of the op's calls, whether they are kept exact or not."""
 
 
 class Search(Record):

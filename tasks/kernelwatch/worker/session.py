@@ -38,13 +38,14 @@ from kernelwatch.worker.habits import odd_calls, strides_of
 from kernelwatch.worker.held import Held
 from kernelwatch.worker.host import measure_host
 from kernelwatch.worker.launches import add_spills, profile_launches
+from kernelwatch.worker.models.clock import PassWatch
 from kernelwatch.worker.models.loaded import ModelError
 from kernelwatch.worker.models.serving import ModelServer
 from kernelwatch.worker.models.swapping import Callee
 from kernelwatch.worker.provenance import describe
 from kernelwatch.worker.saving import FailureFolder
 from kernelwatch.worker.subject import Subject
-from kernelwatch.worker.timing import LONG_CALL_MS, PassWatch, Stopwatch, measure, rest
+from kernelwatch.worker.timing import LONG_CALL_MS, Stopwatch, measure, rest
 from kernelwatch.worker.trial import NotRunError, Trial
 from kernelwatch.worker.values import Draw
 from kernelwatch.worker.yardstick import measure_yardstick

@@ -13,7 +13,6 @@ import torch
 from kernelwatch.calls.making.internals import hold_stream
 from kernelwatch.results import Timing
 from kernelwatch.results.case import LEAST_HOST_MS
-from kernelwatch.results.model_run import WHOLE_PASS
 from kernelwatch.settings.model import TimingSettings
 from kernelwatch.support.gpu import Clocks, read_clocks
 from kernelwatch.support.records import six_digits
@@ -61,6 +60,27 @@ def _stalled_ms(calls: Sequence[_Call]) -> float:
     return mean_ms if mean_ms > max(_STALLED * usual_ms, usual_ms + LEAST_HOST_MS) else 0
 
 
+class Holder:
+    """Queues a launch between two events, behind a hold that lasts until the host has queued all of it."""
+
+    def __init__(self, evicts: bool) -> None:
+        self._evicts, self._can_get_ahead = evicts, True
+
+    def queue(self, launch: Callable[[], object], hold_ms: float) -> tuple[torch.cuda.Event, torch.cuda.Event]:
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        if self._evicts:
+            evict_cache()
+        hold_stream(int(hold_ms * CYCLES_PER_MS))
+        start.record()
+        launch()
+        end.record()
+        if self._can_get_ahead and start.query():
+            # The GPU was let go before the host had finished, so the host's gaps are in this sample.
+            self._can_get_ahead = hold_ms < _LONGEST_HOLD_MS  # Never, if the function itself waits for the GPU.
+            return self.queue(launch, min(4 * hold_ms, _LONGEST_HOLD_MS))
+        return start, end
+
+
 class Stopwatch:
     """Times one launch, with the GPU held back until the host has queued all of it. L2 is cold, unless `warm`."""
 
@@ -77,7 +97,7 @@ class Stopwatch:
         self.method = QUEUED if self._on_gpu else HOST
         self.samples_ms: list[float] = []
         self._clocks: list[Clocks] = []
-        self._can_get_ahead = True
+        self._holder = Holder(evicts=not warm)
         if not has_run:
             self._call()  # Compiles and autotunes.
         self.peak_bytes, first = self._first_warm_up()
@@ -99,7 +119,7 @@ class Stopwatch:
 
     def burst(self, seconds: float = _BURST_SECONDS, most: int = 200) -> list[float]:
         count = max(1, min(round(seconds / (self._seconds_each + 1e-4)), most))
-        samples = self._on_device(count) if self._on_gpu else [self._call().done_ms for _ in range(count)]
+        samples = self._take(count)
         self.samples_ms += samples
         return samples
 
@@ -153,40 +173,15 @@ class Stopwatch:
         call = self._call()
         return int(torch.cuda.memory_stats()["requested_bytes.all.peak"] - before), call
 
-    def _on_device(self, count: int) -> list[float]:
+    def _take(self, count: int) -> list[float]:
+        if not self._on_gpu:
+            return [self._call().done_ms for _ in range(count)]
         if self._warm:
             self._launch()  # A peer may have had the cache since.
-        events = [self._queue_sample(self._hold_ms) for _ in range(count)]
+        events = [self._holder.queue(self._launch, self._hold_ms) for _ in range(count)]
         torch.cuda.synchronize()
         self._clocks.append(read_clocks())
         return [start.elapsed_time(end) for start, end in events]
-
-    def _queue_sample(self, hold_ms: float) -> tuple[torch.cuda.Event, torch.cuda.Event]:
-        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        if not self._warm:
-            evict_cache()
-        hold_stream(int(hold_ms * CYCLES_PER_MS))
-        start.record()
-        self._launch()
-        end.record()
-        if self._can_get_ahead and start.query():
-            # The GPU was let go before the host had finished, so the host's gaps are in this sample.
-            self._can_get_ahead = hold_ms < _LONGEST_HOLD_MS  # Never, if the function itself waits for the GPU.
-            return self._queue_sample(min(4 * hold_ms, _LONGEST_HOLD_MS))
-        return start, end
-
-
-class PassWatch(Stopwatch):
-    """Times a model's pass by the clock on the wall, as its user would. It has run before."""
-
-    def __init__(self, launch: Callable[[], object], device: torch.device) -> None:
-        super().__init__(launch, device, warmup=1, has_run=True)
-        self.method = WHOLE_PASS if self._on_gpu else HOST
-
-    def _on_device(self, count: int) -> list[float]:
-        samples = [self._call().done_ms for _ in range(count)]
-        self._clocks.append(read_clocks())
-        return samples
 
 
 def measure(

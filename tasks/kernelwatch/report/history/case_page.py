@@ -8,6 +8,7 @@ from kernelwatch.history import CaseSummary, RunSummary
 from kernelwatch.history.ledger import key_of
 from kernelwatch.history.series import SeriesKey
 from kernelwatch.history.timeline import Sighting, Timeline
+from kernelwatch.ops.cases import MODEL
 from kernelwatch.report.history.pages import hides_experiments
 from kernelwatch.report.templating import render
 from kernelwatch.report.trend import Night, Trend, lay_out, nights_of, time_trend
@@ -38,7 +39,10 @@ def render_case(
         answers = [case.status for _, case in nights if case.status not in (Status.ERROR, Status.NOT_RUN)]
         stands = bool(answers) and answers[-1].is_regression and is_open(key)
         return SeriesView(
-            nights_of(nights), _trends([case for _, case in nights]), stands, _missed(nights[-1], timeline)
+            nights_of(nights),
+            _trends([case for _, case in nights], f"/{MODEL}/" in case_id),
+            stands,
+            _missed(nights[-1], timeline),
         )
 
     def rank(view: SeriesView) -> tuple[bool, bool, float]:
@@ -57,7 +61,7 @@ def _missed(last: Sighting, timeline: Timeline) -> RunSummary | None:
     return next((run for run in alike if run.place > own.place), None)
 
 
-def _trends(cases: Sequence[CaseSummary]) -> list[Trend]:
+def _trends(cases: Sequence[CaseSummary], is_of_a_model: bool) -> list[Trend]:
     def mib(size: float | None) -> float | None:
         return size and size / 2**20
 
@@ -66,5 +70,6 @@ def _trends(cases: Sequence[CaseSummary]) -> list[Trend]:
         lay_out("Peak memory, MiB", [mib(case.peak_bytes) for case in cases], [mib(c.level_bytes) for c in cases]),
         lay_out("Relative error", [case.error for case in cases], [case.level_error for case in cases]),
         lay_out("Loss", [case.loss for case in cases], [None] * len(cases)),
+        lay_out("The whole pass, ms", [case.host_ms for case in cases], [None] * len(cases)) if is_of_a_model else None,
     ]
     return list(filter(None, laid_out))

@@ -4,23 +4,22 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
-from kernelwatch.calls.capture.describing import LiveCall
 from kernelwatch.calls.capture.layers import Place
 from kernelwatch.calls.making.call import Tensors
 from kernelwatch.calls.model import digest_of
 from kernelwatch.results import CaseResult, Fault
 from kernelwatch.results.model_run import Distance, ModelOutput, ModelRun, Search
 from kernelwatch.worker.fingerprint import fingerprint
+from kernelwatch.worker.models.clock import Around, CallClock, untimed
 from kernelwatch.worker.models.distance import broken_values, distances, loss_of, pictures
 from kernelwatch.worker.models.in_place import Hook, Judged
 from kernelwatch.worker.models.loaded import LoadedModel, ModelError, outputs_in
 from kernelwatch.worker.models.search import search
-from kernelwatch.worker.models.swapping import Callee, Emulated, Exact, Swap, TooSlowError
-from kernelwatch.worker.subject import Subject
+from kernelwatch.worker.models.swapping import Callee, Emulated, Exact, Swap, TooSlowError, Weighed
 
 CALLS = "the model's calls"
 _ROUNDINGS, _SECONDS_FOR_ROUNDINGS = (1, 1.04, 1.08), 120
@@ -39,20 +38,6 @@ class ExactRun(NamedTuple):
         return cls(second, distances(first, second))
 
 
-class _Weighed(Swap):
-    by_layer = True
-
-    def __init__(self, kernel: Callee) -> None:
-        super().__init__(kernel)
-        self.work: Counter[Place] = Counter()
-
-    def make(self, caller: Subject[Any], live: LiveCall, place: Place | None) -> Tensors:
-        assert place
-        work = caller.work()
-        self.work[place] += round(work.flops) or work.bytes
-        return super().make(caller, live, place)
-
-
 class ModelCase:
     def __init__(self, model: LoadedModel, kernel: Callee) -> None:
         self._model, self._kernel, self._trial = model, kernel, kernel.trial
@@ -60,11 +45,11 @@ class ModelCase:
         self._unmatched, self._last_place = set(self._globs), ""
         self._is_kept = self._matches if self._globs else None
 
-    def plain_pass(self) -> object:
-        return Swap(self._kernel, self._is_kept).run(self._model)
+    def plain_pass(self, around: Around = untimed) -> object:
+        return Swap(self._kernel, self._is_kept).run(self._model, around)
 
-    def exact_pass(self) -> object:
-        return Exact(self._kernel).run(self._model)
+    def exact_pass(self, around: Around) -> object:
+        return Exact(self._kernel).run(self._model, around)
 
     def judge(self, exact: ExactRun, result: CaseResult, before: Hook | None, with_pictures: bool) -> None:
         """The first pass that calls the kernel is judged. A later one is too, if its output is another."""
@@ -88,14 +73,10 @@ class ModelCase:
 
     def search(self, exact: ExactRun, passes: int) -> Search:
         def measure(swap: Swap) -> tuple[float, float]:
-            self._trial.synchronize()
-            started = time.perf_counter()
-            returned = swap.run(self._model)
-            self._trial.synchronize()
-            ms = 1000 * (time.perf_counter() - started)
-            return loss_of(outputs_in(returned), exact.outputs), ms
+            returned = swap.run(self._model, clock := CallClock(self._trial.device))
+            return loss_of(outputs_in(returned), exact.outputs), clock.total_ms()
 
-        unkept = measure(weighed := _Weighed(self._kernel))
+        unkept = measure(weighed := Weighed(self._kernel))
         noise, budget = max(each.error for each in exact.noise.values()), self._trial.options.loss_budget
         return search(weighed.work, unkept, lambda kept: measure(Swap(self._kernel, kept)), passes, budget, noise)
 

@@ -16,10 +16,11 @@ from kernelwatch.results import CaseResult, Timing
 from kernelwatch.results.model_run import EXACT, ModelRun
 from kernelwatch.settings import Settings
 from kernelwatch.worker.models.case import ExactRun, ModelCase
+from kernelwatch.worker.models.clock import PassWatch
 from kernelwatch.worker.models.loaded import LoadedModel
 from kernelwatch.worker.models.swapping import Callee
 from kernelwatch.worker.subject import Subject
-from kernelwatch.worker.timing import PassWatch, Stopwatch
+from kernelwatch.worker.timing import Stopwatch
 
 
 class ModelServer:

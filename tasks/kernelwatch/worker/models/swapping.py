@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pkgutil import resolve_name
 from typing import Any
 
@@ -20,6 +20,7 @@ from kernelwatch.ops import Case
 from kernelwatch.ops.cases import Given
 from kernelwatch.ops.registry import all_ops
 from kernelwatch.worker import implementations
+from kernelwatch.worker.models.clock import Around, untimed
 from kernelwatch.worker.models.loaded import LoadedModel, ModelError
 from kernelwatch.worker.models.ours import as_ours
 from kernelwatch.worker.reference_answers import load_reference
@@ -76,9 +77,11 @@ class Swap:
         self.swapped = self.kept = 0
         self.fell_back: Counter[str] = Counter()
         self._raised: BaseException | None = None
+        self._around: Around = untimed
 
-    def run(self, model: LoadedModel) -> object:
+    def run(self, model: LoadedModel, around: Around = untimed) -> object:
         """What goes wrong in a call is raised here, whatever the model has made of it."""
+        self._around = around
         try:
             returned = model.run(self.answer, self.by_layer or bool(self._is_kept), self.circumstance)
         except ModelError:
@@ -93,7 +96,7 @@ class Swap:
             raise self._raised
         if (is_kept := self.keeps(met)) and not met.is_of_the_op:
             self.kept += 1
-            return met.as_made()
+            return self._around(met.as_made)
         try:
             result = met.through(lambda **arguments: self._call(met, is_kept, arguments))
         except Exception as error:
@@ -108,6 +111,9 @@ class Swap:
 
     def keeps(self, met: Met) -> bool:
         return bool(self._is_kept and met.place and self._is_kept(met.place))
+
+    def note(self, caller: Subject[Any], place: Place | None) -> None:
+        """Hears of each call once, though a clock may make it again."""
 
     def make(self, caller: Subject[Any], live: LiveCall, place: Place | None) -> Tensors:
         return caller.call(live.tensors)
@@ -125,10 +131,12 @@ class Swap:
             raise UnfitError(f"{met.op.name} does not promise its sizes or strides")
         if is_kept and implementations.lacking_keywords(met.op.optional_keywords(caller.spec), self.kernel.exact):
             raise UnfitError("it has an option that the exact function lacks")
+        self.note(caller, met.place)
         try:
-            outputs = (
-                caller.calling(self.kernel.exact).call(live.tensors) if is_kept else self.make(caller, live, met.place)
-            )
+            if is_kept:
+                outputs = self._around(partial(caller.calling(self.kernel.exact).call, live.tensors))
+            else:
+                outputs = self._around(partial(self.make, caller, live, met.place))
             return _as_the_model_expects(caller, given, outputs)
         except (UnfitError, NotRunError):
             raise
@@ -152,6 +160,19 @@ class Exact(Swap):
 
     def keeps(self, met: Met) -> bool:
         return True
+
+
+class Weighed(Swap):
+    by_layer = True
+
+    def __init__(self, kernel: Callee) -> None:
+        super().__init__(kernel)
+        self.work: Counter[Place] = Counter()
+
+    def note(self, caller: Subject[Any], place: Place | None) -> None:
+        assert place
+        work = caller.work()
+        self.work[place] += round(work.flops) or work.bytes
 
 
 class TooSlowError(Exception):
