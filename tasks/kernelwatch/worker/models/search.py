@@ -56,7 +56,7 @@ def search(
     found.passes += len(groups)
     chain, tried = _chain(groups), {0: found.tried[0]}
     while found.passes < passes - _FOR_CONFIRMING and len(tried) < len(chain):
-        index = _next_index({index: meets(each) for index, each in tried.items()}, len(chain), budget is not None)
+        index = _next_index(tried, len(chain), meets if budget else None)
         tried[index] = run(chain[index])
     found.tried = [tried[index] for index in sorted(tried)]
     for choice in sorted(filter(meets, [*found.tried, *found.ends]), key=lambda each: each.exact_share):
@@ -96,12 +96,20 @@ def _chain(groups: Sequence[_Group]) -> list[list[str]]:
     return chain
 
 
-def _next_index(meets: Mapping[int, bool], count: int, has_budget: bool) -> int:
-    """Halves the gap before the first choice that meets the budget, and after that the widest one."""
-    gaps = [(low, high) for low, high in pairwise([*sorted(meets), count]) if high - low > 1]
-    first = min((index for index in meets if meets[index]), default=count)
-    low, high = max(gaps, key=lambda gap: (has_budget and gap[1] == first, gap[1] - gap[0]))
-    return (low + high) // 2
+def _next_index(tried: Mapping[int, Choice], count: int, meets: Callable[[Choice], bool] | None) -> int:
+    """Halves the gap before the first choice that meets the budget, and after that the one where most loss goes."""
+    gaps = [(low, high) for low, high in pairwise([*sorted(tried), count]) if high - low > 1]
+    first = min((index for index in tried if meets(tried[index])), default=count) if meets else None
+
+    def urgency(gap: tuple[int, int]) -> tuple[bool, float, int]:
+        low, high = gap
+        return (
+            high == first,
+            (high - low) * abs(tried[low].loss - (tried[high].loss if high in tried else 0)),
+            high - low,
+        )
+
+    return sum(max(gaps, key=urgency)) // 2
 
 
 def _globs(layers: Sequence[str], steps: Sequence[int]) -> list[str]:
