@@ -1,10 +1,13 @@
 """The endings and settings that a one-node test cluster cannot produce. tests/cluster has the rest."""
 
+from pathlib import Path
+
 import pytest
 
 from kernelwatch.settings.targets import Pod
 from kernelwatch_airflow.operators.pod_fate import pod_ending
 from kernelwatch_airflow.operators.pod_spec import pod_manifest
+from kernelwatch_airflow.operators.pod_template import with_template
 
 
 def pod(state=None, **status):
@@ -85,3 +88,51 @@ def test_a_target_becomes_a_pod_that_kubernetes_models_accept():
         "THREADS": "4",
         "TEXT": "$$(AWS_SECRET_ACCESS_KEY)",
     }.items()
+
+
+TEMPLATE = """
+spec:
+  resourceClaims: [{name: gpu, resourceClaimTemplateName: one-gpu}]
+  securityContext: {runAsUser: 4242}
+  tolerations: [{key: theirs, operator: Exists}]
+  volumes: [{name: memory, emptyDir: {medium: Memory}}]
+  containers:
+    - {name: sidecar, image: proxy}
+    - name: base
+      args: [ignored]
+      resources: {claims: [{name: gpu}], limits: {cpu: 2, memory: 8Gi, ephemeral-storage: 1Gi}}
+      securityContext: {readOnlyRootFilesystem: true}
+      volumeMounts: [{name: memory, mountPath: /dev/shm}]
+"""
+
+
+def templated(text=TEMPLATE, **settings):
+    Path("template.yaml").write_text(text)
+    pod = Pod(image="i", template="template.yaml", tolerations=[{"key": "ours"}], **settings)
+    manifest = pod_manifest(pod, name="n", image="i", arguments=["check"], variables={}, deadline_seconds=9)
+    return with_template(manifest, pod)["spec"]
+
+
+def test_a_template_outranks_the_defaults():
+    spec = templated()
+    ours, sidecar = spec["containers"]
+    assert (ours["args"], sidecar) == (["check"], {"name": "sidecar", "image": "proxy"})
+    limits = {"cpu": 2, "memory": "8Gi", "ephemeral-storage": "1Gi"}
+    assert ours["resources"] == {"claims": [{"name": "gpu"}], "limits": limits, "requests": {}}
+    assert (
+        ours["securityContext"].items() >= {"readOnlyRootFilesystem": True, "allowPrivilegeEscalation": False}.items()
+    )
+    assert spec["securityContext"].items() >= {"runAsUser": 4242, "runAsNonRoot": True}.items()
+    assert [each["key"] for each in spec["tolerations"]] == ["theirs", "ours"]
+    assert [each["name"] for each in (*ours["volumeMounts"], *spec["volumes"])] == ["memory", "memory"]
+
+
+def test_a_setting_outranks_the_template():
+    ours = templated(memory="4Gi", gpus=1, shared_memory="1Gi")["containers"][0]
+    assert ours["resources"]["limits"].items() >= {"memory": "4Gi", "nvidia.com/gpu": "1", "cpu": 2}.items()
+    assert ours["volumeMounts"] == [{"name": "shm", "mountPath": "/dev/shm"}]
+
+
+def test_a_template_without_our_container_is_refused():
+    with pytest.raises(ValueError, match="no container named base"):
+        templated(TEMPLATE.replace("name: base", "name: main"))

@@ -25,6 +25,7 @@ from kernelwatch_airflow.links import ReportLink
 from kernelwatch_airflow.operators.check import CheckTask
 from kernelwatch_airflow.operators.pod_fate import Json, is_running, pod_ending
 from kernelwatch_airflow.operators.pod_spec import CONTAINER, pod_manifest, pod_name, prefer_other_nodes
+from kernelwatch_airflow.operators.pod_template import with_template
 from kernelwatch_airflow.operators.pod_trigger import PatientPodTrigger
 
 _POD_LABEL = "kernelwatch/pod"
@@ -145,9 +146,7 @@ class GpuKernelPodOperator(KubernetesPodOperator):
             deadline_seconds=self.settings.targets[self.target].deadline_seconds,
         )
         if self.pod_settings.template:
-            template = PodGenerator.deserialize_model_file(self.pod_settings.template)
-            merged = PodGenerator.reconcile_pods(template, PodGenerator.deserialize_model_dict(manifest))
-            manifest = ApiClient().sanitize_for_serialization(merged)
+            manifest = with_template(manifest, self.pod_settings)
         endings = [earlier.read_ending() for earlier in check.attempts()]
         prefer_other_nodes(manifest, [ending.node for ending in endings if ending and ending.node])
         self.full_pod_spec = PodGenerator.deserialize_model_dict(manifest)
