@@ -1,5 +1,6 @@
 """Runs a check in a GPU pod."""
 
+import itertools
 import json
 import time
 from collections.abc import Callable
@@ -112,11 +113,25 @@ class GpuKernelPodOperator(KubernetesPodOperator):
         if self._read_pod(pod_request_obj.metadata.name):
             self.log.info("Following pod %s, which an earlier try started", pod_request_obj.metadata.name)
         else:
-            # Not the pod manager's, which logs the whole spec on a refusal.
-            self.client.create_namespaced_pod(
-                self.pod_settings.namespace, pod_request_obj, _request_timeout=_API_SECONDS
-            )
+            self._create_when_there_is_room(pod_request_obj)
         return pod_request_obj
+
+    def _create_when_there_is_room(self, pod: V1Pod) -> None:
+        """A full quota refuses a pod, where a full cluster would queue it. Both waits share one limit."""
+        give_up = time.monotonic() + self.pod_settings.schedule_timeout_seconds
+        for tries in itertools.count():
+            try:
+                # Not the pod manager's, which logs the whole spec on a refusal.
+                self.client.create_namespaced_pod(self.pod_settings.namespace, pod, _request_timeout=_API_SECONDS)
+                break
+            except ApiException as error:
+                if not _is_for_a_quota(error) or time.monotonic() > give_up:
+                    raise
+                if not tries:
+                    self.log.info("Waiting for the quota: %s", _refusal(error))
+                time.sleep(self.pod_settings.poll_seconds)
+        if tries:
+            self.schedule_timeout_seconds = max(round(give_up - time.monotonic()), _SETTLE_SECONDS)
 
     def cleanup(self, *arguments: Any, **keywords: Any) -> None:
         """The parent's would delete the evidence and replace the real error; `_follow` cleans up instead."""
@@ -179,6 +194,8 @@ class GpuKernelPodOperator(KubernetesPodOperator):
         if pod is None and self._launching and self.pod is None:
             if self.full_pod_spec is None:
                 return Problem(cause=Cause.BAD_SETTINGS, detail=f"the pod cannot be built: {failure}")
+            if isinstance(failure, ApiException) and _is_for_a_quota(failure):
+                return Problem(cause=Cause.UNSCHEDULABLE, detail=_refusal(failure))
             if isinstance(failure, ApiException) and 400 <= failure.status < 500:
                 return Problem(cause=Cause.ADMISSION_ERROR, detail=_refusal(failure))
             return Problem(cause=Cause.CLUSTER_UNREACHABLE, detail=type(failure).__name__)
@@ -228,6 +245,13 @@ def missing_connection(pod: Pod) -> Problem | None:
             detail = f"kubernetes_conn_id: Airflow has no connection {pod.kubernetes_conn_id!r}"
             return Problem(cause=Cause.BAD_SETTINGS, detail=detail)
     return None
+
+
+def _is_for_a_quota(error: ApiException) -> bool:
+    """The API has no code for this. It gives a conflict when two pods race for one quota."""
+    return error.status in (403, 409) and any(
+        words in _refusal(error) for words in ("exceeded quota", "resourcequotas")
+    )
 
 
 def _refusal(error: ApiException) -> str:
