@@ -54,6 +54,8 @@ def _check(settings: Settings, kernel: str, target: str) -> BaseOperator:
         "pool": settings.targets[target].pool,
         "doc_md": f"Checks `{kernel}` on `{target}`, and is red exactly when that check is. The Report link says why.",
     }
+    if queue := settings.targets[target].queue:
+        arguments["queue"] = queue
     if settings.targets[target].pod is None:
         return LocalKernelOperator(retries=0, **arguments)
     from kernelwatch_airflow.operators.pod import GpuKernelPodOperator  # Kubernetes' client is slow to import.

@@ -16,6 +16,9 @@ from kernelwatch.support.order import by_its_date
 from kernelwatch.support.records import Document, Record
 
 
+_ONLY_FOR_AIRFLOW = ("watch", "queue")
+
+
 class PlannedCheck(Record):
     kernel: str
     target: str
@@ -110,10 +113,11 @@ class Plan(RunRequest):
 
     @field_serializer("settings")
     def _only_what_was_set(self, settings: Settings) -> dict[str, Any]:
-        """No check needs what is watched, and an older image would refuse the keys."""
+        """No check needs these keys, and an older image would refuse them."""
         written = settings.as_written()
-        for table in (written, *written.get("kernels", {}).values()):
-            table.pop("watch", None)
+        for table in (written, *written.get("kernels", {}).values(), *written.get("targets", {}).values()):
+            for key in _ONLY_FOR_AIRFLOW:
+                table.pop(key, None)
         return written
 
     @property

@@ -94,6 +94,7 @@ class Target(Section):
     exclusive: bool = True
     deadline_seconds: int = Field(default=3600, gt=0)
     pool: str = "default_pool"
+    queue: str | None = Field(default=None, min_length=1)
     pod: Pod | None = None
 
     def runs(self, kernel: str) -> bool:
