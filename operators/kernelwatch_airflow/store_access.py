@@ -1,5 +1,6 @@
 """How a task, and the check that it starts, reach the store."""
 
+import json
 import logging
 from functools import cached_property
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 from kernelwatch.plan.launch import ENDPOINT_VARIABLE
 from kernelwatch.settings import Settings
 from kernelwatch.store import Store, outlasting_outages
-from kernelwatch.store.variables import CA_BUNDLE_VARIABLE, VERIFY_VARIABLE
+from kernelwatch.store.variables import CA_BUNDLE_VARIABLE, CONFIG_VARIABLE, VERIFY_VARIABLE
 from kernelwatch.support.errors import UsageError
 
 _LOG = logging.getLogger("airflow.task")
@@ -36,15 +37,18 @@ class StoreAccess:
     def open_for_a_person(self) -> Store:
         if self._hook is None:
             return self._settings.open_store()
-        from kernelwatch.store.s3 import CLIENT_CONFIG, S3Store
+        from kernelwatch.store.s3 import S3Store, client_config
 
-        client = self._session.client("s3", endpoint_url=self._endpoint, verify=self._hook.verify, config=CLIENT_CONFIG)
+        config = client_config(self._config)
+        client = self._session.client("s3", endpoint_url=self._endpoint, verify=self._hook.verify, config=config)
         return S3Store(self._settings.store, client=client)
 
     def address_variables(self) -> dict[str, str]:
         """Where the store is, and how to verify its certificate. Holds no credential."""
         verify = self._hook and self._hook.verify
+        of_the_server = {key: each for key, each in self._config.items() if key in ("s3", "signature_version")}
         variables = {
+            CONFIG_VARIABLE: of_the_server and json.dumps(of_the_server),
             ENDPOINT_VARIABLE: self._endpoint,
             "AWS_DEFAULT_REGION": self._hook and self._hook.region_name,
             CA_BUNDLE_VARIABLE: verify and isinstance(verify, str) and str(Path(verify).absolute()),
@@ -58,6 +62,7 @@ class StoreAccess:
             return {}
         found = self._hook.get_credentials()  # Which also masks them in the task's log.
         return self._relay | {
+            CONFIG_VARIABLE: json.dumps(self._config),  # A proxy is this worker's, and its URL may hold a password.
             "AWS_ACCESS_KEY_ID": found.access_key,
             "AWS_SECRET_ACCESS_KEY": found.secret_key,
             "AWS_SESSION_TOKEN": found.token or "",
@@ -65,6 +70,10 @@ class StoreAccess:
             "AWS_SECURITY_TOKEN": "",
             "AWS_CREDENTIAL_EXPIRATION": "",
         }
+
+    @property
+    def _config(self) -> dict[str, Any]:
+        return dict(self._hook.conn_config.extra_config.get("config_kwargs") or {}) if self._hook else {}
 
     @cached_property
     def _session(self) -> Any:

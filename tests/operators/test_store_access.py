@@ -160,3 +160,13 @@ def test_only_the_check_can_ask_for_credentials(role):
 
 def test_fixed_keys_start_no_relay(connect, minio):
     assert RELAY_URL_VARIABLE not in connect(endpoint_url=minio.url).credential_variables()
+
+
+def test_a_connections_proxy_and_addressing_style_hold_but_its_proxy_stays_out_of_pods(minio, connect):
+    config = {"s3": {"addressing_style": "virtual"}, "proxies": {"http": "http://me:hidden@127.0.0.1:9"}}
+    access = connect(endpoint_url=minio.url, config_kwargs=config | {"retries": {"max_attempts": 9}})
+    for store in (access.open(), store_of_its_check(access)):
+        found = store.client.meta.config
+        assert (found.s3["addressing_style"], found.proxies) == ("virtual", config["proxies"])
+        assert found.retries["total_max_attempts"] == 1
+    assert ("virtual" in str(pod_for(access)), "hidden" in str(pod_for(access))) == (True, False)

@@ -2,15 +2,16 @@
 
 import base64
 import hashlib
+import json
 import mimetypes
 import os
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from http import HTTPStatus
 from itertools import islice
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import boto3
 import botocore.session
@@ -22,14 +23,14 @@ from urllib3.exceptions import HTTPError
 
 from kernelwatch.store.base import MARKER, MARKER_KEY, Store, valid_key
 from kernelwatch.store.patience import current_patience
-from kernelwatch.store.variables import RELAY_TOKEN_VARIABLE, RELAY_URL_VARIABLE, VERIFY_VARIABLE
+from kernelwatch.store.variables import CONFIG_VARIABLE, RELAY_TOKEN_VARIABLE, RELAY_URL_VARIABLE, VERIFY_VARIABLE
 from kernelwatch.support.errors import CorruptError, StoreBusyError, StoreError, StoreRefusedError, UsageError
 from kernelwatch.support.redaction import redact
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
-CLIENT_CONFIG = Config(
+_OUR_CONFIG = Config(
     retries={"mode": "standard", "total_max_attempts": 1},  # Ours also cover a body that is cut short.
     connect_timeout=5,
     read_timeout=30,
@@ -159,6 +160,11 @@ class S3Store(Store):
             raise failure(redact(f"cannot reach the store {self.locate()}: {error}")) from None
 
 
+def client_config(keywords: Mapping[str, Any]) -> Config:
+    """A connection's own, such as its proxies and addressing style, under what the store relies on."""
+    return Config(**keywords).merge(_OUR_CONFIG)
+
+
 def _new_client(endpoint_url: str | None) -> "S3Client":
     # Not the default session, which keeps the first credentials that this process had.
     session = botocore.session.Session()
@@ -170,7 +176,10 @@ def _new_client(endpoint_url: str | None) -> "S3Client":
         session.register_component("credential_provider", CredentialResolver([ContainerProvider(relay)]))
     verify = False if os.environ.get(VERIFY_VARIABLE) == "false" else None
     return boto3.Session(botocore_session=session).client(
-        "s3", endpoint_url=endpoint_url, verify=verify, config=CLIENT_CONFIG
+        "s3",
+        endpoint_url=endpoint_url,
+        verify=verify,
+        config=client_config(json.loads(os.environ.get(CONFIG_VARIABLE, "{}"))),
     )
 
 

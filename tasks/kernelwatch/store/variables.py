@@ -6,3 +6,5 @@ VERIFY_VARIABLE = "KERNELWATCH_STORE_VERIFY"
 # Where to ask for credentials that expire. boto3's own names for these rank below keys that the worker may have.
 RELAY_URL_VARIABLE = "KERNELWATCH_STORE_RELAY"
 RELAY_TOKEN_VARIABLE = "KERNELWATCH_STORE_RELAY_TOKEN"
+# Keywords of botocore's `Config`, as JSON.
+CONFIG_VARIABLE = "KERNELWATCH_STORE_CONFIG"
