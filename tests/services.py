@@ -130,14 +130,16 @@ class Minio:
 
 @contextmanager
 def http_server(respond, host="127.0.0.1"):
-    """`respond(path, json)` gives a status and a body."""
+    """`respond(path, json)` gives a status and a body, and then any headers as pairs."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            status, text = respond(self.path, json.loads(body) if body else None)
+            status, text, *headers = respond(self.path, json.loads(body) if body else None)
             with suppress(OSError):
                 self.send_response(status)
+                for header in headers:
+                    self.send_header(*header)
                 self.end_headers()
                 self.wfile.write(text.encode())
 

@@ -36,8 +36,14 @@ def _notifier(alert: Alert, message: Message) -> BaseNotifier:
     assert alert.conn_id
     if alert.kind == "slack":
         from airflow.providers.slack.notifications.slack_webhook import SlackWebhookNotifier
+        from slack_sdk.http_retry import all_builtin_retry_handlers
 
-        return SlackWebhookNotifier(slack_webhook_conn_id=alert.conn_id, timeout=TIMEOUT_SECONDS, **message.for_slack())
+        return SlackWebhookNotifier(
+            slack_webhook_conn_id=alert.conn_id,
+            timeout=TIMEOUT_SECONDS,
+            retry_handlers=all_builtin_retry_handlers(),  # One of them obeys Retry-After.
+            **message.for_slack(),
+        )
     if alert.kind == "email":
         from airflow.providers.smtp.notifications.smtp import SmtpNotifier
 

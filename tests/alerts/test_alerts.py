@@ -4,6 +4,7 @@ import json
 import threading
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 
@@ -92,6 +93,15 @@ def test_a_busy_channel_is_tried_again_at_once(hook, night):
     with hook(503, 429) as received:
         assert night("fail") == []
     assert len(received) == 3
+
+
+@pytest.mark.parametrize(("asked", "pauses"), [("17", [17]), ("soon", [1]), ("86400", [])])
+def test_a_channel_is_left_alone_for_as_long_as_it_asks(monkeypatch, asked, pauses):
+    answers, slept = iter([(429, "", ("Retry-After", asked)), (200, "")]), []
+    monkeypatch.setattr("kernelwatch.alerts.channels.time", SimpleNamespace(sleep=slept.append))
+    with http_server(lambda *_: next(answers)) as url:
+        done = kernelwatch("test-alert", env={"HOOK": url})
+    assert (slept, done.returncode) == (pauses, 0 if pauses else 3)
 
 
 @pytest.mark.parametrize(

@@ -21,15 +21,15 @@ from kernelwatch.support.version import __version__
 
 TIMEOUT_SECONDS = 30
 _MOST_LINES, _LONGEST_LINE, _LONGEST_SLACK_BLOCK = 10, 400, 3000
-_PAUSES_SECONDS = (1, 3)
+_PAUSES_SECONDS, _LONGEST_WAIT_SECONDS = (1, 3), 120
 
 
 class UndeliveredError(KernelwatchError):
     """Says why in words that are safe to show."""
 
-    def __init__(self, why: str, may_mend: bool = False) -> None:
+    def __init__(self, why: str, may_mend: bool = False, wait_seconds: int = 0) -> None:
         super().__init__(why)
-        self.may_mend = may_mend
+        self.may_mend, self.wait_seconds = may_mend, wait_seconds
 
 
 class Message(Record):
@@ -121,9 +121,9 @@ def _post(alert: Alert, message: Message) -> None:
         try:
             return _open(request)
         except UndeliveredError as error:
-            if not error.may_mend:
+            if not error.may_mend or error.wait_seconds > _LONGEST_WAIT_SECONDS:
                 raise
-        time.sleep(pause)
+            time.sleep(max(pause, error.wait_seconds))
     return _open(request)
 
 
@@ -132,7 +132,10 @@ def _open(request: Request) -> None:
         build_opener(_NoRedirects).open(request, timeout=TIMEOUT_SECONDS).close()
     except HTTPError as error:
         is_busy = error.code in (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE)
-        raise UndeliveredError(f"it answered HTTP {error.code}", may_mend=is_busy) from None
+        wait = error.headers.get("Retry-After", "").strip()
+        raise UndeliveredError(
+            f"it answered HTTP {error.code}", is_busy, int(wait) if wait.isdecimal() else 0
+        ) from None
     except URLError as error:  # It was not reached, so a second try cannot deliver twice.
         why = getattr(error.reason, "reason", None) or getattr(error.reason, "strerror", None) or "no answer"
         raise UndeliveredError(f"it could not be reached ({why})", may_mend=True) from None
