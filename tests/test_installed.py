@@ -1,7 +1,9 @@
 """kernelwatch as users get it: installed outside the checkout, and extended from a package of their own."""
 
 import json
+import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -14,6 +16,8 @@ import pytest
 from services import REPOSITORY, airflow_states, process
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("installed")]
+OLDEST_AIRFLOW, ITS_DAY = "3.3.0", "2026-07-07"
+PROJECT = (REPOSITORY / "pyproject.toml").read_text()
 CHARTS = """
 from kernelwatch.ops import Chart, Point
 def charts(results):
@@ -99,6 +103,31 @@ def test_with_no_gpu_and_no_settings_the_run_is_green_and_says_what_it_did_not_t
     assert passed.pop("rmsnorm") > 10
     assert min(passed.values()) > 30
     assert process(installed / "kernelwatch", "status").returncode == 0
+
+
+def test_it_installs_beside_the_oldest_airflow_and_runs_the_nightly_there(tmp_path):
+    """Airflow's constraints are the newest releases of their day, so a date gives them with no download of the file."""
+    venv.create(folder := tmp_path / "oldest")
+    (site,) = (folder / "lib").glob("python*/site-packages")
+    wheel = ("wheel", "--no-deps", "--wheel-dir", tmp_path, copy_of_the_project(tmp_path / "project"))
+    run(sys.executable, "-m", "pip", *wheel)
+    script = runpy.run_path(REPOSITORY / "scripts/install.py")
+    variables = script["uv_variables"](script["pip_options"](run(sys.executable, "-m", "pip", "config", "list"))) or {}
+    uv = (sys.executable, "-m", "uv", "pip", "install", "--no-config", "--python", folder / "bin/python")
+    wanted = (f"{next(tmp_path.glob('*.whl'))}[airflow]", f"apache-airflow=={OLDEST_AIRFLOW}")
+    run(*uv, "--exclude-newer", ITS_DAY, *wanted, env=os.environ | variables)
+    installed = {each.name for each in site.glob("apache_airflow*.dist-info")}
+    for floor in re.findall(r'"(apache-airflow-providers-(?:amazon|cncf)\S*?)>=([\d.]+)', PROJECT):
+        assert f"{floor[0].replace('-', '_')}-{floor[1]}.0.dist-info" in installed
+
+    (lent := tmp_path / "lent").mkdir()  # torch and what it needs, which Airflow does not constrain.
+    for path in Path(sysconfig.get_path("purelib")).iterdir():
+        if path.name.startswith(("torch", "functorch", "sympy", "mpmath", "networkx", "pynvml", "nvidia")):
+            (lent / path.name).symlink_to(path)
+    (site / "lent.pth").write_text(str(lent))
+    chosen = ("--kernel", "sage2", "--case", "*.attention/counts/*")
+    done = process(folder / "bin/kernelwatch", "run", *chosen, env={"PYTHONPATH": ""})
+    assert (done.returncode, done.stdout.startswith("GREEN")) == (0, True), done.output
 
 
 def test_the_fifth_kernel_catches_a_wrong_function(installed, tmp_path):

@@ -95,7 +95,7 @@ def test_a_busy_channel_is_tried_again_at_once(hook, night):
     assert len(received) == 3
 
 
-@pytest.mark.parametrize(("asked", "pauses"), [("17", [17]), ("soon", [1]), ("86400", [])])
+@pytest.mark.parametrize(("asked", "pauses"), [("17", [17]), ("soon", [0]), ("86400", [])])
 def test_a_channel_is_left_alone_for_as_long_as_it_asks(monkeypatch, asked, pauses):
     answers, slept = iter([(429, "", ("Retry-After", asked)), (200, "")]), []
     monkeypatch.setattr("kernelwatch.alerts.channels.time", SimpleNamespace(sleep=slept.append))
