@@ -144,8 +144,11 @@ def test_cases_go_on_during_an_outage_and_all_reach_the_store(minio, clock, monk
     with proxy(minio, lambda _, path, __: BUSY if "progress" in path and clock.monotonic() < 180 else None) as url:
         done = kernelwatch(*arguments, env={"AWS_ENDPOINT_URL": url, TERMINATION_LOG_VARIABLE: "last"})
     assert (done.returncode, marks, Path("last").read_text()) == (0, [(True, "store_unreachable")], ""), done.output
-    stored = [each.case.id for each in attempt.read_progress() if each.case]
+    stored = [case.id for each in attempt.read_progress() for case in each.cases]
     assert stored == [case.id for case in attempt.read().result.cases] != []
+
+
+OUT = '{"cause": "store_unreachable"}'
 
 
 def test_a_check_whose_store_never_returns_says_so_to_its_launcher(minio, clock):
@@ -156,7 +159,10 @@ def test_a_check_whose_store_never_returns_says_so_to_its_launcher(minio, clock)
     assert (done.returncode, problem.cause, attempt.has_result()) == (3, "store_unreachable", False)
 
 
-@pytest.mark.parametrize(("said", "allowance", "in_time"), [("", 600, False), ("x", 600, True), ("x", 0.2, False)])
+@pytest.mark.parametrize(
+    ("said", "allowance", "in_time"),
+    [("", 600, False), ('{"case": "k.f/a"}', 600, False), (OUT, 600, True), (OUT, 0.2, False)],
+)
 def test_the_deadline_leaves_out_one_outage(monkeypatch, said, allowance, in_time):
     monkeypatch.setattr("kernelwatch_airflow.operators.local._TICK_SECONDS", 0.1)
     monkeypatch.setattr("kernelwatch_airflow.operators.local.OUTAGE_SECONDS", allowance)

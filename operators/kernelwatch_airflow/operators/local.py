@@ -13,7 +13,7 @@ from typing import Any
 
 from airflow.sdk import BaseOperator, Context
 
-from kernelwatch.plan.launch import TERMINATION_LOG_VARIABLE, parse_termination_message
+from kernelwatch.plan.launch import TERMINATION_LOG_VARIABLE, case_in_termination_message, parse_termination_message
 from kernelwatch.results import Cause, Ending, Problem
 from kernelwatch.settings import Settings
 from kernelwatch.store.patience import OUTAGE_SECONDS
@@ -33,7 +33,7 @@ def ends_in_time(process: "subprocess.Popen[str]", seconds: float, termination_l
         with suppress(subprocess.TimeoutExpired):
             process.wait(_TICK_SECONDS)
             return True
-        if spare > 0 and termination_log.stat().st_size:
+        if spare > 0 and parse_termination_message(termination_log.read_text(errors="replace")):
             deadline, spare = deadline + _TICK_SECONDS, spare - _TICK_SECONDS
     return False
 
@@ -54,7 +54,8 @@ class LocalKernelOperator(BaseOperator):
         attempt = check.new_attempt()
         with turn_at_gpu(self.log.info), tempfile.NamedTemporaryFile("r") as last_words:
             problem = self._run(check.arguments(attempt), check.access, last_words.name)
-            problem = parse_termination_message(last_words.read()) or problem
+            problem = parse_termination_message(said := last_words.read()) or problem
+            problem.running = case_in_termination_message(said)
         return check.conclude(attempt, Ending(problem=problem), self.log)
 
     def on_kill(self) -> None:

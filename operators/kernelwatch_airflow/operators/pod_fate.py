@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from kernelwatch.plan.launch import parse_termination_message
+from kernelwatch.plan.launch import case_in_termination_message, parse_termination_message
 from kernelwatch.results import Cause, Ending, Problem
 from kernelwatch_airflow.operators.pod_spec import CONTAINER
 
@@ -31,6 +31,8 @@ def pod_ending(pod: Json | None, events: Sequence[Json], has_result: bool) -> En
         problem = _still_pulling(events) or problem
     if has_result and problem.cause is not Cause.OUT_OF_MEMORY:
         problem = Problem(cause=Cause.COMPLETED)
+    else:
+        problem.running = case_in_termination_message(container.get("state", {}).get("terminated", {}).get("message"))
     scheduled = (re.search(r" to (\S+)$", e.get("message", "")) for e in events if e.get("reason") == "Scheduled")
     node = pod["spec"].get("nodeName") if pod else next((found[1] for found in scheduled if found), None)
     return Ending(problem=problem, node=node, image=container.get("imageID") or None)

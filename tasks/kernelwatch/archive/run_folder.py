@@ -65,6 +65,7 @@ class AttemptFolder:
                 attempt.add(progress)
         except CorruptError as error:
             attempt.corrupt = str(error)
+        attempt.settle_where_it_was()
         return attempt
 
 

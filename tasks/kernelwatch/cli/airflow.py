@@ -129,4 +129,4 @@ def _follow(process: "subprocess.Popen[bytes]", folder: RunFolder, plan: Plan) -
                             print(f"Checking {check.kernel} on {check.target}", file=sys.stderr)
                         seen[index] += len(fresh)
                         bars.start_task(tasks[index])
-                        bars.advance(tasks[index], sum(progress.case is not None for progress in fresh))
+                        bars.advance(tasks[index], sum(len(progress.cases) for progress in fresh))

@@ -4,7 +4,7 @@ import re
 
 from pydantic import ValidationError
 
-from kernelwatch.results import Problem
+from kernelwatch.results import Problem, Running
 from kernelwatch.support.errors import UsageError
 
 TERMINATION_LOG_VARIABLE = "KERNELWATCH_TERMINATION_LOG"
@@ -26,5 +26,13 @@ def parse_attempt(text: str) -> tuple[str, str, int]:
 def parse_termination_message(text: str | None) -> Problem | None:
     try:
         return Problem.model_validate_json(text or "")
+    except ValidationError:
+        return None
+
+
+def case_in_termination_message(text: str | None) -> Running | None:
+    """While it has no problem to tell, a check keeps there the case that it is in."""
+    try:
+        return Running.model_validate_json(text or "")
     except ValidationError:
         return None

@@ -93,10 +93,21 @@ class Progress(Document):
     """Written as a check goes, so that its finished cases and log outlive it."""
 
     case: CaseResult | None = None
+    earlier: list[CaseResult] = []
+    """Those that finished before it, and since the last progress."""
     environment: Environment | None = None
     log: str = ""
     running: Running | None = None
     """Of a case that is taking long. It holds until the next progress."""
+
+    @property
+    def cases(self) -> list[CaseResult]:
+        return [*self.earlier, *filter(None, [self.case])]
+
+    def then(self, later: "Progress") -> "Progress":
+        earlier, case = (self.cases, later.case) if later.case else (self.earlier, self.case)
+        joined = {"environment": later.environment or self.environment, "log": self.log + later.log}
+        return later.model_copy(update=joined | {"earlier": earlier, "case": case})
 
 
 class Ending(Document):
@@ -121,13 +132,19 @@ class Attempt:
     running: Running | None = None
 
     def add(self, progress: Progress) -> None:
-        """For an attempt with no result, once its ending has been read. The launcher could not see into it."""
-        self.cases += [progress.case] if progress.case else []
+        """For an attempt with no result."""
+        self.cases += progress.cases
         self.environment = progress.environment or self.environment
         self.log += progress.log
         self.running = progress.running
+
+    def settle_where_it_was(self) -> None:
+        """The launcher was told of each case as it began. The progress may be a moment older, but has a stack."""
+        told = self.ending.problem.running if self.ending else None
+        if told and not (self.running and self.running.case == told.case):
+            self.running = told
         if self.ending:
-            self.ending.problem.running = progress.running
+            self.ending.problem.running = self.running
 
     @classmethod
     def of(cls, result: CheckResult, ending: Ending | None, number: int = 1) -> "Attempt":

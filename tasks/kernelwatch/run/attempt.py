@@ -1,9 +1,6 @@
 """One attempt at a stored plan's check, as a pod or a task's subprocess makes it."""
 
-import itertools
-import os
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -15,41 +12,36 @@ from kernelwatch.measuring.follow_up import FollowUp
 from kernelwatch.measuring.recorder import Recorder
 from kernelwatch.ops.registry import all_kernels
 from kernelwatch.plan import Plan
-from kernelwatch.plan.launch import TERMINATION_LOG_VARIABLE, parse_attempt
-from kernelwatch.results import Cause, Problem, Progress
+from kernelwatch.plan.launch import parse_attempt
+from kernelwatch.results import Progress
 from kernelwatch.run.check import run_check
 from kernelwatch.run.compiled.cache import CompileCache, uses_compile_cache
+from kernelwatch.run.last_words import CAUSES, LastWords
 from kernelwatch.run.on_demand import Choices
+from kernelwatch.run.paced_progress import PacedProgress
 from kernelwatch.run.result_files import judge_results
 from kernelwatch.run.write_behind import WriteBehind
 from kernelwatch.store import open_store, outlasting_outages
-from kernelwatch.support.errors import CorruptError, KernelwatchError, StoreError, TooNewError, UsageError
+from kernelwatch.support.errors import KernelwatchError, TooNewError, UsageError
 from kernelwatch.support.records import UnknownKeyError
-from kernelwatch.support.redaction import redact
 from kernelwatch.support.scratch import scratch_folder
-
-_CAUSES: dict[type[KernelwatchError], Cause] = {
-    StoreError: Cause.STORE_UNREACHABLE,
-    TooNewError: Cause.OUTDATED_IMAGE,
-    CorruptError: Cause.CORRUPT_RESULT,
-    UsageError: Cause.BAD_SETTINGS,
-}
 
 
 def run_attempt(choices: Choices, store: str, attempt: str, say: Callable[[str], None]) -> Report:
     """Everything but the store's address comes from the plan, so no parameter passes through a command."""
+    last_words = LastWords()
     try:
-        with outlasting_outages(say, mark=_tell_launcher):
-            return _run(choices, store, attempt, say)
-    except tuple(_CAUSES) as error:
-        _tell_launcher(error)
+        with outlasting_outages(say, mark=last_words.tell):
+            return _run(choices, store, attempt, say, last_words)
+    except tuple(CAUSES) as error:
+        last_words.tell(error)
         raise
 
 
-def _run(choices: Choices, store: str, attempt: str, say: Callable[[str], None]) -> Report:
+def _run(choices: Choices, store: str, attempt: str, say: Callable[[str], None], last_words: LastWords) -> Report:
     kernel, (run, target, number) = choices.kernel, parse_attempt(attempt)
     folder = RunFolder(open_store(store), run)
-    plan, attempt_folder, count = folder.plan(), folder.attempt(kernel, target, number), itertools.count()
+    plan, attempt_folder = folder.plan(), folder.attempt(kernel, target, number)
     if (planned := plan.check(kernel, target)) is None:
         raise UsageError(f"run {run} plans no check of {kernel} on {target}")
     # The launcher has said where the store is from here, and stored wheels and workloads are in it too.
@@ -66,32 +58,23 @@ def _run(choices: Choices, store: str, attempt: str, say: Callable[[str], None])
             finding = Path(progress.case.saved)
             progress.case.saved = folder.store.locate(attempt_folder.key_of_finding(finding))
             writes.add(partial(attempt_folder.add_finding, finding))
-        # First, so that what the log shows is on record. A copy, since a second timing changes the case.
-        writes.add(partial(attempt_folder.add_progress, next(count), progress.model_copy(deep=True)))
+        paced.add(progress.model_copy(deep=True))  # A copy, since a second timing changes the case.
         if progress.log:
             say(progress.log.rstrip("\n"))
 
     cache = CompileCache(folder.store, target, say)
     restore = cache.restore if uses_compile_cache(plan, planned) else None
-    with scratch_folder() as scratch, WriteBehind() as writes:
+    recorder: Recorder = Recorder(record, on_pause=lambda: last_words.is_in(recorder.current))
+    paced = PacedProgress(lambda index, batch: writes.add(partial(attempt_folder.add_progress, index, batch)))
+    with scratch_folder() as scratch, WriteBehind() as writes, paced:
         follow_up = FollowUp(save=Path(scratch) if plan.hunt else None)
-        result = run_check(
-            plan, planned, past, Recorder(record), inspect_gpu=True, follow_up=follow_up, prepare=restore
-        )
+        result = run_check(plan, planned, past, recorder, inspect_gpu=True, follow_up=follow_up, prepare=restore)
+    last_words.is_in(None)
     attempt_folder.write_result(result)
     report = judge_results(plan.model_copy(update={"checks": [planned]}), [result], past)
     if report.verdict is Verdict.GREEN and result.environment:
         cache.save(result.environment)
     return report
-
-
-def _tell_launcher(error: KernelwatchError | None) -> None:
-    """What cannot be put in the store reaches the launcher as a termination message. None takes it back."""
-    if path := os.environ.get(TERMINATION_LOG_VARIABLE):
-        causes = (cause for kind, cause in _CAUSES.items() if isinstance(error, kind))
-        message = Problem(cause=next(causes), detail=redact(str(error))[:1000]).model_dump_json() if error else ""
-        with suppress(OSError):  # The disk may be what is full.
-            Path(path).write_text(message)
 
 
 def _require_options(plan: Plan) -> None:
