@@ -17,7 +17,7 @@ import pytest
 from kernelwatch.alerts.news import news_for
 from kernelwatch.archive.notices import Notice
 from kernelwatch.archive.reading import parse
-from kernelwatch.archive.run_folder import RunFolder
+from kernelwatch.archive.run_folder import Pruned, RunFolder
 from kernelwatch.calls.model import Workload
 from kernelwatch.calls.workloads.stored import read_stored
 from kernelwatch.history import RunSummary
@@ -50,6 +50,7 @@ KINDS = {
     "alerts/*/*.json": Told,
     "ledger/*.json": Ledger,
     "owner/*.json": Deed,
+    "runs/*/pruned.json": Pruned,
     "index/*/*.json": BlockHead,
     "index/*/*/*.json": Shard,
     "other-runs/*.json": OtherRun,

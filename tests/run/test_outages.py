@@ -64,7 +64,7 @@ def test_a_server_that_refuses_connections_is_awaited(minio, clock):
 
 @pytest.mark.parametrize(("damage", "of"), [("cut", "a/b"), ("cut", "list"), ("empty", "list"), ("late", "a/b")])
 def test_a_spoilt_reply_is_never_taken_for_the_answer(minio, clock, monkeypatch, damage, of):
-    monkeypatch.setattr(s3, "CLIENT_CONFIG", s3.CLIENT_CONFIG.merge(s3.Config(read_timeout=0.2)))
+    monkeypatch.setattr(s3, "_OUR_CONFIG", s3._OUR_CONFIG.merge(s3.Config(read_timeout=0.2)))
     direct, damages = minio.new_store(), [damage] * 6
     direct.put("a/b", b"0123456789")
     with proxy(minio, lambda _, path, __: damages.pop() if damages and of in path else None) as url:

@@ -1,6 +1,7 @@
 """The tasks around the checks: plan, aggregate, publish and gate."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -8,6 +9,8 @@ from airflow.sdk import Asset, BaseOperator, Context, TriggerRule
 from airflow.sdk.exceptions import AirflowFailException
 
 from kernelwatch.alerts.news import tell_of_foreign_night
+from kernelwatch.archive.notices import PRUNING, set_notice
+from kernelwatch.archive.pruning import prune
 from kernelwatch.archive.reports import read_report
 from kernelwatch.archive.run_folder import RunFolder
 from kernelwatch.history import Verdict
@@ -18,7 +21,8 @@ from kernelwatch.report.view import plain
 from kernelwatch.results.overrides import is_foreign
 from kernelwatch.run.steps import aggregate, publish
 from kernelwatch.settings import Settings
-from kernelwatch.support.errors import UsageError
+from kernelwatch.support.durations import age_to_prune
+from kernelwatch.support.errors import KernelwatchError, UsageError
 from kernelwatch.watch.telling import Audience, conclude
 from kernelwatch_airflow.alerts import link_to, notify, send_alerts
 from kernelwatch_airflow.context import admitted, name_of_run, require_sound_settings, run_folder
@@ -107,6 +111,7 @@ class PublishOperator(_Step):
         self.log.info("%s Report: %s", report.headline, location)
         if report.kind is Kind.REGULAR and report.counts:
             send_alerts(self.settings.alerts, report, folder.store, context, self.log)
+            self._prune(folder)
         elif is_foreign(report.overrides) and context["dag_run"].run_type == "scheduled":
             # If it is the team's own schedule, nobody would else hear of any night again.
             for trouble in tell_of_foreign_night(self.settings.alerts, report, partial(notify, context)):
@@ -114,6 +119,19 @@ class PublishOperator(_Step):
         elif report.bump:
             conclude(folder.store, context["dag_run"].run_id, report, audience(self.settings, context, self.log))
         return revision
+
+    def _prune(self, folder: RunFolder) -> None:
+        """A failure changes no verdict. It stands as a notice until a night succeeds."""
+        if not self.settings.prune_older_than:
+            return
+        try:
+            freed = prune(folder.store, self.settings, age_to_prune(self.settings.prune_older_than, ""), "the nightly")
+            self.log.info("Pruned %d runs, %d bytes", freed.runs, freed.size)
+            set_notice(folder.store, PRUNING, None)
+        except KernelwatchError as error:
+            self.log.warning("%s", trouble := f"The store could not be pruned: {error}")
+            with suppress(KernelwatchError):
+                set_notice(folder.store, PRUNING, trouble)
 
 
 class GateOperator(_Step):

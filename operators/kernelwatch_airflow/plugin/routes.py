@@ -6,7 +6,6 @@ from urllib.parse import urlencode, urlsplit
 from airflow.api_fastapi.core_api.security import requires_authenticated
 from fastapi import Depends, FastAPI, HTTPException, Path, Request, Response
 
-from kernelwatch.report.history.pages import render_no_report
 from kernelwatch.report.templating import render
 from kernelwatch.review.history_site import HistorySite
 from kernelwatch.support.errors import KernelwatchError
@@ -81,5 +80,5 @@ def report_file(run: Annotated[str, Path(pattern=r"^[0-9A-Za-z-]{1,64}$")], name
         return _reply(values, _SCRIPT)
     if name not in _REPORT_FILES:
         raise HTTPException(404)
-    content = _site().report_file(run, name)
-    return _reply(render_no_report(), status=404) if content is None else _reply(content, _REPORT_FILES[name])
+    content = (site := _site()).report_file(run, name)
+    return _reply(site.no_report(run), status=404) if content is None else _reply(content, _REPORT_FILES[name])

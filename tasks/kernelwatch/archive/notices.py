@@ -11,6 +11,8 @@ from kernelwatch.store import Store
 from kernelwatch.support.records import Document
 from kernelwatch.support.redaction import redact
 
+PRUNING = "pruning"
+
 
 class Notice(Document):
     format_version: Literal[1] = 1
@@ -31,15 +33,15 @@ def set_notice(store: Store, subject: str, text: str | None) -> None:
 
 def open_notices(store: Store, settings: Settings) -> list[str]:
     """Only of what the settings still name."""
-    return undelivered_alerts(store, settings) + failed_watches(store, settings)
+    return undelivered_alerts(store, settings) + failed_chores(store, settings)
 
 
 def undelivered_alerts(store: Store, settings: Settings) -> list[str]:
     return _open(store, (alert.channel for alert in settings.alerts))
 
 
-def failed_watches(store: Store, settings: Settings) -> list[str]:
-    return _open(store, map(watch_subject, settings.watched_kernels))
+def failed_chores(store: Store, settings: Settings) -> list[str]:
+    return _open(store, [*map(watch_subject, settings.watched_kernels), *[PRUNING] * bool(settings.prune_older_than)])
 
 
 def _open(store: Store, subjects: Iterable[str]) -> list[str]:

@@ -15,6 +15,7 @@ from kernelwatch.support.errors import UsageError
 def read_report(store: Store, revision: str) -> Report:
     if report := read(store, f"{revision}/report.json", Report):
         return report
+    RunFolder(store, revision.split("/")[1]).require_whole()
     raise UsageError(f"there is no report at {store.locate(revision)}")
 
 
@@ -32,4 +33,5 @@ def revision_of(store: Store, run: str | None) -> str:
         raise UsageError(f"{store.locate()} holds no run yet")
     if revision := RunFolder(store, run).latest_report():
         return revision
+    RunFolder(store, run).require_whole()
     raise UsageError(f"{store.locate()} holds no report of run {run}")

@@ -4,14 +4,24 @@ import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Literal
 
 from kernelwatch.archive import reading
 from kernelwatch.plan import Plan
 from kernelwatch.results import Attempt, CheckResult, Ending, Progress
 from kernelwatch.store import Store
 from kernelwatch.support.errors import CorruptError, UsageError
+from kernelwatch.support.records import Document
 
 _PROGRESS = re.compile(r"\d{6}\.json")
+
+
+class Pruned(Document):
+    """All that is left of a run's folder. It is stored before anything is deleted."""
+
+    format_version: Literal[1] = 1
+    at: datetime
+    by: str
 
 
 @dataclass(frozen=True)
@@ -78,11 +88,27 @@ class RunFolder:
     def key(self) -> str:
         return f"runs/{self.run}"
 
+    @property
+    def mark_of_pruning(self) -> str:
+        return f"{self.key}/pruned.json"
+
+    def why_gone(self) -> str | None:
+        if pruned := reading.read_if_sound(self.store, self.mark_of_pruning, Pruned):
+            return f"Run {self.run} was pruned on {pruned.at:%Y-%m-%d} by {pruned.by}. The history keeps its figures."
+        return None
+
+    def require_whole(self) -> None:
+        """A task of it that is cleared would otherwise find no results, and spoil that night."""
+        if gone := self.why_gone():
+            raise UsageError(gone)
+
     def write_plan(self, plan: Plan) -> Plan:
         """Returns the plan that stands, which is the first one written."""
+        self.require_whole()
         return plan if self.store.write(f"{self.key}/plan.json", plan) else self.plan()
 
     def find_plan(self) -> Plan | None:
+        self.require_whole()
         return reading.read(self.store, f"{self.key}/plan.json", Plan)
 
     def plan(self) -> Plan:

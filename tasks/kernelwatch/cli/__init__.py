@@ -17,6 +17,7 @@ from kernelwatch.cli import (
     history,
     hunt,
     ownership,
+    prune,
     report,
     setup,
     workload,
@@ -35,7 +36,7 @@ app = typer.Typer(
 for command in (
     *(airflow.run, check.check, check.cases, hunt.hunt, bump.compare, bump.bisect, report.report, report.status),
     *(history.history, airflow.serve, airflow.ui, setup.init, setup.doctor, alerts.test_alert, setup.install),
-    *(ownership.adopt, add.add),
+    *(ownership.adopt, add.add, prune.prune),
 ):
     app.command()(command)
 app.command(context_settings={"allow_interspersed_args": False})(workload.capture)

@@ -1,12 +1,10 @@
 """`report` and `status`."""
 
 import sys
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated
 
-import durationpy
 import typer
 
 from kernelwatch.archive.past import past_of_now
@@ -21,6 +19,7 @@ from kernelwatch.run.result_files import import_results, judge_results, plan_for
 from kernelwatch.settings.known import expiring_soon
 from kernelwatch.settings.loading import settings_file_name
 from kernelwatch.settings.overrides import load_with
+from kernelwatch.support.durations import duration_of
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.files import write_whole
 
@@ -75,7 +74,7 @@ def status(
     settings_file: common.SettingsFile = None,
 ) -> None:
     """Exit non-zero if the latest complete official run is red, missing or stale. For an outside monitor."""
-    oldest = _duration(max_age)
+    oldest = duration_of(max_age, "--max-age", "26h")
     settings = common.settings_from(settings_file, store)
     opened = settings.open_store()
     past = past_of_now(opened, settings)
@@ -99,10 +98,3 @@ def status(
         awaited = profile or settings.default_profile
         print(plain(f"kernelwatch: missing: {settings.store} holds no complete {awaited} run"), file=sys.stderr)
     raise typer.Exit(standing.verdict.exit_status)
-
-
-def _duration(text: str) -> timedelta:
-    with suppress(durationpy.DurationError):
-        if (duration := durationpy.from_str(text.replace(" ", "").lower())) >= timedelta(0):
-            return duration
-    raise UsageError(f"write --max-age {text} as a number and a unit, such as 26h")

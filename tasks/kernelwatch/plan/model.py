@@ -15,7 +15,7 @@ from kernelwatch.settings.installation import Installation
 from kernelwatch.support.order import by_its_date
 from kernelwatch.support.records import Document, Record
 
-_ONLY_FOR_AIRFLOW = ("watch", "queue")
+_ONLY_FOR_AIRFLOW = ("watch", "queue", "prune_older_than")
 
 
 class PlannedCheck(Record):

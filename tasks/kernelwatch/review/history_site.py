@@ -80,12 +80,15 @@ class HistorySite:
         for run in (*(SummaryKey.parse(each.key).run for each in self._timeline.runs), *others):
             yield (
                 f"runs/{valid_key(run)}/report.html",
-                self.report_file(run, "report.html") or pages.render_no_report().encode(),
+                self.report_file(run, "report.html") or self.no_report(run).encode(),
             )
 
     def report_file(self, run: str, name: str) -> bytes | None:
         revision = RunFolder(self._store, run).latest_report()
         return self._store.get(f"{revision}/{name}") if revision else None
+
+    def no_report(self, run: str) -> str:
+        return pages.render_no_report(RunFolder(self._store, run).why_gone())
 
     def _overview(self) -> str:
         in_threads(partial(getattr, self), ["_timeline", "_past"])  # Each waits for the store much of the time.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from functools import cache, partial
 
-from kernelwatch.archive.notices import failed_watches, undelivered_alerts
+from kernelwatch.archive.notices import failed_chores, undelivered_alerts
 from kernelwatch.calls.cases import read_workloads
 from kernelwatch.history.ledger import Brief, Ledger, is_as_thorough
 from kernelwatch.history.series import OFFICIAL, STAND_IN, Series, weight
@@ -44,7 +44,7 @@ def standing_of(
     undelivered = undelivered_alerts(store, settings)
     doubts += ["an alert was not delivered."] * bool(undelivered)
     regressions = list(open_regressions(ledger, judged_by, settings, awaited)) if judged_by else []
-    return Standing(run, regressions, doubts, is_stale, undelivered + failed_watches(store, settings))
+    return Standing(run, regressions, doubts, is_stale, undelivered + failed_chores(store, settings))
 
 
 def open_regressions(ledger: Ledger, run: Brief, settings: Settings, awaited: Profile) -> Iterator[tuple[str, Series]]:

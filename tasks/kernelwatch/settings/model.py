@@ -17,6 +17,7 @@ from kernelwatch.settings.models import ModelTable
 from kernelwatch.settings.targets import Target
 from kernelwatch.settings.workloads import WorkloadText
 from kernelwatch.store import Store, open_store
+from kernelwatch.support.durations import age_to_prune
 from kernelwatch.support.errors import UsageError, unknown
 from kernelwatch.support.functions import absolute_function
 from kernelwatch.support.records import Name, Section, SettingsPath, is_stored, settings_folder
@@ -38,6 +39,14 @@ def _valid_schedule(text: str, info: ValidationInfo) -> str:
     """
     if text and not is_stored(info) and not (len(text.split()) <= 5 and croniter.is_valid(text, strict=True)):
         raise ValueError(f'{text!r} is not a cron expression such as "0 2 * * *"; "" runs it by hand only')
+    return text
+
+
+def _valid_age(text: str) -> str:
+    try:
+        age_to_prune(text, "the age")
+    except UsageError as error:
+        raise ValueError(str(error)) from error
     return text
 
 
@@ -131,6 +140,7 @@ class Settings(Section):
     store: StoreUri = Field(".kernelwatch/store", validate_default=True)
     store_endpoint_url: str | None = Field(default=None, pattern=r"^https?://[^@\s]+$")
     store_conn_id: str | None = None
+    prune_older_than: Annotated[str, AfterValidator(_valid_age)] | None = None
     airflow_home: SettingsPath = Field(".kernelwatch/airflow", validate_default=True)
     schedule: Schedule = "0 2 * * *"
     case_timeout_seconds: float | None = Field(default=None, gt=0)

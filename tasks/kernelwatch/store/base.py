@@ -3,6 +3,8 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from datetime import datetime
+from typing import NamedTuple
 
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.records import Document, DocumentT
@@ -18,6 +20,12 @@ def valid_key(key: str) -> str:
     return key
 
 
+class Stored(NamedTuple):
+    key: str
+    size: int
+    modified: datetime
+
+
 class Store(ABC):
     @abstractmethod
     def put(self, key: str, data: bytes) -> bool:
@@ -30,6 +38,14 @@ class Store(ABC):
     @abstractmethod
     def names(self, folder: str, limit: int | None = None) -> list[str]:
         """The objects and folders directly under `folder`, in ascending order."""
+
+    @abstractmethod
+    def objects(self, folder: str) -> list[Stored]:
+        """All that lie under `folder`, at any depth."""
+
+    @abstractmethod
+    def delete(self, key: str) -> None:
+        """Only `prune` does this. A key that is gone already is no error."""
 
     @abstractmethod
     def locate(self, key: str = "") -> str:

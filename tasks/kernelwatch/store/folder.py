@@ -3,10 +3,11 @@
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
-from kernelwatch.store.base import Store, valid_key
+from kernelwatch.store.base import Store, Stored, valid_key
 from kernelwatch.support.errors import StoreError, StoreRefusedError, is_the_disks_fault
 from kernelwatch.support.privacy import create_file
 
@@ -58,6 +59,23 @@ class FolderStore(Store):
         with self._explaining("read"):
             found = [entry.name for entry in path.iterdir()] if path.is_dir() else []
         return sorted(name for name in found if not name.startswith("."))[:limit]
+
+    def objects(self, folder: str) -> list[Stored]:
+        found = []
+        with self._explaining("read"):
+            for path in (Path(at, name) for at, _, names in os.walk(self.root / valid_key(folder)) for name in names):
+                with suppress(FileNotFoundError):  # A draft, or another prune's.
+                    status = path.lstat()
+                    modified = datetime.fromtimestamp(status.st_mtime, UTC)
+                    found.append(Stored(path.relative_to(self.root).as_posix(), status.st_size, modified))
+        return found
+
+    def delete(self, key: str) -> None:
+        with self._explaining("delete from"):
+            (self.root / valid_key(key)).unlink(missing_ok=True)
+        with suppress(OSError):  # Up to one that is not empty. A write may be about to use one near the top.
+            for folder in Path(key).parents[:-3]:
+                (self.root / folder).rmdir()
 
     def locate(self, key: str = "") -> str:
         return str(self.root / key)

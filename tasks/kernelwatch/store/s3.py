@@ -21,7 +21,7 @@ from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, 
 from botocore.parsers import ResponseParserError
 from urllib3.exceptions import HTTPError
 
-from kernelwatch.store.base import MARKER, MARKER_KEY, Store, valid_key
+from kernelwatch.store.base import MARKER, MARKER_KEY, Store, Stored, valid_key
 from kernelwatch.store.patience import current_patience
 from kernelwatch.store.variables import CONFIG_VARIABLE, RELAY_TOKEN_VARIABLE, RELAY_URL_VARIABLE, VERIFY_VARIABLE
 from kernelwatch.support.errors import CorruptError, StoreBusyError, StoreError, StoreRefusedError, UsageError
@@ -87,6 +87,21 @@ class S3Store(Store):
     def names(self, folder: str, limit: int | None = None) -> list[str]:
         prefix = f"{self.prefix}{valid_key(folder)}/"
         return self._ask(lambda: sorted(islice(self._list(prefix, min(limit or _PAGE, _PAGE)), limit)))
+
+    def objects(self, folder: str) -> list[Stored]:
+        def listed() -> list[Stored]:
+            pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=self.bucket, Prefix=prefix)
+            entries = (each for page in pages for each in page.get("Contents", []) if not each["Key"].endswith("/"))
+            return [
+                Stored(each["Key"].removeprefix(self.prefix), each["Size"], each["LastModified"]) for each in entries
+            ]
+
+        prefix = f"{self.prefix}{valid_key(folder)}/"
+        return self._ask(listed)
+
+    def delete(self, key: str) -> None:
+        """One by one, since a batch needs a checksum that some servers refuse."""
+        self._ask(lambda: self.client.delete_object(Bucket=self.bucket, Key=self.prefix + valid_key(key)))
 
     def locate(self, key: str = "") -> str:
         return f"s3://{self.bucket}/{self.prefix}{key}".rstrip("/")

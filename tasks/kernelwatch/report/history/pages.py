@@ -72,8 +72,9 @@ def render_other_runs(runs: Sequence[OtherRun]) -> str:
     return render("history/bumps.html", runs=runs, hides_experiments=not all(run.experiment for run in runs))
 
 
-def render_no_report() -> str:
-    return render("notice.html", text="The store holds no report of this run. It is not published yet, or has expired.")
+def render_no_report(why: str | None) -> str:
+    text = why or "The store holds no report of this run. It is not published yet, or has expired."
+    return render("notice.html", text=text, link="../../index.html", link_text="The history")
 
 
 def render_values(summary: RunSummary) -> str:
