@@ -5,10 +5,12 @@ import gc
 import math
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 import kernelwatch
 import tiny_models
@@ -18,6 +20,7 @@ from kernelwatch.plan.model_cases import model_cases
 from kernelwatch.settings import Settings
 from kernelwatch.worker.models.distance import distances
 from kernelwatch.worker.models.in_place import Judged
+from kernelwatch.worker.models.outputs import left_out_of, outputs_in
 from kernelwatch.worker.models.search import search
 from kernelwatch.worker.models.serving import ModelServer
 from kernelwatch.worker.models.swapping import Callee
@@ -50,6 +53,24 @@ def test_each_output_has_the_measure_that_suits_it():
     assert (logits.error, logits.changed_tokens, logits.psnr) == (pytest.approx(0.5**0.5), 0.25, None)
     assert (video.psnr, video.changed_tokens) == (pytest.approx(40), None)
     assert (ids.error, ids.changed_tokens) == (0.25, 0.25)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.float16, torch.float32])
+def test_a_pictures_loss_does_not_depend_on_its_type(dtype):
+    exact = torch.full((8, 8, 3), 100).to(dtype)
+    exact[0, 0] = 0
+    assert distances({"x": exact + 2 * (exact > 0)}, {"x": exact})["x"].error == pytest.approx(0.02)
+
+
+def test_no_part_of_what_a_model_returns_is_dropped_unsaid():
+    frames, ragged = [[Image.new("RGB", (8, 9))] * 2], [torch.ones(1), {"deep": np.ones(2)}]
+    returned = {"logits": (torch.ones(1, 5),) * 3, "frames": frames, "ragged": ragged, "text": ["a"], "none": None}
+    shapes = {"logits": (3, 1, 5), "frames": (1, 2, 9, 8, 3), "ragged.0": (1,), "ragged.1.deep": (2,)}
+    assert ({name: x.shape for name, x in outputs_in(returned).items()}, left_out_of(returned)) == (shapes, ["text.0"])
+
+
+def test_a_shared_mask_value_hides_no_loss():
+    assert distances({"x": torch.tensor([1.1, -1e9])}, {"x": torch.tensor([1, -1e9])})["x"].error == pytest.approx(0.1)
 
 
 @pytest.mark.parametrize("ruled_out", [-math.inf, torch.finfo().min])

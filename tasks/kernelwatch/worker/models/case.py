@@ -17,7 +17,8 @@ from kernelwatch.worker.fingerprint import fingerprint
 from kernelwatch.worker.models.clock import Around, CallClock, untimed
 from kernelwatch.worker.models.distance import broken_values, distances, loss_of, pictures
 from kernelwatch.worker.models.in_place import Hook, Judged
-from kernelwatch.worker.models.loaded import LoadedModel, ModelError, outputs_in
+from kernelwatch.worker.models.loaded import LoadedModel, ModelError
+from kernelwatch.worker.models.outputs import left_out_of, outputs_in
 from kernelwatch.worker.models.search import search
 from kernelwatch.worker.models.swapping import Callee, Emulated, Exact, Swap, TooSlowError, Weighed
 
@@ -29,13 +30,14 @@ _MOST_JUDGED_AGAIN = 3
 class ExactRun(NamedTuple):
     outputs: Tensors
     noise: dict[str, Distance]
+    left_out: list[str]
 
     @classmethod
     def of(cls, model: LoadedModel, kernel: Callee) -> "ExactRun":
-        first, second = (outputs_in(Exact(kernel).run(model)) for _ in range(2))
+        first, second = outputs_in(Exact(kernel).run(model)), outputs_in(returned := Exact(kernel).run(model))
         for name in (name for name, count in broken_values(second).items() if count):
             raise ModelError(f"the model's {name} holds NaN or infinity in its exact pass")
-        return cls(second, distances(first, second))
+        return cls(second, distances(first, second), left_out_of(returned))
 
 
 class ModelCase:
@@ -55,6 +57,7 @@ class ModelCase:
         """The first pass that calls the kernel is judged. A later one is too, if its output is another."""
         result.data = digest_of([self._model.source, [list(x.shape) for x in exact.outputs.values()]])[:16]
         result.model = run = ModelRun()
+        run.remarks += [f"Not compared, as no tensor: {', '.join(exact.left_out[:5])}."] * bool(exact.left_out)
         outputs = self._judged_pass(run, before)
         if outputs and self._trial.passed:
             self._require_tested(run)

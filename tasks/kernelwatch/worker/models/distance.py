@@ -13,6 +13,8 @@ from kernelwatch.results.model_run import Distance
 _LEAST_VOCABULARY, _LEAST_SIDE, _LONGEST_SIDE, _COLOURS = 10_000, 8, 512, 3
 _VALUES_AT_ONCE = 2**24
 _NAMES_A_PICTURE = re.compile("image|picture|pixel|video|frame", re.IGNORECASE)
+_NAMES_LOGITS = re.compile("logit|scores", re.IGNORECASE)
+_OF_TOKENS, _RULES_OUT = (torch.int64, torch.int32, torch.bool), -9000
 UNLIKE = Distance(error=1)
 """For an output that is missing or has another shape, as when a generation ends sooner."""
 
@@ -36,26 +38,34 @@ def _distance(name: str, output: torch.Tensor, exact: torch.Tensor) -> Distance:
     if exact.is_complex():
         output, exact = torch.view_as_real(output), torch.view_as_real(exact)
     is_picture = _as_frames(name, exact) is not None
-    if not (exact.is_floating_point() or is_picture):
+    if exact.dtype in _OF_TOKENS or (exact.dtype is torch.uint8 and not is_picture):
         changed = float((output != exact).double().mean())
         return Distance(error=changed, changed_tokens=changed)
     error = size = 0.0
     for ours, theirs in zip(*(x.flatten().split(_VALUES_AT_ONCE) for x in (output, exact)), strict=True):
-        # A type's least value rules a token out too, and would dwarf the rest.
-        least = torch.finfo(exact.dtype).min if exact.is_floating_point() else -1
-        ours, theirs = (x[~((ours <= least) | (theirs <= least))].double() for x in (ours, theirs))
+        ours, theirs = ours.double(), theirs.double()
+        ours, theirs = (x[~_is_ruled_out(ours, theirs, exact.dtype)] for x in (ours, theirs))
         error, size = error + float((ours - theirs).nan_to_num(math.inf).square().sum()), size + float(theirs @ theirs)
     found = Distance(error=math.sqrt(error / size) if size else float(error > 0))
     if is_picture and math.isfinite(error):
         span = float(exact.max()) - float(exact.min())
         found.psnr = 10 * math.log10(span**2 * exact.numel() / error) if error and span else math.inf
-    elif exact.dim() and ("logit" in name.lower() or exact.shape[-1] >= _LEAST_VOCABULARY):
+    elif exact.dim() and (_NAMES_LOGITS.search(name) or exact.shape[-1] >= _LEAST_VOCABULARY):
         found.changed_tokens = float((output.argmax(-1) != exact.argmax(-1)).double().mean())
     return found
 
 
+def _is_ruled_out(ours: torch.Tensor, theirs: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """Models do that to a token by the type's least value, or by one such as -1e9. Either would dwarf the rest."""
+    if not dtype.is_floating_point:
+        return torch.zeros_like(ours, dtype=torch.bool)
+    return (ours.minimum(theirs) <= torch.finfo(dtype).min) | ((ours == theirs) & (ours < _RULES_OUT))
+
+
 def _as_frames(name: str, x: torch.Tensor) -> torch.Tensor | None:
     """As [..., colour, height, width], if its shape or its name says that it is a picture or a video."""
+    if x.dtype in _OF_TOKENS or _NAMES_LOGITS.search(name):
+        return None
     for colours in (-1, -3, -4)[: x.dim() - 1 if x.dim() > 3 else 2 * (x.dim() == 3)]:
         frames = x.movedim(colours, -3)
         is_drawn = frames.shape[-3] == _COLOURS and min(frames.shape[-2:]) >= _LEAST_SIDE

@@ -6,7 +6,7 @@ import os
 import random
 import textwrap
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,6 @@ import torch
 
 from kernelwatch.calls.capture.interception import Interception, Met
 from kernelwatch.calls.capture.request import Sought
-from kernelwatch.calls.making.call import Tensors
 from kernelwatch.calls.making.functions import find_in, load_module
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.functions import FunctionName
@@ -83,14 +82,3 @@ class LoadedModel:
             self._signed_at = time.monotonic()
             self._sign_of_life()
         return self._answer(met) if self._answer else met.as_made()
-
-
-def outputs_in(returned: object) -> Tensors:
-    """As copies on the CPU, since the next pass may write over them."""
-    named = returned if isinstance(returned, Mapping) else {"output": returned}
-    arrays = {str(name): torch.as_tensor(x.copy()) if isinstance(x, np.ndarray) else x for name, x in named.items()}
-    outputs = {name: x.detach() for name, x in arrays.items() if isinstance(x, torch.Tensor)}
-    outputs = {name: (x.to_padded_tensor(0) if x.is_nested else x) for name, x in outputs.items() if x.numel()}
-    if not outputs:
-        raise ModelError(f"the model must return a tensor or a dict of them, and returned {type(returned).__name__}")
-    return {name: x.to("cpu", copy=True) for name, x in outputs.items()}
