@@ -90,6 +90,22 @@ def test_a_model_that_catches_errors_hides_no_fault_and_the_call_is_saved(code, 
         assert process(sys.executable, script).returncode == 0
 
 
+@pytest.mark.parametrize(
+    ("code", "place", "fault"),
+    [
+        ("output = ring.setdefault(next(calls) % 2, output).copy_(output)", "Net.blocks.2@0", "unrepeatable"),
+        ("torch.rand(1)", "Net.blocks.0@0", "global_state"),
+    ],
+)
+def test_a_right_answer_that_spoils_the_rest_of_the_model_is_wrong(code, place, fault):
+    Path("mine.py").write_text(
+        "import itertools, torch\nfrom impls.attention import exact\nring, calls = {}, itertools.count()\n"
+        f"def f(q, k, v, **keywords):\n    output = exact(q, k, v, **keywords)\n    {code}\n    return output"
+    )
+    case = checked("sampler", "mine.py:f")
+    assert (case.result.failed_at, case.faults) == (place, [fault])
+
+
 def test_the_script_of_a_bug_that_needs_earlier_calls_does_not_say_fixed():
     late = ("--impl", "sage2.attention=impls.in_models:sage2_later_from_11")
     done = command("check", "sage2", "--model", "tiny_models:sampler", "--case", ONLY, *late, "--save", "saved")

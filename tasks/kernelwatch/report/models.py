@@ -12,7 +12,7 @@ from kernelwatch.report.view import LABELS, Table, title_of
 from kernelwatch.results import CaseResult, Timing
 from kernelwatch.results.model_run import EXACT, Choice, Distance, ModelOutput, ModelRun, Search
 
-_MOST_REASONS = 3
+_MOST_REASONS, _FAR_OVER_ROUNDINGS = 3, 4
 
 
 class _Run(NamedTuple):
@@ -132,6 +132,10 @@ def _remarks(run: _Run) -> Iterator[str]:
         yield f"Not tested: {others} more, for other reasons."
     if run.result.loss and run.model.noise > run.result.loss / 2:
         yield "Two exact passes differ too, so the loss says little. Does a generator or a cache outlive a pass?"
+    for name, output in run.model.outputs.items() if run.result.loss else ():
+        usual = max(each.error for each in (output.noise, *output.roundings))
+        if output.roundings and output.loss.error > _FAR_OVER_ROUNDINGS * usual > 0:
+            yield f"Every call is right, yet {name} loses far more than with right roundings. Try other seeds."
     yield from run.model.remarks
 
 

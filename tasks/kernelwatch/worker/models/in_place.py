@@ -6,13 +6,15 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.utils.weak import WeakIdKeyDictionary
 
 from kernelwatch.calls.capture.describing import LiveCall, require_finite
 from kernelwatch.calls.capture.layers import Place
 from kernelwatch.calls.making.call import Tensors
 from kernelwatch.calls.making.guards import poisoned_allocator
+from kernelwatch.calls.making.probes import changed_since, torch_state
 from kernelwatch.calls.making.stage import gate_unchanged
-from kernelwatch.results import Gate, WholeError
+from kernelwatch.results import Fault, Gate, WholeError
 from kernelwatch.worker.emulated_limits import judge
 from kernelwatch.worker.models.ours import as_ours
 from kernelwatch.worker.models.swapping import Callee, Swap
@@ -34,6 +36,8 @@ class Judged(Swap):
         self._before, self._trial, self._lock = before, kernel.trial, threading.Lock()
         self._tightest: dict[str, Gate] = {}
         self._calls, self._squares, self._rows, self._floor = 0, 0.0, 0.0, 0.0
+        self._returned: WeakIdKeyDictionary = WeakIdKeyDictionary()
+        """By each storage that is still alive, where in it earlier outputs began."""
         self.is_wrong = False
 
     @property
@@ -64,13 +68,17 @@ class Judged(Swap):
         mode = torch.get_deterministic_debug_mode()
         try:
             with trial.in_kernel(), poisoned_allocator():
+                before = torch_state(trial.device)
                 outputs = subject.call(tensors)
+                disturbed = sorted(changed_since(before, trial.device))
         finally:
             torch.set_deterministic_debug_mode(mode)
         with as_ours(trial.device):
             inputs = subject.fitted(originals)
             subject.in_form(outputs)
             gate_unchanged(trial, tensors, originals)
+            trial.gate("global settings changed", len(disturbed), 0, Fault.GLOBAL_STATE, ", ".join(disturbed))
+            trial.gate("outputs in the memory of earlier ones", self._reused(tensors, outputs), 0, Fault.UNREPEATABLE)
             trial.is_held_to_emulation = subject.is_held_to_emulation()
             subject.narrow(inputs, outputs, seed=trial.case.seed + self._calls)
             try:
@@ -79,6 +87,15 @@ class Judged(Swap):
                 require_finite(inputs)
                 raise
             return outputs, (subject.loss(inputs, outputs) or 0) if is_right else 0
+
+    def _reused(self, tensors: Tensors, outputs: Tensors) -> int:
+        """Such a call is right by itself, and spoils a result that the model may still hold."""
+        reused, the_models = 0, {x.untyped_storage().data_ptr() for x in tensors.values()}
+        for output in (x for x in outputs.values() if x.untyped_storage().data_ptr() not in the_models):
+            starts = self._returned.setdefault(output.untyped_storage(), set())
+            reused += output.data_ptr() in starts
+            starts.add(output.data_ptr())
+        return reused
 
     def _take(self, trial: Trial, place: Place, loss: float) -> None:
         if not trial.passed:
