@@ -120,6 +120,11 @@ def partly_biased():
     return sampler(lambda *qkv: attend(*qkv, attn_mask=None if next(calls) % 3 else bias))
 
 
+def partly_causal():
+    calls = itertools.count()
+    return sampler(lambda *qkv: attend(*qkv, is_causal=next(calls) % 3 == 0))
+
+
 def forgiving():
     def attention(*qkv):
         try:

@@ -127,6 +127,21 @@ def test_over_nights_a_coarser_kernel_is_red_and_another_rounding_is_not():
     assert (coarser.returncode, "the model's calls: whole error grew" in coarser.stdout) == (1, True), coarser.output
 
 
+def test_calls_that_stop_reaching_the_kernel_are_no_improvement():
+    Path("kernelwatch.toml").write_text(
+        "models = ['tiny_models:partly_causal']\nkernels.sage2.impl.attention = 'build/sageattention/__init__.py:sageattn'"
+    )
+    nights = []
+    for code in (COARSE, f"{COARSE} as f\ndef sageattn(q, k, v, tensor_layout):\n    return f(q, k, v, tensor_layout)"):
+        build("build", code)
+        command("check", "sage2", *ONLY, "--output", "night.json")
+        nights.append(command("report", "night.json", "--store", "store"))
+    assert [each.returncode for each in nights] == [0, 3]
+    assert "33.3% of the model's calls now fall back, and 0.0% did on earlier nights" in nights[1].stdout
+    assert command("baseline", "accept", *ONLY, "--why", "meant", "--store", "store").returncode == 0
+    assert command("check", "sage2", *ONLY, "--store", "store").returncode == 0
+
+
 @pytest.mark.parametrize(("base", "head", "fault"), [(FINE, COARSE, "less_accurate"), (COARSE, SLOW, "slower")])
 def test_compare(base, head, fault):
     Path("kernelwatch.toml").write_text("bump = {min_rounds = 3, max_rounds = 3}")

@@ -22,6 +22,7 @@ _LAST_REVISION = 99999
 # The metrics of a series, besides one for the error of each output. Lower is better in all.
 TIME, MEMORY, LACKS_OPTION, KNOWN_ERROR = "time", "memory", "lacks option", "known error"
 HOST, HOST_IN_YARDSTICKS, WAITS, UNCAPTURABLE = "host time", "host time in yardsticks", "waits", "uncapturable"
+FELL_BACK = "calls that fall back"
 BITS, EVIDENCE = "bits", "weaker evidence"
 """No metrics, but a person can accept them like one."""
 # What a night can show of a case, besides its time and memory.
@@ -70,6 +71,8 @@ class CaseSummary(NamedTuple):
     level_error: float | None = None
     host: dict[str, float] = {}
     """The metrics of what it costs its caller's thread."""
+    fell_back: float | None = None
+    """The share of a model's calls that did not reach the kernel."""
 
     @property
     def error(self) -> float | None:
@@ -86,6 +89,8 @@ class CaseSummary(NamedTuple):
             found |= {error_metric(output): value for output, value in self.errors.items()}
         elif self.status is Status.KNOWN and self.errors:
             found[KNOWN_ERROR] = max(self.errors.values())
+        if self.measured is Status.PASS and self.fell_back is not None:
+            found[FELL_BACK] = self.fell_back
         if self.median_ms:
             found[TIME] = self.median_ms / self.card_factor
         if self.peak_bytes is not None:

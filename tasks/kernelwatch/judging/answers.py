@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator, Mapping
 
-from kernelwatch.history.summaries import BITS, error_metric
+from kernelwatch.history.summaries import BITS, FELL_BACK, error_metric
 from kernelwatch.judging.findings import Context, Finding, Rule
 from kernelwatch.results import Fault, Skip, Status
 
-_NOISES = 2
+_NOISES, _FALLING_BACK_GROWTH = 2, 1.25
 
 
 def _as_measured(case: Context) -> Iterator[Finding]:
@@ -40,6 +40,16 @@ def lost_answer(case: Context) -> Finding:
         "it now refuses a call that was answered rightly" if case.result.skip is Skip.REFUSED else "an option was lost"
     )
     return Finding(Fault.LOST_OPTION, f"{what}: {case.result.message}")
+
+
+def more_fall_back(case: Context, share: float | None, against: str) -> Iterator[Finding]:
+    """The loss would then only seem to improve. A generation's length can move the share a little."""
+    run = case.result.model if case.result.status is Status.PASS else None
+    if run and share is not None and run.share_fallen_back > _FALLING_BACK_GROWTH * share:
+        shares = f"{run.share_fallen_back:.1%} of the model's calls now fall back, and {share:.1%} did {against}"
+        yield Finding(
+            None, f"{shares}, as when {max(run.fell_back, key=run.fell_back.__getitem__)}", None, FELL_BACK, share
+        )
 
 
 def drifted(case: Context) -> Iterator[Finding]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from packaging.requirements import InvalidRequirement, Requirement
 
 from kernelwatch.history.summaries import TIME
-from kernelwatch.judging.answers import drifted, grown_errors, lost_answer
+from kernelwatch.judging.answers import drifted, grown_errors, lost_answer, more_fall_back
 from kernelwatch.judging.findings import Context, Finding, Rule
 from kernelwatch.judging.host import costs_more_than_the_base
 from kernelwatch.judging.model import CheckVerdict
@@ -37,6 +37,8 @@ def _lost_option(case: Context) -> Iterator[Finding]:
     is_gone = case.result.skip is Skip.NOT_INSTALLED and case.base.status is not Status.NOT_RUN
     if is_gone or (case.result.is_declined and case.base.status is Status.PASS):
         yield lost_answer(case)
+    for finding in more_fall_back(case, case.base.model and case.base.model.share_fallen_back, "on the base"):
+        yield finding._replace(fault=Fault.LOST_OPTION)  # The model is the same on both sides.
 
 
 def _less_accurate(case: Context) -> Iterator[Finding]:

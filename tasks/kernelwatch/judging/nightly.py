@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from kernelwatch.history.summaries import LACKS_OPTION, MEMORY, TIME, error_metric
-from kernelwatch.judging.answers import drifted, grown_errors, lost_answer
+from kernelwatch.history.summaries import FELL_BACK, LACKS_OPTION, MEMORY, TIME, error_metric
+from kernelwatch.judging.answers import drifted, grown_errors, lost_answer, more_fall_back
 from kernelwatch.judging.findings import Context, Finding, Rule
 from kernelwatch.judging.host import costs_more_than_its_level
 from kernelwatch.judging.speed import is_over
@@ -13,6 +13,7 @@ from kernelwatch.results import Fault
 def _lost_option(case: Context) -> Iterator[Finding]:
     if case.result.is_declined and case.level(LACKS_OPTION) == 0:
         yield lost_answer(case)._replace(metric=LACKS_OPTION, level=0)
+    yield from more_fall_back(case, case.level(FELL_BACK), "on earlier nights")
 
 
 def _less_accurate(case: Context) -> Iterator[Finding]:

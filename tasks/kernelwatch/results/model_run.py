@@ -58,5 +58,10 @@ class ModelRun(Record):
     search: Search | None = None
 
     @property
+    def share_fallen_back(self) -> float:
+        fell_back = sum(self.fell_back.values())
+        return fell_back / (fell_back + self.judged + self.kept_exact or 1)
+
+    @property
     def noise(self) -> float:
         return max((each.noise.error for each in self.outputs.values()), default=0)
