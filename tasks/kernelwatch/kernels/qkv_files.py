@@ -35,6 +35,8 @@ def _given(path: str) -> Given:
     if not Path(path).is_dir():
         return Given(path, {name: name for name in "qkv"})
     calls = list(filter(_is_plain_self_attention, read_folder(Path(path)).calls))
+    if not all(call.file for call in calls):
+        raise UsageError(f"{path} holds only shapes, and no values")
     if not calls:
         raise UsageError(f"{path} holds no self-attention with heads of 128, the usual scale and no causal mask")
     if len(calls) > 1:
@@ -53,7 +55,7 @@ def _is_plain_self_attention(call: SavedCall) -> bool:
     shapes = [call.tensors[name].shape for name in "qkv" if name in call.tensors]
     scale = _keyword(call, "sm_scale") or _keyword(call, "scale")
     return (
-        bool(call.file and shapes)
+        bool(shapes)
         and shapes == [[*shapes[0][:3], _CHANNELS]] * 3
         and not _keyword(call, "is_causal")
         and (not isinstance(scale, int | float) or math.isclose(scale, _CHANNELS**-0.5))

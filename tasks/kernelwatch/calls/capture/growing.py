@@ -31,6 +31,11 @@ class CaptureRequest(Section):
     settings: dict[str, Any]
 
 
+_NEVER_STARTED = (
+    "No Python process with torch took part. A launcher may have replaced PYTHONPATH, which the capture needs."
+)
+
+
 def start_folder(folder: Path) -> bool:
     """Whether the folder is a new one."""
     with blaming(folder):
@@ -47,6 +52,7 @@ def finish_folder(folder: Path, is_new: bool) -> Workload:
     with blaming(folder):
         _remove_drafts(folder)
         if not (workload := read_folder(folder)).calls:
+            workload.remarks += [_NEVER_STARTED] * (not any(folder.glob(TALLIES)))
             for tally in folder.glob(TALLIES):
                 tally.unlink()
             if is_new and not any(folder.iterdir()):

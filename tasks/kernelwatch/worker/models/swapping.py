@@ -122,7 +122,7 @@ class Swap:
         given, device = LiveCall.of(met.op, arguments), self.kernel.trial.device
         for x in given.tensors.values():
             if x.requires_grad and torch.is_grad_enabled():
-                raise UnfitError("it needs gradients")
+                raise UnfitError("it needs gradients; use torch.no_grad(), in each thread")
             if x.device != device and x.dim():
                 raise UnfitError(f"its tensors are on {x.device}, and the check runs on {device}")
         live = given._replace(tensors={name: x.to(given.dtypes[name]) for name, x in given.tensors.items()})
