@@ -270,7 +270,8 @@ def test_a_command_that_makes_no_call_fails_and_leaves_no_workload(program, stat
     if is_there:
         Path("saved").mkdir()
     done = command("capture", "--output", "saved", "--", program)
-    assert (done.returncode, done.stderr, Path("saved").exists()) == (status, "No call was captured.\n", is_there)
+    assert (done.returncode, Path("saved").exists()) == (status, is_there)
+    assert done.stderr.endswith("PYTHONPATH, which the capture needs.\nNo call was captured.\n")
     assert command("check", "sage2", "--workload", "saved").returncode == 2
 
 

@@ -129,7 +129,8 @@ def test_over_nights_a_coarser_kernel_is_red_and_another_rounding_is_not():
 
 def test_calls_that_stop_reaching_the_kernel_are_no_improvement():
     Path("kernelwatch.toml").write_text(
-        "models = ['tiny_models:partly_causal']\nkernels.sage2.impl.attention = 'build/sageattention/__init__.py:sageattn'"
+        "models = ['tiny_models:partly_causal']\n"
+        "kernels.sage2.impl.attention = 'build/sageattention/__init__.py:sageattn'"
     )
     nights = []
     for code in (COARSE, f"{COARSE} as f\ndef sageattn(q, k, v, tensor_layout):\n    return f(q, k, v, tensor_layout)"):

@@ -77,7 +77,8 @@ class Judged(Swap):
             inputs = subject.fitted(originals)
             subject.in_form(outputs)
             gate_unchanged(trial, tensors, originals)
-            trial.gate("global settings changed", len(disturbed), 0, Fault.GLOBAL_STATE, ", ".join(disturbed))
+            if threading.current_thread() is threading.main_thread():  # Or the model's other threads may have done it.
+                trial.gate("global settings changed", len(disturbed), 0, Fault.GLOBAL_STATE, ", ".join(disturbed))
             trial.gate("outputs in the memory of earlier ones", self._reused(tensors, outputs), 0, Fault.UNREPEATABLE)
             trial.is_held_to_emulation = subject.is_held_to_emulation()
             subject.narrow(inputs, outputs, seed=trial.case.seed + self._calls)
