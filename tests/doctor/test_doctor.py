@@ -12,12 +12,12 @@ import pytest
 
 from kernelwatch.archive.notices import set_notice
 from kernelwatch.doctor import examination
-from kernelwatch.doctor.diagnosis import diagnose
 from kernelwatch.doctor.machine import why_torch_sees_no_gpu
 from kernelwatch.ops.registry import all_kernels
 from kernelwatch.results import Environment
 from kernelwatch.settings import Settings
 from kernelwatch.settings.model import Alert
+from kernelwatch.sources.diagnosis import diagnose
 from kernelwatch.store.folder import FolderStore
 from kernelwatch.support.gpu import GpuState
 from services import kernelwatch

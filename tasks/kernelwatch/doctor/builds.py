@@ -5,8 +5,6 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from kernelwatch.doctor.binaries import libraries_of
-from kernelwatch.doctor.diagnosis import TRITON_DOES_NOT_BUILD, diagnose
 from kernelwatch.doctor.machine import why_torch_sees_no_gpu
 from kernelwatch.doctor.remark import Remark, trouble
 from kernelwatch.doctor.trials import Tried, compile_with_triton, load_each_function, run_one_of_each_kind
@@ -20,6 +18,8 @@ from kernelwatch.plan import Plan, make_plan, matches, only
 from kernelwatch.plan.messages import Job
 from kernelwatch.results import Environment, Profile, Skip, Status
 from kernelwatch.settings import Settings
+from kernelwatch.sources.binaries import libraries_of
+from kernelwatch.sources.diagnosis import TRITON_DOES_NOT_BUILD, diagnose
 from kernelwatch.support.errors import Exit, InstallError, KernelwatchError, UsageError
 from kernelwatch.support.gpu import GpuState
 from kernelwatch.support.scratch import scratch_folder

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from kernelwatch.doctor.binaries import gpu_code, other_python
+from kernelwatch.sources.binaries import gpu_code, other_python
 
 
 class Diagnosis(NamedTuple):
