@@ -5,7 +5,8 @@ from typing import Any
 from airflow.sdk import Asset, BaseOperator, Param, TaskGroup
 from airflow.sdk.definitions.param import ParamsDict
 
-from kernelwatch.plan.params import ALL_KERNELS, BUMP_PLANNER, HUNT_PLANNER, NIGHTLY_PLANNER
+from kernelwatch.plan.model import ALL_KERNELS
+from kernelwatch.plan.params import BUMP_PLANNER, HUNT_PLANNER, NIGHTLY_PLANNER
 from kernelwatch.results import Profile
 from kernelwatch.settings import Settings
 from kernelwatch_airflow.operators.local import LocalKernelOperator
@@ -110,13 +111,17 @@ def bump_params(settings: Settings) -> ParamsDict:
         type="string",
         enum=[ALL_KERNELS, *settings.enabled_kernels],
         title="Kernel",
-        description="A head is a build of one kernel. An image can be tried on all.",
+        description="With one kernel, a head is a build of it. With all, it is a package that they share.",
     )
     return ParamsDict(
         {
             "kernel": kernel,
             "head": _optional_text("Head", "The proposed build. It must match bump.allowed_sources in the settings."),
             "base": _optional_text("Base", "The build to compare it with. Empty means the current pin."),
+            "head_python": _optional_text(
+                "Head's Python", "Of another environment. It must match bump.allowed_sources."
+            ),
+            "base_python": _optional_text("Base's Python", "Empty means the one that Airflow runs in."),
             "image": _optional_text("Image", "Another check image. It must match bump.allowed_images."),
             **_selection(settings),
         }

@@ -115,8 +115,10 @@ def check(
 def compare(
     kernel: str,
     *,
-    head: str | Path,
+    head: str | Path | None = None,
     base: str | Path | None = None,
+    head_python: str | Path | None = None,
+    base_python: str | Path | None = None,
     profile: ProfileName | None = None,
     cases: list[str] | None = None,
     impl: Mapping[str, str] | None = None,
@@ -125,12 +127,14 @@ def compare(
     workloads: list[str | Path] | None = None,
     models: list[str] | None = None,
 ) -> Report:
-    """Check two builds of a kernel and time them in turns, as `kernelwatch compare` does.
+    """Check two builds of a kernel, or two environments, and time them in turns, as `kernelwatch compare` does.
 
-    `base` defaults to the settings' source, else the installed build. The rest is as in `check`.
+    `base` defaults to the settings' source, else the installed build. With "all", both name a package that
+    the kernels share. `head_python` and `base_python` are the interpreters of two environments.
+    The rest is as in `check`.
     """
     choices = _choices(kernel, profile, cases, impl, settings, no_known_failures, workloads, models)
-    return _report(choices.plan_comparison(_source(head) or "", _source(base)))
+    return _report(choices.plan_comparison(*map(_source, (head, base, head_python, base_python))))
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import typer
 
 from kernelwatch.cli import common
 from kernelwatch.ops.folders import kernel_in
-from kernelwatch.plan.params import ALL_KERNELS
+from kernelwatch.plan.model import ALL_KERNELS
 from kernelwatch.settings import load_settings
 from kernelwatch.settings.loading import DEFAULT_FILE, settings_file
 from kernelwatch.support.errors import UsageError

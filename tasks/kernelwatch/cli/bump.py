@@ -17,13 +17,19 @@ from kernelwatch.support.turns import turn_at_gpu
 
 
 def compare(
-    kernel: common.KernelName,
+    kernel: Annotated[str, typer.Argument(help="A kernel's name, or all.")],
     head: Annotated[
-        str, typer.Option(metavar="SOURCE", help="The proposed build: a pip requirement, wheel or folder.")
-    ],
+        str | None,
+        typer.Option(
+            metavar="SOURCE",
+            help="The proposed build: a pip requirement, wheel or folder. With all, a package that they share.",
+        ),
+    ] = None,
     base: Annotated[
         str | None, typer.Option(metavar="SOURCE", help="Default: the settings' source, else the installed build.")
     ] = None,
+    head_python: Annotated[str | None, typer.Option(metavar="PATH", help="The proposed environment's Python.")] = None,
+    base_python: Annotated[str | None, typer.Option(metavar="PATH", help="Default: the one that runs this.")] = None,
     profile: common.ProfileName = None,
     case: common.CaseGlobs = None,
     impl: common.Impls = None,
@@ -45,14 +51,14 @@ def compare(
     assignment: common.Assignments = None,
     junit: report_files.Junit = None,
 ) -> None:
-    """Check two builds of a kernel, and time them in turns on one GPU."""
+    """Check two builds of a kernel, or two environments, and time them in turns on one GPU."""
     files = report_files.ReportFiles(kernel, junit, markdown, html, verdict=output)
     files.begin()
     functions = common.functions_by_slot(impl)
     choices = Choices(
         kernel, profile, case, functions, settings_file, no_known_failures, workload, assignment, models=model
     )
-    plan = choices.plan_comparison(head, base)
+    plan = choices.plan_comparison(head, base, head_python, base_python)
     if hunt is not None:
         plan = with_hunt(plan, common.hunt_of(hunt, seed))
     elif save or seed is not None:

@@ -11,7 +11,7 @@ from kernelwatch.cli import common, report_files
 from kernelwatch.measuring.follow_up import FollowUp
 from kernelwatch.ops.cases import MODEL
 from kernelwatch.plan import all_cases
-from kernelwatch.plan.params import ALL_KERNELS
+from kernelwatch.plan.model import ALL_KERNELS
 from kernelwatch.report.view import plain
 from kernelwatch.run.attempt import run_attempt
 from kernelwatch.run.on_demand import Choices

@@ -13,7 +13,7 @@ from kernelwatch.cli import common
 from kernelwatch.history import Verdict
 from kernelwatch.judging.model import Report
 from kernelwatch.judging.past import Past
-from kernelwatch.plan.params import ALL_KERNELS
+from kernelwatch.plan.model import ALL_KERNELS
 from kernelwatch.report.junit import render_junit
 from kernelwatch.report.markdown import render_markdown
 from kernelwatch.results import Cause, CheckResult, Problem, Profile

@@ -13,6 +13,7 @@ from kernelwatch.judging.model import CheckVerdict
 from kernelwatch.plan import Plan
 from kernelwatch.results import CaseResult, Cause, Environment, Fault, Problem, Skip, Status
 from kernelwatch.results.case import GIVES_NUMBERS, IS_SWALLOWED
+from kernelwatch.sources.diagnosis import diagnose
 from kernelwatch.stats.ratios import Change, rules_out_gross
 
 _SAME_FAILURE_GROWTH = 1.5
@@ -37,7 +38,7 @@ def _lost_option(case: Context) -> Iterator[Finding]:
     is_gone = case.result.skip is Skip.NOT_INSTALLED and case.base.status is not Status.NOT_RUN
     if is_gone or (case.result.is_declined and case.base.status is Status.PASS):
         yield lost_answer(case)
-    for finding in more_fall_back(case, case.base.model and case.base.model.share_fallen_back, "on the base"):
+    for finding in more_fall_back(case, case.base.model.share_fallen_back if case.base.model else None, "on the base"):
         yield finding._replace(fault=Fault.LOST_OPTION)  # The model is the same on both sides.
 
 
@@ -70,8 +71,19 @@ def _lost_the_race(case: Context) -> Iterator[Finding]:
         yield Finding(Fault.MEMORY, f"needs {memory.value:.2f} times the base's peak memory", memory.value)
 
 
+def _needs_a_rebuild(case: Context) -> Iterator[Finding]:
+    result = case.result
+    if result.status is not Status.FAIL or _answered(result) or not (case.base and _answered(case.base)):
+        return
+    found = diagnose(f"{result.message} {result.log}", case.environment.facts if case.environment else {})
+    if found and found.needs_rebuild:
+        package = result.implementation.package if result.implementation else result.id.partition(".")[0]
+        yield Finding(result.faults[0], f"{package} needs a rebuild: {found.cause}")
+
+
 COMPARISON_RULES: tuple[Rule, ...] = (
     _no_base,
+    _needs_a_rebuild,
     _lost_option,
     _less_accurate,
     _changed_habits,
@@ -99,8 +111,10 @@ def what_was_not_compared(plan: Plan, bases: Sequence[CaseResult], heads: Sequen
             slots[head.id.partition("/")[0].partition("@")[0]].append((base, head))
     theirs = [slot for slot in slots if not plan.settings.is_kernelwatchs_own(slot)]
     for slot in theirs or slots:
+        # One stand-in in two environments is a fair trial of those.
+        unfair = [(b, h) for b, h in slots[slot] if not (plan.proposed.is_of_environments and b.stood_in == h.stood_in)]
         for index, side in enumerate(("base", "head")):
-            if any(pair[index].stood_in for pair in slots[slot]):
+            if any(pair[index].stood_in for pair in unfair):
                 return Problem(cause=Cause.NOT_TESTED, detail=f"a stand-in ran as the {side} in {slot}, not a build")
         if not any(all(map(_answered, pair)) for pair in slots[slot]):
             return Problem(cause=Cause.NOT_TESTED, detail=f"no case of {slot} was answered by both builds")
@@ -111,7 +125,7 @@ def what_was_not_compared(plan: Plan, bases: Sequence[CaseResult], heads: Sequen
 
 def what_was_not_two_builds(plan: Plan, check: CheckVerdict) -> Problem | None:
     """If both sides ran the same thing, their agreement says nothing."""
-    if any(case.status.is_red for case in check.cases):
+    if plan.proposed.is_of_environments or any(case.status.is_red for case in check.cases):
         return None
     base, head = plan.proposed.base, plan.proposed.head
     if not (loaded := _wheels_of(head, check.environment)):  # The settings name the function.
@@ -121,6 +135,14 @@ def what_was_not_two_builds(plan: Plan, check: CheckVerdict) -> Problem | None:
     if base and has_moved and _is_resolved_afresh(base):
         detail = f"the base {base} installed the head's own wheel; name one older release, as NAME===VERSION does"
         return Problem(cause=Cause.NOT_TESTED, detail=detail)
+    return None
+
+
+def what_no_check_loaded(plan: Plan, checks: Sequence[CheckVerdict]) -> Problem | None:
+    """Not every kernel need use a package that they share, but one must."""
+    head = plan.proposed.head
+    if plan.proposed.is_shared and not any(each.status.is_red or _wheels_of(head, each.environment) for each in checks):
+        return Problem(cause=Cause.NOT_TESTED, detail=f"the head {head} was never loaded by any kernel's check")
     return None
 
 

@@ -189,6 +189,17 @@ class CheckVerdict(Record):
         )
 
     @property
+    def sides_differ_in(self) -> Differences:
+        """A package that only one side has is left out, unless it is a kernel's."""
+        base, head = self.base_environment, self.environment
+        if not (base and head):
+            return {}
+        common = base.packages.keys() & head.packages.keys()
+        installed = differences(*({name: side.packages[name] for name in common} for side in (base, head)))
+        loaded = differences(base.flattened(), head.flattened())
+        return loaded | {name: pair for name, pair in installed.items() if name not in loaded}
+
+    @property
     def stand_ins(self) -> list[str]:
         used = (case.result.implementation for case in self.cases if case.result and case.status is not Status.NOT_RUN)
         return sorted({each.name for each in used if each and each.portable})

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from kernelwatch.history import Verdict
-from kernelwatch.judging.bump import what_was_not_compared, what_was_not_two_builds
+from kernelwatch.judging.bump import what_no_check_loaded, what_was_not_compared, what_was_not_two_builds
 from kernelwatch.judging.cases import judge_case
 from kernelwatch.judging.contexts import comparison_contexts, night_contexts, unjudged_check
 from kernelwatch.judging.model import AttemptNote, CaseVerdict, CheckVerdict, Report, worst
@@ -157,6 +157,8 @@ def _if_outdated(attempt: Attempt) -> str:
 
 def judge_run(plan: Plan, checks: list[CheckVerdict], past: Past | None = None) -> Report:
     overrides, past = plan.settings.overrides, past or Past()
+    if unloaded := what_no_check_loaded(plan, checks):
+        checks = [check.model_copy(update={"problem": unloaded, "status": Status.ERROR}) for check in checks]
     status = worst(check.status for check in checks)
     if status.is_regression:
         verdict = Verdict.REGRESSION

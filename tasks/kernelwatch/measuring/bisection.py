@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernelwatch.measuring.candidates import Candidate
-from kernelwatch.measuring.comparison import heats_for, job_for
+from kernelwatch.measuring.comparison import heats_for
 from kernelwatch.measuring.preflight import require_inputs
 from kernelwatch.measuring.race import run_races
 from kernelwatch.measuring.sharing import run_all
+from kernelwatch.measuring.sides import job_for
 from kernelwatch.measuring.suite import ready_cases
 from kernelwatch.measuring.worker import Worker, no_gpu_problem
 from kernelwatch.ops import Case

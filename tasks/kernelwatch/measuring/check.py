@@ -105,7 +105,7 @@ def _run(
 ) -> None:
     kernel, source = planned.kernel, plan.source(planned.kernel)
     settings = plan.settings.with_options(kernel, source=source)
-    require_inputs(settings, [kernel])
+    require_inputs(settings, [kernel], bool(plan.proposed.head_python))
     with scratch_folder() as scratch:
         cases = ready_cases(plan, planned, Path(scratch))
         if plan.kind is Kind.COMPARISON:

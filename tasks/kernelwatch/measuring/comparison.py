@@ -9,21 +9,12 @@ from kernelwatch.measuring.profiling import add_launches
 from kernelwatch.measuring.race import Heat, run_races
 from kernelwatch.measuring.recorder import Recorder
 from kernelwatch.measuring.sharing import run_all
+from kernelwatch.measuring.sides import side_job
 from kernelwatch.measuring.slow_calls import search
-from kernelwatch.measuring.suite import install_sources
 from kernelwatch.measuring.worker import Worker, no_gpu_problem
 from kernelwatch.ops import Case
 from kernelwatch.plan import Plan
-from kernelwatch.plan.messages import Job
 from kernelwatch.results import BaseSide, CaseResult, CheckResult, Status
-
-INSTALLED = "the installed build"
-
-
-def job_for(plan: Plan, kernel: str, source: str | None, scratch: Path) -> Job:
-    return Job(
-        kernel, plan.profile, plan.settings, install_sources(plan.settings, kernel, source, scratch), comparing=True
-    )
 
 
 def heats_for(cases: Sequence[Case], base: Sequence[CaseResult], head: Sequence[CaseResult]) -> list[Heat]:
@@ -39,16 +30,19 @@ def heats_for(cases: Sequence[Case], base: Sequence[CaseResult], head: Sequence[
 def run_comparison(
     plan: Plan, cases: Sequence[Case], scratch: Path, recorder: Recorder, follow_up: FollowUp, result: CheckResult
 ) -> None:
-    sources = {"base": plan.proposed.base, "head": plan.proposed.head}
-    base_job, head_job = (job_for(plan, result.kernel, source, scratch / side) for side, source in sources.items())
-    result.comparison = comparison = BaseSide(base=sources["base"] or INSTALLED, head=sources["head"] or INSTALLED)
+    bump = plan.proposed
+    base_job = side_job(plan, result.kernel, bump.base, bump.base_python, scratch / "base")
+    head_job = side_job(plan, result.kernel, bump.head, bump.head_python, scratch / "head")
+    result.comparison = comparison = BaseSide(base=bump.base_name, head=bump.head_name, bump=bump)
     with (
         Worker(base_job, recorder.output, recorder.running) as base,
         Worker(head_job, recorder.output, recorder.running) as head,
     ):
-        if problem := no_gpu_problem(base):
+        head.start()  # An environment that cannot run a check is found before the base has taken minutes.
+        if problem := no_gpu_problem(base) or no_gpu_problem(head):
             result.problem = problem
             return
+        head.stop()
         recorder.output(f"base: {comparison.base}\n")
         comparison.cases = run_all(base, cases, timed=False)
         comparison.environment = base.environment

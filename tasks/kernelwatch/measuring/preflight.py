@@ -49,13 +49,15 @@ def _idle_bytes(gpu: GpuState) -> int:
     return _DESKTOP_BYTES if gpu.drives_display and is_at_rest else _IDLE_BYTES
 
 
-def require_inputs(settings: Settings, kernels: Iterable[str]) -> None:
+def require_inputs(settings: Settings, kernels: Iterable[str], in_other_python: bool = False) -> None:
     """Raise `UsageError` if this machine lacks something that the settings name."""
     if find_spec("torch") is None:
         raise UsageError("checks need torch: install kernelwatch with its [checks] or [all] extra")
     for kernel in kernels:
         for model in (each for each in settings.models if any(map(each.takes, get_kernel(kernel).ops))):
-            _require_function(f"the model {model.label}", FunctionName.parse(model.function), has_source=False)
+            _require_function(
+                f"the model {model.label}", FunctionName.parse(model.function), is_elsewhere=in_other_python
+            )
         options = settings.options(kernel)
         options.check_files()
         settings.known_failures_of(kernel)
@@ -64,14 +66,16 @@ def require_inputs(settings: Settings, kernels: Iterable[str]) -> None:
         for callee, function in options.own_functions().items():
             name = FunctionName.parse(function)
             if callee in options.impl or name.package not in get_kernel(kernel).packages:
-                _require_function(f"{kernel}.{callee}", name, has_source=bool(options.source))
+                _require_function(f"{kernel}.{callee}", name, is_elsewhere=in_other_python or bool(options.source))
 
 
-def _require_function(callee: str, name: FunctionName, has_source: bool) -> None:
-    """A source may be what provides the module."""
+def _require_function(callee: str, name: FunctionName, is_elsewhere: bool) -> None:
+    """A source, or another environment, may be what provides the module."""
     package, here = name.package, Path.cwd()
     if name.file:
         if not Path(name.file).is_file():
             raise UsageError(f"{callee}: there is no file {name.file}")
-    elif not (has_source or package in sys.modules or find_spec(package) or PathFinder.find_spec(package, [str(here)])):
+    elif not (
+        is_elsewhere or package in sys.modules or find_spec(package) or PathFinder.find_spec(package, [str(here)])
+    ):
         raise UsageError(f"{callee}: there is no module {package!r} on the import path or in {here}")

@@ -14,10 +14,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import cast
 
-from kernelwatch.measuring.sanitizer import become_sanitized
 from kernelwatch.plan.messages import Job
 from kernelwatch.results import Profile
+from kernelwatch.sources.python import Python
 from kernelwatch.support.errors import UsageError
+from kernelwatch.support.sanitizer import PROGRAM, find_sanitizer, sanitizer_command
 
 Started = tuple[BaseProcess, Connection]
 
@@ -71,9 +72,27 @@ def _serve(job: Job, connection: Connection, log: Path, variables: dict[str, str
     # The fork server has the environment of the first check that this process made.
     os.environ.clear()
     os.environ.update(variables)
-    if sanitizer_log:
-        become_sanitized(_WORKER, connection, log, sanitizer_log)
+    if sanitizer_log or job.python:
+        command = python_command(job.python, bool(sanitizer_log), _WORKER, str(connection.fileno()), str(log))
+        _become(command, connection, sanitizer_log or log)
     import_module(_WORKER).serve(job, connection, log)
+
+
+def python_command(python: Python | None, is_sanitized: bool, module: str, *arguments: str) -> list[str]:
+    variables = python.variables if python else {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    sanitizer = sanitizer_command(find_sanitizer() or PROGRAM) if is_sanitized else []
+    program = [python.executable if python else sys.executable, "-P", "-m", module, *arguments]
+    return ["env", *(f"{name}={value}" for name, value in variables.items()), *sanitizer, *program]
+
+
+def _become(command: list[str], connection: Connection, output: Path) -> None:
+    """Replaces this process, whose job is still to come over `connection`."""
+    os.setpgid(0, 0)
+    descriptor = os.open(output, os.O_WRONLY | os.O_APPEND)
+    os.dup2(descriptor, 1)
+    os.dup2(descriptor, 2)
+    os.set_inheritable(connection.fileno(), True)
+    os.execvp(command[0], command)
 
 
 @contextmanager

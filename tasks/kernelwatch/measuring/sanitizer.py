@@ -4,15 +4,13 @@ import os
 import re
 import signal
 import subprocess
-import sys
 import tempfile
 from contextlib import suppress
-from multiprocessing.connection import Connection, Pipe
-from pathlib import Path
+from multiprocessing.connection import Pipe
 
+from kernelwatch.measuring.processes import python_command
 from kernelwatch.results import CaseResult, Fault, Gate, Skip, Status
 from kernelwatch.support.redaction import redact
-from kernelwatch.support.sanitizer import PROGRAM, find_sanitizer, sanitizer_command
 
 _ERROR = re.compile(r"^=+ (Invalid .*)\n=+ +(at .*)", re.MULTILINE)
 # After either, it lets the program run on unchecked.
@@ -28,7 +26,7 @@ class PlantedFault:
         theirs, self._go = Pipe(duplex=False)
         with theirs:
             self._process = subprocess.Popen(
-                _sanitized(_STRAY_READ, str(theirs.fileno())),
+                python_command(None, True, _STRAY_READ, str(theirs.fileno())),
                 stdin=subprocess.DEVNULL,
                 stdout=self._report,
                 stderr=self._report,
@@ -55,25 +53,8 @@ class PlantedFault:
         self._report.close()
 
 
-def _sanitized(module: str, *arguments: str) -> list[str]:
-    path = os.pathsep.join(filter(None, sys.path))
-    python = [sys.executable, "-P", "-m", module, *arguments]
-    return ["env", f"PYTHONPATH={path}", *sanitizer_command(find_sanitizer() or PROGRAM), *python]
-
-
 def gist(report: str) -> str:
     return " ".join(redact(report).replace("=", "").split()).removeprefix("COMPUTE-SANITIZER ")[:300] or "no output"
-
-
-def become_sanitized(harness: str, connection: Connection, log: Path, report: Path) -> None:
-    """Replaces this process, whose job is still to come over `connection`."""
-    os.setpgid(0, 0)
-    descriptor = os.open(report, os.O_WRONLY | os.O_APPEND)
-    os.dup2(descriptor, 1)
-    os.dup2(descriptor, 2)
-    os.set_inheritable(connection.fileno(), True)
-    command = _sanitized(harness, str(connection.fileno()), str(log))
-    os.execvp(command[0], command)
 
 
 def add_findings(result: CaseResult, report: str) -> bool:

@@ -15,16 +15,19 @@ from kernelwatch.plan.messages import CaseRequest, Job
 from kernelwatch.results import CaseResult, Fault, Profile, Skip, Status
 from kernelwatch.settings import Settings
 from kernelwatch.sources import Installed, Source, install
+from kernelwatch.sources.python import Python
 from kernelwatch.support.errors import InstallError
 
 _MOST_HANGS = 3
 
 
-def install_sources(settings: Settings, kernel: str, source: str | None, scratch: Path) -> dict[str, Installed]:
+def install_sources(
+    settings: Settings, kernel: str, source: str | None, scratch: Path, python: Python | None = None
+) -> dict[str, Installed]:
     """The kernel's own source, and those of the kernels that it is measured against."""
 
     def installed(name: str, text: str) -> Installed:
-        return install(Source.parse(text, Path.cwd()), scratch / name, settings.open_store)
+        return install(Source.parse(text, Path.cwd()), scratch / name, settings.open_store, python)
 
     sources = {kernel: installed(kernel, source)} if source else {}
     for peer in get_kernel(kernel).peers:

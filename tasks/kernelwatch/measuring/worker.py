@@ -134,7 +134,7 @@ class Worker:
         else:
             self._running = start_process(self.job, self._log.path, None)
         self._ready, self._in_kernel, self._is_sanitized = False, False, sanitized
-        if sanitized:
+        if sanitized or self.job.python:
             with suppress(OSError):  # `describe` finds out why it has ended.
                 self._running[1].send(self.job)
 
@@ -360,7 +360,8 @@ class Worker:
         if self._in_kernel:
             return WorkerLostError(f"the process {how} in the kernel", Fault.CRASH)
         last_line = self._log.of_case.strip().rpartition("\n")[2]
-        return WorkerLostError(f"the worker {how} outside the kernel: {last_line}", None)
+        where = f" in {self.job.python.executable}" if self.job.python else ""
+        return WorkerLostError(f"the worker{where} {how} outside the kernel: {last_line}", None)
 
 
 def no_gpu_problem(worker: Worker) -> Problem | None:

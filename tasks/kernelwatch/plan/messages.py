@@ -7,6 +7,7 @@ from kernelwatch.ops import Case
 from kernelwatch.results import CaseResult, Environment, Implementation, Profile
 from kernelwatch.settings import Settings
 from kernelwatch.sources import Installed
+from kernelwatch.sources.python import Python
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,12 @@ class Job:
     settings: Settings
     sources: dict[str, Installed] = field(default_factory=dict)
     comparing: bool = False
+    is_about_source: bool = False
     """The kernel's source is what is being asked about, so nothing may stand in for it."""
+    python: Python | None = None
+    """None is the check's own, from which a worker is forked."""
+    shared: Installed | None = None
+    """A package that comes before the environment's own."""
     folder: Path = field(default_factory=Path.cwd)
 
     def call_seconds(self, on_gpu: bool) -> float:

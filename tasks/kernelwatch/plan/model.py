@@ -10,11 +10,13 @@ from pydantic import Field, field_serializer
 
 from kernelwatch.calls.model import Workload
 from kernelwatch.results import Profile
+from kernelwatch.results.bump import Bump
 from kernelwatch.settings import Settings
 from kernelwatch.settings.installation import Installation
 from kernelwatch.support.order import by_its_date
 from kernelwatch.support.records import Document, Record
 
+ALL_KERNELS = "all"
 _ONLY_FOR_AIRFLOW = ("watch", "queue", "prune_older_than")
 
 
@@ -36,14 +38,6 @@ class Kind(StrEnum):
     """Would the regular checks pass in another image?"""
     HUNT = "hunt"
     """Is there any call that the current build gets wrong?"""
-
-
-class Bump(Record):
-    """A proposed change: a kernel's source, the image, or both."""
-
-    base: str | None = None
-    head: str | None = None
-    image: str | None = None
 
 
 class Hunt(Record):
@@ -91,7 +85,7 @@ class RunRequest(Document):
     def kind(self) -> Kind:
         if self.bump is None:
             return Kind.HUNT if self.hunt else Kind.REGULAR
-        return Kind.COMPARISON if self.bump.head else Kind.NEW_IMAGE
+        return Kind.COMPARISON if self.bump.head or self.bump.head_python else Kind.NEW_IMAGE
 
     @property
     def is_mistaken(self) -> bool:
@@ -126,19 +120,20 @@ class Plan(RunRequest):
 
     def source(self, kernel: str) -> str | None:
         """The build under test. None is the installed one."""
-        return self.proposed.head or self.settings.options(kernel).source
+        return (None if self.proposed.is_shared else self.proposed.head) or self.settings.options(kernel).source
 
     def check(self, kernel: str, target: str) -> PlannedCheck | None:
         return next((each for each in self.checks if (each.kernel, each.target) == (kernel, target)), None)
 
     def command(self, kernel: str) -> list[str]:
         """What repeats one of its checks with no Airflow."""
-        options = self.settings.options(kernel)
+        options, bump = self.settings.options(kernel), self.proposed
         if self.kind is Kind.COMPARISON:
-            verb, flags = "compare", {"--base": self.proposed.base, "--head": self.proposed.head}
+            verb, flags = "compare", {"--base": bump.base, "--head": bump.head}
+            flags |= {"--base-python": bump.base_python, "--head-python": bump.head_python}
         else:
             verb, flags = "check", {"--source": options.source}
-        words = ["kernelwatch", verb, kernel, "--profile", self.profile.value]
+        words = ["kernelwatch", verb, ALL_KERNELS if bump.is_shared else kernel, "--profile", self.profile.value]
         for flag, value in (flags | {"--settings": self.settings_file}).items():
             words += [flag, value] if value else []
         for slot, function in options.impl.items():

@@ -14,9 +14,10 @@ from kernelwatch.ops.cases import WARM
 from kernelwatch.ops.drawn import case_named
 from kernelwatch.ops.findings import hunt_id, is_drawn, is_finding, is_hunt
 from kernelwatch.ops.registry import all_ops, get_kernel
-from kernelwatch.plan.model import Bump, Hunt, Plan, PlannedCheck, run_name
+from kernelwatch.plan.model import Hunt, Plan, PlannedCheck, run_name
 from kernelwatch.plan.model_cases import model_cases
 from kernelwatch.results import Profile
+from kernelwatch.results.bump import Bump
 from kernelwatch.settings import Settings
 from kernelwatch.store import Store
 from kernelwatch.support.errors import UsageError, unknown

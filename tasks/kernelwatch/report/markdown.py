@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from kernelwatch.judging.model import Report
+from kernelwatch.plan import Kind
 from kernelwatch.report.causes import Trouble, causes
 from kernelwatch.report.launches import why_slower
 from kernelwatch.report.models import model_views
@@ -63,7 +64,10 @@ def render_markdown(report: Report) -> str:
         f"{report.created:%Y-%m-%d %H:%M} UTC, {report.profile} profile, run {code(report.run)}.",
     ]
     if report.bump:
-        named = {"Base": report.bump.base, "Head": report.bump.head, "Image": report.bump.image}
+        named = {
+            "Base": report.bump.base_name if report.kind is Kind.COMPARISON else None,
+            "Head": report.bump.head_name,
+        }
         lines += ["", *(f"- {name}: {code(value)}" for name, value in named.items() if value)]
     if report.problem:
         lines += ["", code(report.problem)]

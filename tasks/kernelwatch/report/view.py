@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from kernelwatch.history.cards import NOT_SOFTWARE
-from kernelwatch.judging.model import CaseVerdict, CheckVerdict, Report
+from kernelwatch.judging.model import CaseVerdict, CheckVerdict, Differences, Report
 from kernelwatch.judging.speed import TOO_LITTLE_HISTORY, TOO_NOISY
 from kernelwatch.ops.findings import is_hunt
 from kernelwatch.plan import Kind, only
@@ -26,7 +26,7 @@ LABELS = {
     Status.NOT_RUN: "not run",
 }
 VARIES_NIGHTLY = (*NOT_SOFTWARE, "kernelwatch code", "kernelwatch commit")
-_MOST_CHANGES, _LONGEST_FILTER = 3, 120
+_MOST_CHANGES, _MOST_DIFFERENCES, _LONGEST_FILTER = 3, 8, 120
 _LAST_LINES, _LAST_CHARACTERS = 10, 2000
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
@@ -95,15 +95,29 @@ def date_of(run: str) -> str:
     return f"{started:%Y-%m-%d %H:%M} UTC" if started else run
 
 
+def _changes(changed: Differences, most: int) -> str:
+    """Hashes come last, and only for a package whose version has not changed."""
+    names = [name for name in changed if name not in VARIES_NIGHTLY]
+    names = sorted((each for each in names if " " not in each or each.split()[0] not in names), key=lambda x: " " in x)
+    changes = [f"{name} ({' to '.join(each or 'absent' for each in changed[name])})" for name in names[:most]]
+    return ", ".join(changes) + f" and {len(names) - most} more" * (len(names) > most)
+
+
 def since_when(case: CaseVerdict) -> str:
     if not (case.since and case.since.last_good):
         return ""
-    changed = [name for name in case.since.changed if name not in VARIES_NIGHTLY]
-    changes = [f"{name} ({' to '.join(each or 'absent' for each in case.since.changed[name])})" for name in changed]
-    what = ", ".join(changes[:_MOST_CHANGES]) + f" and {len(changes) - _MOST_CHANGES} more" * (
-        len(changes) > _MOST_CHANGES
-    )
+    what = _changes(case.since.changed, _MOST_CHANGES)
     return f"Since {date_of(case.since.first_bad)}, when {what or 'no recorded software'} changed."
+
+
+def _what_differs(report: Report) -> list[str]:
+    """The packages of the kernels that are red come first."""
+    compared = [check for check in report.checks if check.base_environment and check.environment]
+    if not (compared and report.bump and (report.bump.head_python or report.bump.is_shared)):
+        return []
+    compared.sort(key=lambda check: not check.status.is_red)
+    changed = {name: pair for check in compared for name, pair in check.sides_differ_in.items()}
+    return [f"The two differ in {_changes(changed, _MOST_DIFFERENCES) or 'nothing that is recorded'}."]
 
 
 def accept_command(report: Report, cases: Sequence[CaseVerdict]) -> str:
@@ -151,7 +165,7 @@ def scope(report: Report) -> dict[str, str]:
 
 def remarks(report: Report) -> list[str]:
     """What a reader must know before trusting the verdict."""
-    lines = list(scope(report).values())
+    lines = [*scope(report).values(), *_what_differs(report)]
     for check, case in report.cases():
         if is_hunt(case.id) and case.status is Status.PASS:
             lines.append(f"Hunted in {title_of(report, check, case.id.partition('/')[0])}: {case.message}.")

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
+from kernelwatch.results.bump import Bump
 from kernelwatch.results.case import CaseResult, Host, Trait
 from kernelwatch.results.environment import Environment, Yardstick
 from kernelwatch.results.outcomes import Fault, Problem, Profile, Running
@@ -41,6 +42,7 @@ class BaseSide(Record):
 
     base: str
     head: str
+    bump: Bump | None = None
     environment: Environment | None = None
     cases: list[CaseResult] = []
     races: list[Race] = []

@@ -32,6 +32,8 @@ class Environment(Record):
     """The GPU's model, or `cpu`."""
     facts: dict[str, str] = {}
     builds: dict[str, Build] = {}
+    packages: dict[str, str] = {}
+    """The versions of all that is installed, when two environments are compared."""
 
     @property
     def has_gpu(self) -> bool:

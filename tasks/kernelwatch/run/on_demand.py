@@ -16,7 +16,8 @@ from kernelwatch.measuring.follow_up import NO_FOLLOW_UP, FollowUp
 from kernelwatch.measuring.preflight import require_inputs
 from kernelwatch.measuring.recorder import Recorder
 from kernelwatch.plan import Bump, Plan, PlannedCheck, make_plan
-from kernelwatch.plan.params import ALL_KERNELS
+from kernelwatch.plan.model import ALL_KERNELS
+from kernelwatch.plan.params import bump_of, with_paths
 from kernelwatch.plan.planning import matches, patterns_of
 from kernelwatch.results import Cause, CheckResult, Profile, Progress, Status
 from kernelwatch.run.check import run_check
@@ -39,7 +40,7 @@ class Choices:
     """What `check`, `compare` and `bisect` all let a caller choose."""
 
     kernel: str
-    """Or "all", for `check` alone."""
+    """Or "all", but not for `bisect`."""
     profile: Profile | None = None
     cases: Sequence[str] | None = None
     impl: Mapping[str, str] | None = None
@@ -61,11 +62,13 @@ class Choices:
         plan = self._plan(self._settings(store), target or _THIS_MACHINE)
         return plan if store is None else against_store(plan, any_target=target is None)
 
-    def plan_comparison(self, head: str, base: str | None = None) -> Plan:
-        settings = self.of_one_kernel()._settings()
-        pin = settings.options(self.kernel).source
-        bump = Bump(base=pin if base is None else absolute_source(base), head=absolute_source(head))
-        return self._plan(settings, _THIS_MACHINE, bump)
+    def plan_comparison(
+        self, head: str | None, base: str | None = None, head_python: str | None = None, base_python: str | None = None
+    ) -> Plan:
+        if head is None and head_python is None:
+            raise UsageError("name what to compare: a head, a head's Python, or both")
+        settings, asked = self._settings(), Bump(base=base, head=head, base_python=base_python, head_python=head_python)
+        return self._plan(settings, _THIS_MACHINE, bump_of(settings, self.kernel, with_paths(asked, absolute_source)))
 
     def require_planned(self, plan: Plan, planned: PlannedCheck) -> None:
         """Refuses a choice that a stored plan would overrule, since its green would be of something else."""
@@ -93,7 +96,7 @@ class Choices:
 
     def of_one_kernel(self) -> Self:
         if self.kernel == ALL_KERNELS:
-            raise UsageError("only `check` takes all; name one kernel")
+            raise UsageError("only `check` and `compare` take all; name one kernel")
         return self
 
     def _settings(self, store: str | None = None) -> Settings:
@@ -131,7 +134,8 @@ class ChecksHere:
 
     def __init__(self, plan: Plan, keep: Callable[[Outcome], None] | None = None) -> None:
         """`keep` is handed the outcome so far, now and then, in case the process is killed with no warning."""
-        require_inputs(plan.settings, [each.kernel for each in plan.checks[1:]])  # Not after the first has run.
+        later = [each.kernel for each in plan.checks[1:]]  # What they lack is said before the first has run.
+        require_inputs(plan.settings, later, bool(plan.proposed.head_python))
         self._plan, self._keep = plan, keep
         self._past = load_past(plan, plan.settings.open_store()) if plan.past else Past()
         self._results: list[CheckResult] = []

@@ -56,7 +56,7 @@ def plan_for_results(results: Sequence[CheckResult], settings: Settings) -> Plan
         settings=settings,
         case_filter=",".join(filters) or None,
         complete=not filters and {kernel for kernel, _ in pairs} >= set(settings.enabled_kernels),
-        bump=Bump(base=compared.base, head=compared.head) if compared else None,
+        bump=compared.bump or Bump(base=compared.base, head=compared.head) if compared else None,
         checks=[
             PlannedCheck(
                 kernel=r.kernel, target=r.target, cases=r.planned, timed_cases=sum(bool(c.timing) for c in r.cases)

@@ -15,6 +15,10 @@ class Diagnosis(NamedTuple):
     blames_build: bool = False
     """Another build would mend it."""
 
+    @property
+    def needs_rebuild(self) -> bool:
+        return self.cause.startswith("the build was made")
+
 
 _CUDA_LIBRARY = r"lib(?:cudart|cublas|cublasLt|nvrtc|nvJitLink)"
 _TOOLKIT = "Install the CUDA {cuda} toolkit, and put its bin folder on the PATH or set CUDA_HOME."

@@ -3,6 +3,7 @@
 import hashlib
 import importlib.metadata
 import os
+import pkgutil
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from pathlib import Path
 
 from kernelwatch.sources.git import GitUrl
 from kernelwatch.sources.naming import Source
+from kernelwatch.sources.python import Python
 from kernelwatch.store import Store
 from kernelwatch.support.errors import InstallError, UsageError
 from kernelwatch.support.redaction import redact
@@ -23,6 +25,10 @@ class Installed:
     source: str
     folder: Path
     sha256: str | None = None
+
+    @property
+    def modules(self) -> set[str]:
+        return {module.name for module in pkgutil.iter_modules([str(self.folder)])}
 
 
 def file_sha256(path: Path) -> str:
@@ -38,7 +44,7 @@ def code_sha256(root: Path) -> str:
     return digest.hexdigest()
 
 
-def install(source: Source, into: Path, open_store: Callable[[], Store]) -> Installed:
+def install(source: Source, into: Path, open_store: Callable[[], Store], python: Python | None = None) -> Installed:
     """Make a source importable from a folder. Its dependencies are left as the environment has them."""
     source.require_present()
     if source.kind == "folder":
@@ -46,11 +52,13 @@ def install(source: Source, into: Path, open_store: Callable[[], Store]) -> Inst
     if source.kind == "checkout":
         return Installed(str(source), _check_out(GitUrl.parse(source.location), into))
     with tempfile.TemporaryDirectory() as scratch:
-        wheel = _as_wheel(source, Path(scratch), open_store)
+        wheel = _as_wheel(source, Path(scratch), open_store, python)
         digest = file_sha256(wheel)
         if source.sha256 not in (None, digest):
             raise UsageError(f"{source.location} has SHA-256 {digest}, not {source.sha256}")
-        run_pip("install", "--no-deps", "--no-index", "--upgrade", "--target", str(into), "--", str(wheel))
+        run_pip(
+            "install", "--no-deps", "--no-index", "--upgrade", "--target", str(into), "--", str(wheel), python=python
+        )
     return Installed(str(source), into, digest)
 
 
@@ -62,7 +70,7 @@ def _check_out(git: GitUrl, into: Path) -> Path:
     return folder
 
 
-def _as_wheel(source: Source, scratch: Path, open_store: Callable[[], Store]) -> Path:
+def _as_wheel(source: Source, scratch: Path, open_store: Callable[[], Store], python: Python | None) -> Path:
     if source.kind == "wheel":
         return Path(source.location)
     if source.kind == "stored wheel":
@@ -73,7 +81,7 @@ def _as_wheel(source: Source, scratch: Path, open_store: Callable[[], Store]) ->
         (scratch / Path(source.location).name).write_bytes(data)
     else:
         # CUDA extensions must be built against the torch that will load them.
-        run_pip("wheel", "--no-deps", "--no-build-isolation", "-w", str(scratch), "--", source.location)
+        run_pip("wheel", "--no-deps", "--no-build-isolation", "-w", str(scratch), "--", source.location, python=python)
     wheels = list(scratch.glob("*.whl"))
     if not wheels:
         raise InstallError(f"{source} does not apply to this Python or platform")
@@ -88,8 +96,10 @@ def pip_command(*arguments: str) -> list[str]:
     return [sys.executable, "-m", "pip", "--disable-pip-version-check", "--no-input", *arguments]
 
 
-def run_pip(*arguments: str) -> str:
-    done = subprocess.run(pip_command(*arguments), capture_output=True, text=True, errors="replace")
+def run_pip(*arguments: str, python: Python | None = None) -> str:
+    command = pip_command(*(("--python", python.executable) if python else ()), *arguments)
+    variables = os.environ | python.variables if python else None
+    done = subprocess.run(command, env=variables, capture_output=True, text=True, errors="replace")
     if done.returncode:
         last_lines = "\n".join(done.stderr.strip().splitlines()[-8:])
         raise InstallError(redact(f"pip {arguments[0]} failed for {arguments[-1]}:\n{last_lines}"))

@@ -1,11 +1,9 @@
 """Finds the function that implements an op, and proves where it came from."""
 
-import pkgutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,6 +15,7 @@ from kernelwatch.ops.kernel import package_of
 from kernelwatch.ops.registry import get_kernel
 from kernelwatch.plan.messages import Job
 from kernelwatch.results import Fault, Implementation, Profile, Skip
+from kernelwatch.sources import Installed
 from kernelwatch.support.errors import KernelwatchError, UsageError
 from kernelwatch.support.functions import FunctionName
 from kernelwatch.worker.provenance import package_root
@@ -37,7 +36,9 @@ def choose(job: Job, trial: Trial) -> Implementation:
         raise UsageError(f"{trial.case.callee}: there is no module {package!r} on the import path or in {job.folder}")
     if job.kernel in job.sources and package in get_kernel(job.kernel).packages and not installed:
         raise KernelwatchError(f"the source {job.sources[job.kernel].source} provides no {package}")
-    may_stand_in = job.profile is Profile.QUICK and not plugged and not (job.comparing and _supplied(job, package))
+    may_stand_in = (
+        job.profile is Profile.QUICK and not plugged and not (job.is_about_source and _supplied(job, package))
+    )
     if (
         op.stand_in
         and may_stand_in
@@ -131,7 +132,7 @@ def prove_origin(job: Job, trial: Trial, implementation: Implementation, called:
         if own and implementation.name not in users:
             raise KernelwatchError(f"the source {source.source} provides none of {', '.join(sorted(wanted))}")
         # The function wraps the build, and only what it loads can show which modules those are.
-        build = _imported_from(source.folder, implementation)
+        build = _imported_from(source, implementation)
         if called and not build:
             raise KernelwatchError(f"the source {source.source} was never loaded by {implementation.name}")
     for package in build:
@@ -141,12 +142,12 @@ def prove_origin(job: Job, trial: Trial, implementation: Implementation, called:
     return build
 
 
-def _imported_from(folder: Path, implementation: Implementation) -> set[str]:
+def _imported_from(source: Installed, implementation: Implementation) -> set[str]:
     """Also those that the folder holds, but that came from elsewhere."""
-    importable = {module.name for module in pkgutil.iter_modules([str(folder)])}
+    folder = source.folder
     names = {implementation.package, *(path.name for path in folder.iterdir())}
     inside = {name for name in names if (root := package_root(name)) and root.is_relative_to(folder)}
-    return inside | (importable & sys.modules.keys())
+    return inside | (source.modules & sys.modules.keys())
 
 
 def _supplied(job: Job, package: str) -> bool:

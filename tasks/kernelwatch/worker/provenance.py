@@ -13,8 +13,10 @@ from functools import cache, partial
 from pathlib import Path
 
 import torch
+from packaging.utils import canonicalize_name
 
 from kernelwatch.plan.launch import NODE_VARIABLE
+from kernelwatch.plan.messages import Job
 from kernelwatch.results import Build, Environment
 from kernelwatch.sources import Installed, code_sha256, file_sha256
 from kernelwatch.support.gpu import read_gpu
@@ -23,15 +25,34 @@ from kernelwatch.support.version import __version__
 _MAPS = Path("/proc/self/maps")
 
 
-def describe(device: torch.device, packages: Iterable[str], sources: Iterable[Installed]) -> Environment:
-    mapped = _mapped_libraries()
+def describe(device: torch.device, packages: Iterable[str], job: Job | None = None) -> Environment:
+    mapped, shared = _mapped_libraries(), job.shared if job else None
+    sources = (*(job.sources.values() if job else ()), *filter(None, [shared]))
     builds = {
-        package: _build(root, mapped, tuple(sources))
-        for package in sorted(set(packages))
-        if (root := package_root(package))
+        package: _build(root, mapped, sources) for package in sorted(set(packages)) if (root := package_root(package))
     }
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"
-    return Environment(device=name, facts=_facts(device), builds=builds)
+    builds = (_shared_builds(shared) if shared else {}) | builds
+    return Environment(
+        device=name, facts=_facts(device), builds=builds, packages=_versions() if job and job.python else {}
+    )
+
+
+def _shared_builds(shared: Installed) -> dict[str, Build]:
+    """Their libraries can be gigabytes, so the wheel's hash stands for those."""
+    roots = {package: package_root(package) for package in shared.modules}
+    return {
+        package: _build(root, set(), (shared,))
+        for package, root in roots.items()
+        if root and root.is_relative_to(shared.folder)
+    }
+
+
+@cache
+def _versions() -> dict[str, str]:
+    """Of the copy of each package that an import would find."""
+    found = [each.metadata for each in importlib.metadata.distributions()]
+    return {canonicalize_name(each["Name"]).replace("-", "_"): each["Version"] for each in found[::-1] if each}
 
 
 def package_root(package: str) -> Path | None:

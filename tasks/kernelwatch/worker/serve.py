@@ -35,7 +35,7 @@ def serve(job: Job, connection: Connection, log: Path) -> None:
     gc.freeze()  # Collecting over all that torch has made would slow every import here.
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # Even while native code holds the GIL.
     _send_output_to(log)
-    if parent := parent_process():  # Under the sanitizer there is none, and that leads the group.
+    if parent := parent_process():  # One that was not forked has none, and has its group already.
         os.setpgid(0, 0)  # Whatever the kernel forks is then stopped with this process.
         threading.Thread(target=_exit_with_parent, args=(parent,), daemon=True).start()
     os.chdir(job.folder)

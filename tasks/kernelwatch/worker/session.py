@@ -117,7 +117,7 @@ class Session:
         moment = (len(sys.modules), implementation and implementation.name, called)
         if moment not in self._measured_at:
             self._measured_at.add(moment)
-            self._environment = describe(self.device, self.packages, self.job.sources.values())
+            self._environment = describe(self.device, self.packages, self.job)
         self.send(Loaded(self._environment, implementation))
 
     def run(self, request: CaseRequest) -> Done:

@@ -108,6 +108,6 @@ class Capture(Replay):
         for name, output in again.items():
             gate_same_bits(self.trial, name, output, tensors[name])
         if self.trial.passed:
-            environment = describe(self.trial.device, ["sageattention"], [])
+            environment = describe(self.trial.device, ["sageattention"])
             with tempfile.TemporaryDirectory() as scratch:
                 write_fixtures(Path(self.spec.folder or scratch), tensors, self.trial.case.seed, environment)

@@ -1,0 +1,70 @@
+"""Another Python environment, made ready for workers with nothing installed in it."""
+
+import hashlib
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from kernelwatch.support.errors import UsageError
+
+# What a worker needs beside torch. To lend more would hide what the environment lacks from the kernels.
+_LENT = "annotated_types croniter dateutil durationpy packaging pydantic pydantic_core pynvml safetensors six"
+_LENT += " typing_inspection"
+_OLDEST = (3, 11)
+_ASK = """
+import importlib.util, sys
+print("kernelwatch", *sys.version_info[:2], *(name for name in sys.argv[1:] if not importlib.util.find_spec(name)))
+"""
+
+
+@dataclass(frozen=True)
+class Python:
+    executable: str
+    first: tuple[Path, ...] = ()
+    """Folders that come before its own packages."""
+    label: str = ""
+    """Tells it from another with the same executable."""
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """torch keeps one build of an extension for all its versions, so each environment gets a folder."""
+        path = os.pathsep.join(filter(None, [*map(str, self.first), os.environ.get("PYTHONPATH")]))
+        cache = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser()
+        extensions = Path(os.environ.get("TORCH_EXTENSIONS_DIR", cache / "torch_extensions"))
+        own = hashlib.sha256(os.fsencode(f"{self.executable} {self.label}")).hexdigest()[:12]
+        return {"PYTHONPATH": path, "TORCH_EXTENSIONS_DIR": str(extensions / own)}
+
+
+def absolute_python(text: str) -> str:
+    """A link is not followed, since a virtual environment's Python is one."""
+    path = Path(text).expanduser().absolute()
+    return str(path / "bin/python" if path.is_dir() else path)
+
+
+def lend_kernelwatch(executable: str, folder: Path) -> None:
+    """Links this very kernelwatch into `folder`, with those of its own needs that the environment lacks."""
+    folder.mkdir(parents=True)
+    for name in ["kernelwatch", *_lacking(executable)]:
+        if (spec := find_spec(name)) and spec.origin:
+            origin = Path(spec.origin).parent if spec.submodule_search_locations else Path(spec.origin)
+            (folder / origin.name).symlink_to(origin)
+
+
+def _lacking(executable: str) -> list[str]:
+    try:
+        asked = [executable, "-P", "-c", _ASK, "torch", "numpy", *_LENT.split()]
+        said = subprocess.run(asked, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace").stdout
+    except OSError as error:
+        raise UsageError(f"{executable} cannot be run: {error.strerror}") from None
+    match said.strip().rpartition("\n")[2].split():
+        case ["kernelwatch", major, minor, *lacking]:
+            is_like_ours = (int(major), int(minor)) == sys.version_info[:2]
+        case _:
+            raise UsageError(f"{executable} is not Python {_OLDEST[0]}.{_OLDEST[1]} or later")
+    needed = [name for name in lacking if name in ("torch", "numpy") or (name == "pydantic" and not is_like_ours)]
+    if needed:
+        raise UsageError(f"the environment of {executable} lacks {' and '.join(needed)}; install that there")
+    return lacking
