@@ -81,7 +81,7 @@ def _evidence(store: Store, ledger: Ledger, summaries: dict[str, str]) -> set[st
     runs = set[str | None]()
     for trail in (series.trail for listed in ledger.series.values() for series in listed):
         if trail.answered and trail.answer and trail.answer.is_regression:
-            runs |= {moment.run for moment in (trail.last_good, trail.first_bad) if moment}
+            runs |= {moment.run for moment in trail.moments}
             runs.add(by_place.get(newest_first(trail.answered)))
     for each in (ledger.official, ledger.experiments):
         runs |= {brief.run for brief in (each.latest, *each.complete.values(), *each.unanswered.values()) if brief}

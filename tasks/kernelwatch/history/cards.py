@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kernelwatch.history.foretelling import Foretold, foretell
 from kernelwatch.history.series import Card, Pace, Reading, Series
-from kernelwatch.history.summaries import TIME, CaseSummary, CheckSummary
+from kernelwatch.history.summaries import NOT_SOFTWARE, TIME, CaseSummary, CheckSummary
 from kernelwatch.stats.ratios import GROSS
 
 YARDSTICK_NOISE = 0.005
@@ -23,10 +23,6 @@ _DOUBT_SIGMAS = 4
 _USUAL_BUMP = 0.007
 _NO_CARD = Card(readings=[Reading(0)])
 _MOST_UNEXPLAINED = math.log(1.25)
-NOT_SOFTWARE = {
-    *("card", "node", "platform", "image digest", "kernelwatch"),
-    *("gpu memory MiB", "power limit W", "max SM clock MHz", "max memory clock MHz"),
-}
 
 
 def digest(environment: Mapping[str, str]) -> str:

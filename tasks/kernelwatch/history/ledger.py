@@ -9,8 +9,9 @@ from pydantic import Field
 
 from kernelwatch.history.accepted import Accepted, lineage
 from kernelwatch.history.cards import Machine, card_effects, digest
+from kernelwatch.history.flips import Moment, flips_after
 from kernelwatch.history.learning import keep_profile, learn, note_clearing
-from kernelwatch.history.series import OFFICIAL, STAND_IN, Moment, Series, SeriesKey
+from kernelwatch.history.series import OFFICIAL, STAND_IN, Series, SeriesKey
 from kernelwatch.history.summaries import TIME, CaseSummary, CheckSummary, RunSummary, Verdict
 from kernelwatch.ops.kernel import package_of
 from kernelwatch.results import Profile, Status
@@ -140,7 +141,7 @@ class Ledger(LedgerHead):
 
     def drop_unused_environments(self) -> None:
         trails = (series.trail for listed in self.series.values() for series in listed)
-        used = {moment.environment for trail in trails for moment in (trail.last_good, trail.first_bad) if moment}
+        used = {moment.environment for trail in trails for moment in trail.moments}
         self.environments = {name: self.environments[name] for name in sorted(used)}
 
     def _inheritance(self, key: SeriesKey, case_id: str, case: CaseSummary) -> Series | None:
@@ -194,7 +195,9 @@ class Ledger(LedgerHead):
             series.is_renamed = False
             if not self.has_official:
                 series.counted_until = None if check.other_build else check.place
-            series.trail.add(check, case_id, moment._replace(function=case.function))
+            trail, now = series.trail, moment._replace(function=case.function)
+            trail.add(check, case_id, now)
+            trail.flips = flips_after(trail.flips, case, now, check.environment, self.environments)
             same = (series.key, series.data)
             listed = self.series.get(case_id, ())
             others = [each for each in listed if each is not found[case_id] and (each.key, each.data) != same]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import NamedTuple
 
+from kernelwatch.history.flips import Flips, Moment
 from kernelwatch.history.summaries import CheckSummary
 from kernelwatch.results import Status
 from kernelwatch.results.launches import LaunchProfile
@@ -105,13 +106,6 @@ class Pace:
         return level if abs(math.log(taken / level)) < CHANCE_SIGMAS * spread(self.moves) else taken
 
 
-class Moment(NamedTuple):
-    run: str
-    environment: str
-    """A key of the ledger's environments."""
-    function: str | None = None
-
-
 @dataclass
 class Trail:
     seen: datetime | None = None
@@ -127,6 +121,7 @@ class Trail:
     listed_before: list[str] | None = None
     """Once it has passed: its listings as a known failure up to the first red night since, which excuse nothing."""
     was_known: bool = False
+    flips: Flips | None = None
 
     def add(self, check: CheckSummary, case_id: str, moment: Moment) -> None:
         case = check.cases[case_id]
@@ -151,6 +146,10 @@ class Trail:
         kept = () if case.measured is Status.PASS else self.shown or ()  # A wrong answer is not measured.
         self.shown = sorted({*kept, *case.shown(check.device or "cpu")})
         self.answer, self.answered = case.status, check.place
+
+    @property
+    def moments(self) -> list[Moment]:
+        return list(filter(None, (self.last_good, self.first_bad, self.flips and self.flips.last_wrong)))
 
     @property
     def has_passed(self) -> bool:

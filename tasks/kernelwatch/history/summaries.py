@@ -10,7 +10,7 @@ from typing import NamedTuple
 from pydantic import Field
 
 from kernelwatch.history.receipts import add_receipt, ever_stored
-from kernelwatch.results import GpuLaunch, Profile, Status, Yardstick
+from kernelwatch.results import Fault, GpuLaunch, Profile, Status, Yardstick
 from kernelwatch.store import Store
 from kernelwatch.support.errors import Exit
 from kernelwatch.support.order import by_its_date, newest_first, next_place, place_of
@@ -27,6 +27,10 @@ BITS, EVIDENCE = "bits", "weaker evidence"
 """No metrics, but a person can accept them like one."""
 # What a night can show of a case, besides its time and memory.
 REAL_BUILD, GPU, ERROR = "real build", "GPU", "error"
+NOT_SOFTWARE = {
+    *("card", "node", "platform", "image digest", "kernelwatch"),
+    *("gpu memory MiB", "power limit W", "max SM clock MHz", "max memory clock MHz"),
+}
 
 
 def error_metric(output: str) -> str:
@@ -73,6 +77,8 @@ class CaseSummary(NamedTuple):
     """The metrics of what it costs its caller's thread."""
     fell_back: float | None = None
     """The share of a model's calls that did not reach the kernel."""
+    faults: tuple[Fault, ...] = ()
+    """The result's own."""
 
     @property
     def error(self) -> float | None:

@@ -1,7 +1,7 @@
 """From one case's context to its verdict."""
 
+from kernelwatch.history.flips import Moment
 from kernelwatch.history.ledger import Ledger
-from kernelwatch.history.series import Moment
 from kernelwatch.history.summaries import BITS, MEMORY, TIME, error_metric
 from kernelwatch.judging.answers import ANSWER_RULES
 from kernelwatch.judging.bump import COMPARISON_RULES
@@ -9,7 +9,7 @@ from kernelwatch.judging.evidence import too_little_shown, what_was_shown
 from kernelwatch.judging.findings import Context, status_of
 from kernelwatch.judging.known import excuse_for
 from kernelwatch.judging.model import CaseVerdict, Since, differences, with_function
-from kernelwatch.judging.nightly import night_rules
+from kernelwatch.judging.nightly import comes_and_goes, night_rules
 from kernelwatch.plan import Kind
 from kernelwatch.results import Fault, Status
 from kernelwatch.results.launches import LaunchProfile, by_short_name
@@ -18,7 +18,12 @@ from kernelwatch.support.records import six_digits
 
 def judge_case(case: Context, ledger: Ledger) -> CaseVerdict:
     result, is_comparison = case.result, case.plan.kind is Kind.COMPARISON
-    rules = (*ANSWER_RULES, too_little_shown, *(COMPARISON_RULES if is_comparison else night_rules(case)))
+    rules = (
+        comes_and_goes,
+        *ANSWER_RULES,
+        too_little_shown,
+        *(COMPARISON_RULES if is_comparison else night_rules(case)),
+    )
     findings = [finding for rule in rules for finding in rule(case)]
     excuse = excuse_for(case, findings, ledger)
     status = status_of(result, findings, excuse.holds)
@@ -42,6 +47,7 @@ def judge_case(case: Context, ledger: Ledger) -> CaseVerdict:
         known=excuse.entry,
         listed=excuse.listed,
         fixed=passes and (excuse.entry is not None or (case.base is not None and case.base.status is Status.FAIL)),
+        intermittent=bool(case.intermittent),
         is_new=status.is_red and status is not before,
         recovered=passes and is_heir and any(each is not None and each.is_red for each in (trail.status, trail.answer)),
         since=_since(case, status, ledger) if status.is_regression and not (is_comparison or case.plan.hunt) else None,

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from kernelwatch.history import CheckSummary
 from kernelwatch.history.cards import Machine
+from kernelwatch.history.flips import Flips, Moment, flips_after
 from kernelwatch.history.series import Series
 from kernelwatch.judging.findings import Context
 from kernelwatch.judging.host import is_host_suspected
@@ -91,9 +92,17 @@ def night_contexts(plan: Plan, unjudged: CheckVerdict, attempt: Attempt, past: P
             torn,
             is_own_series=is_own,
             relied_on=relied_on(results[case_id], series),
+            intermittent=_if_intermittent(past, tonight, case_id, series),
         )
         for case_id, (series, is_own) in found.items()
     }
+
+
+def _if_intermittent(past: Past, tonight: CheckSummary, case_id: str, series: Series) -> Flips | None:
+    case = tonight.cases[case_id]
+    now = Moment(tonight.run, "", case.function)
+    flips = flips_after(series.trail.flips, case, now, tonight.environment, past.ledger.environments)
+    return flips if flips and flips.is_intermittent and case.measured in (Status.PASS, Status.FAIL) else None
 
 
 def suspects(plan: Plan, result: CheckResult, past: Past) -> list[str]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from kernelwatch.history.flips import Flips
 from kernelwatch.history.series import Series, Trail
 from kernelwatch.judging.model import Drift, Speed, worst
 from kernelwatch.plan import Plan
@@ -25,6 +26,8 @@ class Context:
     """False for an experiment that is held to the series which it would continue."""
     relied_on: Set[str] = frozenset()
     """What earlier nights, or the base, have shown of it."""
+    intermittent: Flips | None = None
+    """With tonight's answer."""
     base: CaseResult | None = None
     race: Race | None = None
 

@@ -99,6 +99,8 @@ class CaseVerdict(Record):
     """A hash of each way in which the settings list it as a known failure."""
     fixed: bool = False
     """It passes, though it is listed as failing or fails on a comparison's base."""
+    intermittent: bool = False
+    """It comes and goes on unchanged software, so it is wrong even where this run's result is a pass."""
     is_new: bool = False
     recovered: bool = False
     since: Since | None = None

@@ -10,6 +10,12 @@ from kernelwatch.judging.speed import is_over
 from kernelwatch.results import Fault
 
 
+def comes_and_goes(case: Context) -> Iterator[Finding]:
+    if flips := case.intermittent:
+        message = str(flips) + ", though not in this one" * bool(flips.passes_since)
+        yield from (Finding(fault, message) for fault in flips.faults)
+
+
 def _lost_option(case: Context) -> Iterator[Finding]:
     if case.result.is_declined and case.level(LACKS_OPTION) == 0:
         yield lost_answer(case)._replace(metric=LACKS_OPTION, level=0)

@@ -79,6 +79,7 @@ def as_measured(result: CaseResult) -> CaseSummary:
         first_call_ms=first_call if timing and isinstance(first_call, float) else None,
         loss=None if result.loss is None else six_digits(result.loss),
         fell_back=six_digits(result.model.share_fallen_back) if result.model else None,
+        faults=tuple(result.faults) if result.status is Status.FAIL else (),
     )
 
 

@@ -23,7 +23,8 @@ def known_entries(report: Report, members: Iterable[Member]) -> list[str]:
     """One for the cases that fail alike on one build. What only a history or a base shows is accepted, not listed."""
     alike: defaultdict[tuple[str, tuple[Fault, ...]], list[CaseVerdict]] = defaultdict(list)
     for check, case in members if report.bump is None else ():
-        if case.result and case.result.status is case.status is Status.FAIL and check.environment:
+        is_wrong = case.result and (case.result.status is Status.FAIL or case.intermittent)
+        if case.result and is_wrong and case.status is Status.FAIL and check.environment:
             labels = build_labels(case.result, check.environment)
             for label in labels[1:2] or labels:  # A version, or a hash of the code, and so not the next build.
                 alike[label, tuple(case.faults)].append(case)
@@ -38,10 +39,11 @@ def _entry(report: Report, build: str, faults: tuple[Fault, ...], cases: list[Ca
         "reason": plain(cases[0].message.partition(";")[0])[:_LONGEST_REASON] or "It fails.",
     }
     errors = [error.value for case in cases if case.result for error in case.result.errors.values()]
-    if any(case.result and case.result.recurred is False for case in cases):
+    if any(case.intermittent or (case.result and case.result.recurred is False) for case in cases):
         table["intermittent"] = True
-    # A finding stands for larger calls too, whose whole error its own says nothing about.
-    if 0 < (worst := max(errors, default=0)) < math.inf and not any(is_finding(case.id) for case in cases):
+    # A finding also stands for larger calls, and an intermittent case for other runs, with errors of their own.
+    is_typical = not any(is_finding(case.id) or case.intermittent for case in cases)
+    if 0 < (worst := max(errors, default=0)) < math.inf and is_typical:
         table["max_error"] = float(f"{_ROOM_TO_GROW * worst:.2g}")
     # JSON's strings, lists and numbers are TOML's too.
     lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in table.items()]

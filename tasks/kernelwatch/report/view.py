@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from kernelwatch.history.cards import NOT_SOFTWARE
+from kernelwatch.history.summaries import NOT_SOFTWARE
 from kernelwatch.judging.model import CaseVerdict, CheckVerdict, Differences, Report
 from kernelwatch.judging.speed import TOO_LITTLE_HISTORY, TOO_NOISY
 from kernelwatch.ops.findings import is_hunt

@@ -29,6 +29,7 @@ class Regression(NamedTuple):
     first_bad: str
     since: datetime | None
     cases: list[str]
+    intermittent: str
 
 
 def render_overview(
@@ -67,12 +68,13 @@ def _up_to(runs: Sequence[RunHead], wanted: Sequence[RunHead]) -> Sequence[RunHe
 
 
 def _regressions(red: Iterable[tuple[str, Series]]) -> list[Regression]:
-    alike: defaultdict[tuple[str, Status, str, str, str], list[str]] = defaultdict(list)
+    alike: defaultdict[tuple[str, Status, str, str, str, str], list[str]] = defaultdict(list)
     for case_id, series in red:
         if (trail := series.trail).answer and trail.first_bad:
             key, slot = series.key, case_id.partition("/")[0]
-            alike[trail.first_bad.run, trail.answer, key.target, key.device, slot].append(case_id)
+            rate = str(trail.flips) if trail.flips and trail.flips.is_intermittent else ""
+            alike[trail.first_bad.run, trail.answer, key.target, key.device, slot, rate].append(case_id)
     return [
-        Regression(status, target, device, run, started_at(run), ids)
-        for (run, status, target, device, _), ids in sorted(alike.items(), reverse=True)
+        Regression(status, target, device, run, started_at(run), ids, rate)
+        for (run, status, target, device, _, rate), ids in sorted(alike.items(), reverse=True)
     ]
