@@ -5,14 +5,12 @@ from datetime import UTC, datetime
 
 from kernelwatch.archive.reading import read_if_sound
 from kernelwatch.history.baselines import AcceptedCheck, Baseline, entry_keys, folder_of
-from kernelwatch.history.receipts import add_receipt
+from kernelwatch.history.logs import append_after
 from kernelwatch.history.summaries import CaseSummary, RunSummary, Verdict
 from kernelwatch.plan import matches
 from kernelwatch.results import Status
 from kernelwatch.store import Store
 from kernelwatch.support.errors import UsageError
-
-_LAST_ENTRY = 999_999
 
 
 def is_acceptable(case: CaseSummary) -> bool:
@@ -121,8 +119,6 @@ def _not_superseded(old: Sequence[AcceptedCheck], new: Sequence[AcceptedCheck]) 
 
 
 def _append(store: Store, entry: Baseline, after: str | None) -> Baseline:
-    number = int(after.rpartition("/")[2].removesuffix(".json")) - 1 if after else _LAST_ENTRY
-    if not store.write(key := f"{folder_of(entry.device)}/{number:06d}.json", entry):
+    if not append_after(store, folder_of(entry.device), entry, after):
         raise UsageError(f"someone else has just changed the baseline of {entry.device}; look, then try again")
-    add_receipt(store, key)
     return entry

@@ -37,7 +37,7 @@ def inspect_store(store: Store) -> Iterator[Remark]:
         if not (keys := baselines.entry_keys(store, device)):
             yield Remark(f"Store: baselines/{device} is not kernelwatch's, and is ignored")
             continue
-        yield from _strays(store, f"baselines/{device}", baselines.ENTRY_NAME)
+        yield from _strays(store, f"baselines/{device}", logs.NUMBERED)
         for key in (key for key in keys if read_if_sound(store, key, baselines.Baseline) is None):
             if key == keys[0]:
                 mend = "restore it, or run `kernelwatch baseline afresh --why ...` and accept again"

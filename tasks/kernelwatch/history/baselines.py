@@ -2,15 +2,14 @@
 
 import re
 from datetime import datetime
-from itertools import islice
 from typing import Literal
 
+from kernelwatch.history.logs import numbered_entries
 from kernelwatch.history.receipts import ever_stored
 from kernelwatch.history.summaries import BITS, CaseSummary, CheckSummary
 from kernelwatch.store import Store
 from kernelwatch.support.records import Document
 
-ENTRY_NAME = re.compile(r"\d{6}\.json")
 FOLDER_NAME = re.compile(r"[a-z0-9-]+")
 
 
@@ -44,8 +43,7 @@ def folder_of(device: str) -> str:
 
 def entry_keys(store: Store, device: str, limit: int | None = None) -> list[str]:
     """Newest first."""
-    folder = folder_of(device)
-    return [f"{folder}/{name}" for name in islice(ever_stored(store, folder, ENTRY_NAME), limit)]
+    return numbered_entries(store, folder_of(device), limit)
 
 
 def current_keys(store: Store) -> list[str]:
