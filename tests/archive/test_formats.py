@@ -15,6 +15,7 @@ from datetime import timedelta
 import pytest
 
 from kernelwatch.alerts.news import news_for
+from kernelwatch.archive.known_log import KnownChange
 from kernelwatch.archive.notices import Notice
 from kernelwatch.archive.reading import parse
 from kernelwatch.archive.run_folder import Pruned, RunFolder
@@ -50,6 +51,7 @@ KINDS = {
     "alerts/*/*.json": Told,
     "ledger/*.json": Ledger,
     "owner/*.json": Deed,
+    "known/*.json": KnownChange,
     "runs/*/pruned.json": Pruned,
     "index/*/*.json": BlockHead,
     "index/*/*/*.json": Shard,

@@ -80,6 +80,6 @@ def test_a_bump_that_turns_nan_in_q_into_zeros_is_red():
 def test_no_known_failure_covers_the_long_contiguous_call():
     (case,) = (each for each in all_cases(Settings(), "sage2") if each.id == "sage2.attention/length/200704")
     assert case.layout == "contiguous"
-    globs = [glob for entry in Settings().known_failures_of("sage2") for glob in entry.cases]
+    globs = [glob for entry in Settings().shipped_known_failures("sage2") for glob in entry.cases]
     assert globs
     assert not any(fnmatchcase(case.id, glob) for glob in globs)

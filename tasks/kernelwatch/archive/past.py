@@ -5,6 +5,7 @@ from datetime import datetime
 from itertools import islice
 from pathlib import Path
 
+from kernelwatch.archive.known_log import read_marked
 from kernelwatch.archive.reading import newest_sound, read_if_sound
 from kernelwatch.archive.summaries import SummaryReader, read_sound_summaries
 from kernelwatch.history import RunSummary, baselines
@@ -25,11 +26,14 @@ _RUNS_BETWEEN_LEDGERS = 5
 
 
 def with_past(plan: Plan, store: Store, keep_ledger: bool = False) -> Plan:
-    """Place the run after all that are stored, and name those and the baselines.
+    """Place the run after all that are stored, and name those, the baselines and the known failures.
 
     Two builds are judged by each other instead. With `keep_ledger`, what has piled up is added up and stored, so that
     later runs need not read it.
     """
+    marked = read_marked(store)
+    if not any(each.flag == "--no-known-failures" for each in plan.settings.overrides):
+        plan = plan.model_copy(update={"marked": marked.listed})
     if plan.kind in (Kind.COMPARISON, Kind.HUNT):
         return plan
     place = place_for(store, plan.created)
@@ -41,6 +45,7 @@ def with_past(plan: Plan, store: Store, keep_ledger: bool = False) -> Plan:
         if not past.loss:  # A ledger would keep the gap, even once what was lost is restored.
             ledger = store_ledger(store, past.ledger)
             keys = keys.model_copy(update={"ledger": ledger, "summaries": [], "warnings": past.warnings})
+    keys.warnings += marked.warnings
     return plan.model_copy(update={"past": keys, "place": place})
 
 

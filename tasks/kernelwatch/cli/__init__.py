@@ -16,6 +16,7 @@ from kernelwatch.cli import (
     fixtures,
     history,
     hunt,
+    known,
     ownership,
     prune,
     report,
@@ -36,7 +37,7 @@ app = typer.Typer(
 for command in (
     *(airflow.run, check.check, check.cases, hunt.hunt, bump.compare, bump.bisect, report.report, report.status),
     *(history.history, airflow.serve, airflow.ui, setup.init, setup.doctor, alerts.test_alert, setup.install),
-    *(ownership.adopt, add.add, prune.prune),
+    *(ownership.adopt, add.add, known.known, prune.prune),
 ):
     app.command()(command)
 app.command(context_settings={"allow_interspersed_args": False})(workload.capture)

@@ -22,8 +22,10 @@ from kernelwatch.plan import Hunt, Plan
 from kernelwatch.report.terminal import PLAIN_WIDTH, print_summary
 from kernelwatch.report.view import plain
 from kernelwatch.results import Profile
+from kernelwatch.review.known import with_entries_of_last_run
 from kernelwatch.run.on_demand import ChecksHere, Outcome
 from kernelwatch.settings import Settings
+from kernelwatch.settings.loading import settings_file
 from kernelwatch.settings.overrides import load_with
 from kernelwatch.store import outlasting_outages
 from kernelwatch.support.errors import KernelwatchError, UsageError, file_error
@@ -73,6 +75,11 @@ def functions_by_slot(impls: Sequence[str] | None) -> dict[str, str]:
 
 def settings_from(file: Path | None, store: str | None = None) -> Settings:
     return load_with(file, store=store)
+
+
+def settings_to_review(file: Path | None, store: str | None) -> Settings:
+    settings = settings_from(file, store)
+    return settings if settings_file(file) else with_entries_of_last_run(settings.open_store(), settings)
 
 
 def joined(globs: Sequence[str] | None) -> str | None:

@@ -33,7 +33,7 @@ def history(
     """Print a row for each stored run and case, the oldest run first."""
     if html and (form or official):
         raise UsageError("--html writes pages and not rows, so it takes neither --format nor --official")
-    settings = common.settings_from(settings_file, store)
+    settings = common.settings_to_review(settings_file, store)
     opened, patterns = settings.open_store(), [part.strip() for part in (common.joined(case) or "*").split(",")]
     if "://" not in settings.store and not Path(settings.store).is_dir():
         raise UsageError(f"there is no store at {settings.store}")

@@ -14,9 +14,10 @@ from kernelwatch.judging.past import Past
 from kernelwatch.report import render_all
 from kernelwatch.report.view import plain
 from kernelwatch.results import Profile
+from kernelwatch.review.known import own_known_failures
 from kernelwatch.review.status import standing_of
 from kernelwatch.run.result_files import import_results, judge_results, plan_for_results, read_results
-from kernelwatch.settings.known import expiring_soon
+from kernelwatch.settings.known import entries_of, expiring_soon
 from kernelwatch.settings.loading import settings_file_name
 from kernelwatch.settings.overrides import load_with
 from kernelwatch.support.durations import duration_of
@@ -75,13 +76,14 @@ def status(
 ) -> None:
     """Exit non-zero if the latest complete official run is red, missing or stale. For an outside monitor."""
     oldest = duration_of(max_age, "--max-age", "26h")
-    settings = common.settings_from(settings_file, store)
+    settings = common.settings_to_review(settings_file, store)
     opened = settings.open_store()
     past = past_of_now(opened, settings)
     for warning in past.warnings:
         print(plain(warning), file=sys.stderr)
     standing = standing_of(opened, past, settings, profile, oldest)
-    for notice in (*standing.notices, *expiring_soon(settings.known_failures, datetime.now(UTC).date())):
+    known = entries_of(own_known_failures(opened, settings))
+    for notice in (*standing.notices, *expiring_soon(known, datetime.now(UTC).date())):
         common.say(notice)
     if (foreign := past.ledger.foreign) and not (standing.run and standing.run.place > foreign.place):
         common.say(

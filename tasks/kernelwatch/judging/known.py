@@ -2,6 +2,7 @@
 
 import glob
 from collections.abc import Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
@@ -40,7 +41,7 @@ class _Listing(NamedTuple):
     is_by_name: bool
 
     @property
-    def mark(self) -> str:
+    def token(self) -> str:
         """Only a new pattern or reason lists a case anew. Dates and builds get renewed as a routine."""
         return digest({self.pattern: self.entry.reason})
 
@@ -65,25 +66,24 @@ def excuse_for(case: Context, findings: Sequence[Finding], ledger: Ledger) -> Ex
     if fails_alike(case.base, case.result):
         return Excuse(True, None, "fails on the base too")
     named = _listings(case)
-    marks = [each.mark for each in named if each.entry.expires and not (findings and each.is_by_name)]
+    tokens = [each.token for each in named if each.entry.expires and not (findings and each.is_by_name)]
     listings = [each for each in named if _is_written_for(case, each)]
     if not (listings and any(finding.fault for finding in findings)):
         steady = (each.entry for each in listings if not each.entry.intermittent)
         is_fixed = not findings and case.result.status is Status.PASS
-        return Excuse(False, next(steady, None) if is_fixed else None, "", marks)
+        return Excuse(False, next(steady, None) if is_fixed else None, "", tokens)
     objections = [
         (each.entry, _objection(case, findings, each.entry) or _was_passing(case, each, ledger)) for each in listings
     ]
     entry, objection = min(objections, key=lambda pair: bool(pair[1]))
-    return Excuse(not objection, entry, objection, marks)
+    return Excuse(not objection, entry, objection, tokens)
 
 
 def _listings(case: Context) -> list[_Listing]:
     result, environment = case.result, case.environment
-    try:
-        entries = case.plan.settings.known_failures_of(result.id.partition(".")[0])
-    except UsageError:  # The kernel's check has said that its file is broken.
-        entries = case.plan.settings.known_failures
+    entries = case.plan.known_failures
+    with suppress(UsageError):  # The kernel's check has said that its file is broken.
+        entries = entries + case.plan.settings.shipped_known_failures(result.id.partition(".")[0])
     if environment is None:
         return []
     ids = _ids(result, environment)
@@ -115,7 +115,7 @@ def _was_passing(case: Context, listing: _Listing, ledger: Ledger) -> str:
     trail, entry = case.trail, listing.entry
     if not trail.has_passed or (entry.intermittent and (trail.was_known or _is_same_build(case, ledger))):
         return ""
-    is_new = entry.expires and listing.mark not in (trail.listed_before or ())
+    is_new = entry.expires and listing.token not in (trail.listed_before or ())
     if is_new and (listing.is_by_name or trail.answer is not Status.PASS):
         return ""
     return "it has passed here before, so only a known failure that is listed anew, with a new reason, excuses it"

@@ -166,7 +166,7 @@ def judge_run(plan: Plan, checks: list[CheckVerdict], past: Past | None = None) 
         verdict = (
             Verdict.GREEN if status in (Status.PASS, Status.KNOWN) and not plan.problem else Verdict.COULD_NOT_TELL
         )
-    expiring = expiring_soon(plan.settings.known_failures, plan.created.date())
+    expiring = expiring_soon(plan.known_failures, plan.created.date())
     return Report(
         **plan.model_dump(include=RunRequest.model_fields.keys() - {"format_version"}),
         verdict=verdict,

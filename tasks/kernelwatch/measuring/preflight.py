@@ -60,7 +60,7 @@ def require_inputs(settings: Settings, kernels: Iterable[str], in_other_python: 
             )
         options = settings.options(kernel)
         options.check_files()
-        settings.known_failures_of(kernel)
+        settings.shipped_known_failures(kernel)
         if options.source:
             Source.parse(options.source, Path.cwd()).require_present()
         for callee, function in options.own_functions().items():

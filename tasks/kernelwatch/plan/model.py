@@ -13,6 +13,7 @@ from kernelwatch.results import Profile
 from kernelwatch.results.bump import Bump
 from kernelwatch.settings import Settings
 from kernelwatch.settings.installation import Installation
+from kernelwatch.settings.known import KnownFailure, Listed, entries_of, in_force
 from kernelwatch.support.order import by_its_date
 from kernelwatch.support.records import Document, Record
 
@@ -103,6 +104,8 @@ class Plan(RunRequest):
     workloads: dict[str, Workload] = {}
     """As they were when the run was planned, by the names that the settings give them."""
     past: PastKeys | None = None
+    marked: list[Listed] = []
+    """The store's known failures, as they were when the run was planned."""
 
     @field_serializer("settings")
     def _only_what_was_set(self, settings: Settings) -> dict[str, Any]:
@@ -112,6 +115,12 @@ class Plan(RunRequest):
             for key in _ONLY_FOR_AIRFLOW:
                 table.pop(key, None)
         return written
+
+    @property
+    def known_failures(self) -> list[KnownFailure]:
+        """Without the shipped ones."""
+        own = self.settings.known_failures
+        return entries_of(in_force(own, self.marked)) if self.marked else own
 
     @property
     def proposed(self) -> Bump:

@@ -86,7 +86,7 @@ class Choices:
             ),
             "--source": self.source is None or absolute_source(self.source) == plan.source(self.kernel),
             "--no-known-failures": not self.no_known_failures
-            or not (settings.known_failures or settings.use_shipped_known_failures),
+            or not (plan.known_failures or settings.use_shipped_known_failures),
             "--workload": not self.workloads,
             "--model": not self.models,
             "--set": not self.assignments,

@@ -1,7 +1,8 @@
 """Failures that are listed, so that they stay visible without turning every night red."""
 
-from collections.abc import Iterable
-from datetime import date, timedelta
+import hashlib
+from collections.abc import Iterable, Sequence
+from datetime import date, datetime, timedelta
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Self
@@ -12,10 +13,11 @@ from pydantic.json_schema import SkipJsonSchema
 from kernelwatch.ops.registry import all_kernels
 from kernelwatch.results import Fault
 from kernelwatch.support.errors import UsageError
-from kernelwatch.support.records import Section
+from kernelwatch.support.records import Record, Section
 from kernelwatch.support.toml import parse_toml
 
-_NOTICE = timedelta(days=14)
+USUAL_TERM, _NOTICE = timedelta(days=90), timedelta(days=14)
+GROWING = {Fault.SLOWER, Fault.SLOWER_HOST, Fault.MEMORY, Fault.LESS_ACCURATE}
 
 
 class KnownFailure(Section):
@@ -32,10 +34,14 @@ class KnownFailure(Section):
     intermittent: bool = False
     """A pass does not then mean that it is fixed."""
 
+    @property
+    def scope(self) -> str:
+        """What it excuses, for whatever reason and however long."""
+        return self.model_dump_json(include={"cases", "builds", "faults", "devices"})
+
     @model_validator(mode="after")
     def _bounds_a_slowdown(self) -> Self:
-        growing = {Fault.SLOWER, Fault.SLOWER_HOST, Fault.MEMORY, Fault.LESS_ACCURATE}
-        if self.max_ratio is None and growing & set(self.faults):
+        if self.max_ratio is None and GROWING & set(self.faults):
             raise ValueError("a known slowdown or loss of accuracy needs max_ratio, so that a further one still shows")
         return self
 
@@ -49,10 +55,46 @@ def _has_an_end(entry: KnownFailure) -> KnownFailure:
 OwnKnownFailure = Annotated[KnownFailure, AfterValidator(_has_an_end)]
 
 
+class Listed(Record):
+    """Entries that are renewed and removed as one: a table of the settings, or what was marked in a store."""
+
+    entries: list[KnownFailure] = Field(min_length=1)
+    by: str | None = None
+    """Who last marked or renewed it. None if the store has no part in it."""
+    at: datetime | None = None
+    renews: date | None = None
+    """The date in the settings that it replaces. It lapses with that date, or with that table."""
+
+    @property
+    def name(self) -> str:
+        return hashlib.sha256("".join(entry.scope for entry in self.entries).encode()).hexdigest()[:8]
+
+    @property
+    def expires(self) -> date | None:
+        return self.entries[0].expires
+
+    def until(self, last_day: date) -> list[KnownFailure]:
+        return [entry.model_copy(update={"expires": last_day}) for entry in self.entries]
+
+
+def in_force(in_settings: Iterable[KnownFailure], in_store: Sequence[Listed]) -> list[Listed]:
+    def renewed(table: Listed) -> Listed:
+        for each in in_store:
+            if each.expires and (each.renews, each.name) == (table.expires, table.name):
+                return each.model_copy(update={"entries": table.until(each.expires)})
+        return table
+
+    return [*(renewed(Listed(entries=[entry])) for entry in in_settings), *(x for x in in_store if x.renews is None)]
+
+
+def entries_of(listed: Iterable[Listed]) -> list[KnownFailure]:
+    return [entry for each in listed for entry in each.entries]
+
+
 def expiring_soon(entries: Iterable[KnownFailure], today: date) -> list[str]:
     return [
         f"The known failure of {entry.cases[0]}{' and more' * (len(entry.cases) > 1)} expires after {entry.expires}. "
-        "Fix its bug by then, or give it a later date."
+        "Fix its bug by then, or renew it."
         for entry in entries
         if entry.expires and today <= entry.expires <= today + _NOTICE
     ]

@@ -204,9 +204,9 @@ class Settings(Section):
                 except UsageError as error:
                     raise UsageError(f"kernels.{name}.folder: {error}") from error
 
-    def known_failures_of(self, kernel: str | None = None) -> list[KnownFailure]:
+    def shipped_known_failures(self, kernel: str | None = None) -> list[KnownFailure]:
         """What a kernel ships excuses no other kernel."""
-        return self.known_failures + (shipped_known_failures(kernel) if self.use_shipped_known_failures else [])
+        return shipped_known_failures(kernel) if self.use_shipped_known_failures else []
 
     def options(self, kernel: str) -> KernelOptions:
         options: KernelOptions = get_kernel(kernel).options.model_validate(self.kernels.get(kernel, {}))
