@@ -17,7 +17,7 @@ def log_in(page, ui):
     expect(page.get_by_role("link", name="Kernels")).to_be_visible(timeout=90_000)
 
 
-def sign_in(page, ui):
-    page.locator("input[name=username]").fill("admin")
-    page.locator("input[name=password]").fill(ui.password)
+def sign_in(page, ui, user="admin"):
+    page.locator("input[name=username]").fill(user)
+    page.locator("input[name=password]").fill(ui.passwords[user])
     page.get_by_role("button", name="Sign in").click()

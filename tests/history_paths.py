@@ -20,21 +20,22 @@ reason = "Soon to expire."
 expires = {datetime.now(UTC).date() + timedelta(days=5)}
 """
 SLOW, WRONG = "sage2.attention/timed/large", "sage2.attention/options/causal"
-PAGES = ("index.html", "cases.html", "compare.html?all=1", "bumps.html", "cases.html?q=large")
+PAGES = ("index.html", "cases.html", "compare.html?all=1", "bumps.html", "known.html", "cases.html?q=large")
+
+
+def cases(ms, status):
+    launches = [GpuLaunch(name="scan", microseconds=1000 * ms, grid=[4096, 16, 1], block=[128, 1, 1])]
+    where = ErrorMap(rows_per_cell=8, heads_per_cell=1, limit=1, cells=[[0] * 47 + [2]] * 2)
+    return (
+        twice(ms, SLOW, launches=launches),
+        case(WRONG, status, error_map=where),
+        case(f"sage2.attention/{MARKUP}"),
+    )
 
 
 def fill(store):
     """Seven good nights, two red ones on a new build, and an experiment."""
     nights = Nights(store, start=days_ago(9))
-
-    def cases(ms, status):
-        launches = [GpuLaunch(name="scan", microseconds=1000 * ms, grid=[4096, 16, 1], block=[128, 1, 1])]
-        where = ErrorMap(rows_per_cell=8, heads_per_cell=1, limit=1, cells=[[0] * 47 + [2]] * 2)
-        return (
-            twice(ms, SLOW, launches=launches),
-            case(WRONG, status, error_map=where),
-            case(f"sage2.attention/{MARKUP}"),
-        )
 
     for _ in range(7):
         nights.judge(*cases(1, "pass"))

@@ -160,7 +160,8 @@ class AirflowApi:
     def __init__(self, url, home):
         self.url = url
         wait_for(lambda: answers(f"{url}/api/v2/version"), "Airflow's API server")
-        self.password = json.loads((home / "simple_auth_manager_passwords.json.generated").read_text())["admin"]
+        self.passwords = json.loads((home / "simple_auth_manager_passwords.json.generated").read_text())
+        self.password = self.passwords["admin"]
         token = httpx.post(
             f"{url}/auth/token", json={"username": "admin", "password": self.password}, timeout=60
         ).json()

@@ -11,7 +11,15 @@ from playwright.sync_api import expect, sync_playwright
 import history_paths
 from browser import QUIET, log_in, sign_in
 from kernelwatch.store import open_store
-from services import BIN, AirflowApi, free_port, wait_for
+from made_up import stored
+from services import BIN, AirflowApi, free_port, http_server, wait_for
+
+AIRFLOW_CFG = """
+[core]
+simple_auth_manager_users = admin:admin,guest:viewer
+[api_auth]
+jwt_secret = a-secret-for-this-test-only-a-secret-for-this-test-only-a-secret-for
+"""
 
 
 @pytest.fixture
@@ -20,10 +28,12 @@ def ui(tmp_path):
         f'bump.allowed_sources = ["{tmp_path}/builds/*"]{history_paths.SETTINGS}'
     )
     history_paths.fill(open_store(str(tmp_path / "store")))
+    (home := tmp_path / ".kernelwatch/airflow").mkdir(parents=True)
+    (home / "airflow.cfg").write_text(AIRFLOW_CFG)
     port = free_port()
     with subprocess.Popen([BIN / "kernelwatch", "ui", "--port", str(port)]) as process:
         try:
-            api = AirflowApi(f"http://127.0.0.1:{port}", tmp_path / ".kernelwatch/airflow")
+            api = AirflowApi(f"http://127.0.0.1:{port}", home)
             wait_for(lambda: api.ask("GET", "dags")["total_entries"] == 4, "the DAGs to be parsed")
             api.processes = psutil.Process(process.pid).children(recursive=True)
             yield api
@@ -41,9 +51,8 @@ def test_the_ui(ui, chromium, tmp_path):
         (tmp_path / "builds" / side).mkdir(parents=True)
         (tmp_path / "builds" / side / "flash_kda.py").write_text(f"from impls.kda import {name} as fwd")
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium, args=QUIET).new_page(
-            viewport={"width": 1400, "height": 1100}, reduced_motion="reduce"
-        )
+        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
+        page = browser.new_context(viewport={"width": 1400, "height": 1100}, reduced_motion="reduce").new_page()
         page.set_default_timeout(90_000)
         expect.set_options(timeout=90_000)
         try:
@@ -52,6 +61,10 @@ def test_the_ui(ui, chromium, tmp_path):
             follow_a_task_to_its_report(page, ui, run)
             shared = open_the_history(page, ui)
             sign_out_and_follow_a_link(page, ui, shared)
+            the_overview_says_what_will_stop_the_next_night(page, ui, tmp_path)
+            the_pages_follow_airflows_theme(page, ui)
+            nobody_else_can_settle(page, ui, tmp_path / "store")
+            settle_two_reds_and_undo_that(page, ui, tmp_path / "store")
         finally:
             page.screenshot(path=tmp_path / "last.png")
 
@@ -109,9 +122,7 @@ def follow_a_task_to_its_report(page, ui, run):
 
 
 def open_the_history(page, ui):
-    page.goto(ui.url)
-    page.get_by_role("link", name="Kernels").click()
-    frame = page.frame_locator("iframe")
+    frame = open_kernels(page, ui)
     frame.get_by_role("link", name="Bumps").click()
     expect(frame.locator("#bumps tr").last).to_contain_text(re.compile("red.*flashkda.*builds/base", re.DOTALL))
     frame.get_by_role("link", name="Overview").click()
@@ -130,3 +141,126 @@ def sign_out_and_follow_a_link(page, ui, shared):
     page.get_by_role("link", name="Sign in").click()
     sign_in(page, ui)
     expect(page.locator("#cases tr[data-id]:visible a")).to_have_text([history_paths.SLOW])
+
+
+def open_kernels(page, ui):
+    page.goto(ui.url)
+    page.get_by_role("link", name="Kernels").click()
+    return page.frame_locator("iframe")
+
+
+def the_overview_says_what_will_stop_the_next_night(page, ui, tmp_path):
+    def said():
+        page.goto(f"{ui.url}/kernelwatch/")
+        return page.locator("#next-night").inner_text()
+
+    assert said() == "No night is scheduled in this Airflow."  # `serve` has a schedule, and `ui` has none.
+    settings = tmp_path / "kernelwatch.toml"
+    sound = settings.read_text()
+    ui.ask("PATCH", "dags/kernelwatch_nightly", {"is_paused": True})
+    settings.write_text(f"profil = 1\n{sound}")
+    assert re.search("kernelwatch_nightly is paused.*settings are broken.*profil", said(), re.DOTALL)
+    settings.write_text(sound)
+    ui.ask("PATCH", "dags/kernelwatch_nightly", {"is_paused": False})
+
+
+def the_pages_follow_airflows_theme(page, ui):
+    page.emulate_media(color_scheme="null")  # An emulated scheme would override what a frame inherits.
+    for theme, paper in (("dark", "rgb(20, 23, 27)"), ("light", "rgb(255, 255, 255)")):
+        page.evaluate("theme => localStorage.setItem('theme', theme)", theme)
+        frame = open_kernels(page, ui)
+        expect(frame.locator("body")).to_have_css("background-color", paper, timeout=10_000)
+        frame.locator("#regressions td.date a").first.click()
+        expect(frame.locator("h1")).to_contain_text("RED")
+        expect(frame.locator("body")).to_have_css("background-color", paper, timeout=10_000)
+
+
+def next_night():
+    return stored(*history_paths.cases(2, "fail"), version="2.3.0").returncode
+
+
+def decisions_in(store):
+    return sorted(path for folder in ("known", "baselines") for path in (store / folder).rglob("*.json"))
+
+
+def send_form(page, action, fields):
+    """From whatever page is open, as that page's own form would be sent."""
+    script = """([action, fields]) => {
+        const form = Object.assign(document.createElement("form"), { action, method: "post" });
+        for (const [name, value] of Object.entries(fields))
+            form.append(Object.assign(document.createElement("input"), { name, value }));
+        document.body.append(form);
+        form.submit();
+    }"""
+    with page.expect_navigation() as sent:
+        page.evaluate(script, [action, fields])
+    return sent.value.status
+
+
+def refused_to_all_but_the_admins_own_page(page, ui, store, action, fields):
+    before, other = decisions_in(store), page.context.browser.new_page()
+    other.goto(f"{ui.url}/kernelwatch/")
+    assert send_form(other, action, fields) == 401
+    other.get_by_role("link", name="Sign in").click()
+    sign_in(other, ui, "guest")
+    other.wait_for_url(lambda url: "/auth/" not in url)
+    other.goto(f"{ui.url}/kernelwatch/known.html")
+    expect(other.locator("h1")).to_have_text("Known failures")
+    expect(other.locator("form")).to_have_count(0)
+    assert send_form(other, action, fields) == 403
+    expect(other.locator("body")).to_contain_text("Only a person who may trigger")
+    other.close()
+
+    elsewhere = page.context.new_page()  # Another port is the same site, so the admin's cookie goes along.
+    with http_server(lambda *_: (200, "")) as url:
+        elsewhere.route(url + "/", lambda route: route.fulfill(content_type="text/html", body="<body></body>"))
+        elsewhere.goto(url)
+        assert send_form(elsewhere, action, fields) == 403
+    expect(elsewhere.locator("body")).to_contain_text("not sent from kernelwatch's own page")
+    elsewhere.close()
+    for origin in ({}, {"Origin": "null"}, {"Origin": "http://127.0.0.1:1"}):  # As plain http to another host would be.
+        assert ui.http.post(action, data=fields, headers=origin).status_code == 403
+    assert decisions_in(store) == before
+
+
+def fields_of(form):
+    return form.evaluate("form => Object.fromEntries(new FormData(form))")
+
+
+def nobody_else_can_settle(page, ui, store):
+    assert next_night() == 1
+    page.goto(f"{ui.url}/kernelwatch/")
+    page.locator(".runs td.date a").first.click()
+    page.get_by_role("link", name="Settle").click()
+    fields = fields_of(page.locator("form").first) | {"why": "a reason"}
+    refused_to_all_but_the_admins_own_page(page, ui, store, page.url, fields)
+    assert "frame-ancestors 'self'" in ui.http.get(page.url).headers["content-security-policy"]
+
+
+def settle_two_reds_and_undo_that(page, ui, store):
+    frame = open_kernels(page, ui)
+    frame.locator(".runs td.date a").first.click()
+    frame.locator("details.problem > summary").first.click()
+    frame.get_by_role("link", name="Accept it, or mark it as known").first.click()
+    for case, button in ((history_paths.SLOW, "Accept for good"), (history_paths.WRONG, "Mark as known")):
+        section = frame.locator("section", has_text=case)
+        section.get_by_label("Reason").fill("<b>meant</b>")
+        section.get_by_role("button", name=button).click()
+        expect(section).to_contain_text("This is settled")
+    assert next_night() == 0
+
+    frame.get_by_role("link", name="Known and accepted").click()
+    marked = frame.locator("#known tr", has_text=history_paths.WRONG)
+    expect(marked).to_contain_text(re.compile(r"covers 1 case.*<b>meant</b> \(admin, 20", re.DOTALL))
+    for action, form in (("undo-known", marked), ("renew", marked), ("undo-accepted", frame.locator("#accepted"))):
+        fields, headers = fields_of(form.locator("form")), {"Sec-Fetch-Site": "same-site"}
+        assert ui.http.post(f"/kernelwatch/{action}", data=fields, headers=headers).status_code == 403
+    frame.locator("#known tr", has_text="Soon to expire").get_by_role("button", name="Renew").click()
+    expect(frame.locator("#known")).to_contain_text("renewed by admin")
+    marked.get_by_role("button", name="Undo").click()
+    expect(marked).to_have_count(0)
+    frame.locator("#accepted").get_by_role("button", name="Undo").click()
+    expect(frame.locator("#changes tr", has_text="admin")).to_have_count(5)
+    assert next_night() == 1
+    frame.get_by_role("link", name="Overview").click()
+    expect(frame.locator("#regressions .badge")).to_have_count(2)

@@ -81,9 +81,11 @@ def _standing_checks(store: Store, current: str | None) -> list[AcceptedCheck]:
     return entry.checks
 
 
-def revert(store: Store, device: str, by: str, why: str) -> Baseline:
-    """Undo the last entry. If that is torn, go back to the last one that can be read."""
+def revert(store: Store, device: str, by: str, why: str, seen: str | None = None) -> Baseline:
+    """Undo the last entry, which must be the key `seen`. If that is torn, go back to the last one that can be read."""
     keys = entry_keys(store, device)
+    if seen and [seen] != keys[:1]:
+        raise UsageError(f"someone has changed the baseline of {device} since; look, then try again")
     standing = read_if_sound(store, keys[0], Baseline) if keys else None
     if not keys or (standing and standing.run is None):
         raise UsageError(f"{device} has no baseline to revert")

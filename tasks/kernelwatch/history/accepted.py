@@ -31,6 +31,9 @@ class Accepted:
     def is_torn(self, device: str) -> bool:
         return bool(self.torn) and folder_of(device) in self.torn
 
+    def covers(self, case_id: str, run: str, target: str) -> bool:
+        return any((check.run, check.target) == (run, target) for check, _ in self._entries.get(case_id, ()))
+
     def bits(self, case_id: str, series: Series) -> Entry | None:
         entries = self._of(case_id, series)
         return next(

@@ -16,6 +16,7 @@ from kernelwatch.ops.registry import all_kernels
 from kernelwatch.report import plots, view
 from kernelwatch.report.causes import causes
 from kernelwatch.report.efficiency import share_of_card, shares_over_size
+from kernelwatch.report.history.pages import page_of
 from kernelwatch.report.known_entry import known_entries
 from kernelwatch.report.launches import why_slower
 from kernelwatch.report.models import model_views
@@ -55,6 +56,7 @@ def render_html(report: Report, past: Past) -> str:
         "report.html",
         report=report,
         view=view,
+        page_of=page_of,
         known_entries=known_entries,
         causes=found,
         why_slower=why_slower,

@@ -131,6 +131,10 @@ def accept_command(report: Report, cases: Sequence[CaseVerdict]) -> str:
     )
 
 
+def history_command(store: str) -> str:
+    return shlex.join(["kernelwatch", "history", "--store", store, "--html", "site"])
+
+
 def where_saved(case: CaseVerdict) -> str:
     if (result := case.result) is None:
         return ""

@@ -14,18 +14,31 @@ from kernelwatch.judging.summary import summarize
 from kernelwatch.plan import Kind
 from kernelwatch.review.status import open_regressions
 from kernelwatch.settings import Settings
+from kernelwatch.store import Store
 from kernelwatch.support.errors import UsageError
 
 
 def accept_run(
     settings: Settings, run: str | None, cases: Sequence[str] | None, by: str, why: str
 ) -> list[baselines.Baseline]:
-    """With no cases named, the run is promoted. What is accepted of an experiment holds only for its function."""
     store = settings.open_store()
     ledger = past_of_now(store, settings).ledger
     latest = ledger.counting.latest
     revision = latest.report if latest and run is None else revision_of(store, run)
-    report = read_report(store, revision)
+    return accept_report(store, settings, ledger, read_report(store, revision), revision, cases, by, why)
+
+
+def accept_report(
+    store: Store,
+    settings: Settings,
+    ledger: Ledger,
+    report: Report,
+    revision: str,
+    cases: Sequence[str] | None,
+    by: str,
+    why: str,
+) -> list[baselines.Baseline]:
+    """With no cases named, the run is promoted. What is accepted of an experiment holds only for its function."""
     if report.kind is not Kind.REGULAR:
         raise UsageError(f"run {report.run} is a bump; merge it, and use the night that follows")
     summary = summarize(report, revision)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cached_property, partial
 from itertools import islice
+from typing import Protocol
 
 from kernelwatch.archive.index import read_timeline
 from kernelwatch.archive.other_runs import read_other_runs
@@ -21,21 +22,36 @@ from kernelwatch.history.timeline import SHARDS, Sighting, Timeline, tag_of
 from kernelwatch.judging.past import Past
 from kernelwatch.plan import matches
 from kernelwatch.report.history import case_page, overview, pages
+from kernelwatch.report.templating import render
+from kernelwatch.review.known import own_known_failures
+from kernelwatch.review.known_page import render_known
+from kernelwatch.review.settling import LONGEST_REASON, Settling
 from kernelwatch.review.status import standing_of
 from kernelwatch.settings import Settings
+from kernelwatch.settings.known import USUAL_TERM, entries_of
 from kernelwatch.store import Store
 from kernelwatch.store.base import valid_key
 from kernelwatch.support.collector import collector_paused
 
 _CASE_PAGE = re.compile(r"case-([0-9a-f]{16})\.html")
-_FIXED = ("index.html", "cases.html", "compare.html", "bumps.html", "history.js")
+_FIXED = ("index.html", "cases.html", "compare.html", "bumps.html", "known.html", "history.js")
+
+
+class InAirflow(Protocol):
+    """What only the Airflow that serves the pages knows."""
+
+    def may_change(self) -> bool: ...
+
+    def next_night(self) -> overview.NextNight: ...
 
 
 class HistorySite:
     """It shows the store as it was when first read, so make one for each request."""
 
-    def __init__(self, store: Store, settings: Settings, cases: Sequence[str] = ("*",)) -> None:
-        self._store, self._settings, self._patterns = store, settings, cases
+    def __init__(
+        self, store: Store, settings: Settings, cases: Sequence[str] = ("*",), in_airflow: InAirflow | None = None
+    ) -> None:
+        self._store, self._settings, self._patterns, self._airflow = store, settings, cases, in_airflow
 
     @collector_paused()
     def page(self, name: str) -> str | None:
@@ -51,6 +67,9 @@ class HistorySite:
                 return pages.render_comparison(self._timeline, self._only)
             case "bumps.html":
                 return pages.render_other_runs(read_other_runs(self._store))
+            case "known.html":
+                night, may_change = self._standing.run or self._ledger.counting.latest, self._may_change
+                return render_known(self._store, self._settings, night, may_change)
             case "history.js":
                 return pages.script()
         return None
@@ -85,16 +104,31 @@ class HistorySite:
 
     def report_file(self, run: str, name: str) -> bytes | None:
         revision = RunFolder(self._store, run).latest_report()
-        return self._store.get(f"{revision}/{name}") if revision else None
+        content = self._store.get(f"{revision}/{name}") if revision else None
+        return pages.with_links(content, self._may_change) if content and name == "report.html" else content
+
+    def settling(self, run: str) -> str:
+        return render(
+            "history/settle.html",
+            settling=Settling(self._store, self._settings, run),
+            may_change=self._may_change,
+            longest_reason=LONGEST_REASON,
+            usual_expiry=(datetime.now(UTC) + USUAL_TERM).date(),
+        )
 
     def no_report(self, run: str) -> str:
         return pages.render_no_report(RunFolder(self._store, run).why_gone())
 
     def _overview(self) -> str:
         in_threads(partial(getattr, self), ["_timeline", "_past"])  # Each waits for the store much of the time.
-        known = self._settings.known_failures
+        known = entries_of(own_known_failures(self._store, self._settings))
         warnings = [*self._standing.notices, *self._past.warnings, *filter(None, [self._only])]
-        return overview.render_overview(self._timeline, self._standing, known, datetime.now(UTC), warnings)
+        next_night = self._airflow.next_night() if self._airflow else None
+        return overview.render_overview(self._timeline, self._standing, known, datetime.now(UTC), warnings, next_night)
+
+    @property
+    def _may_change(self) -> bool:
+        return bool(self._airflow and self._airflow.may_change())
 
     def _case(self, case_id: str, shard: Mapping[str, Sequence[Sighting]]) -> str:
         def is_open(key: SeriesKey) -> bool:

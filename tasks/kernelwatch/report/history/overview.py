@@ -32,8 +32,18 @@ class Regression(NamedTuple):
     intermittent: str
 
 
+class NextNight(NamedTuple):
+    at: datetime | None
+    obstacles: list[str]
+
+
 def render_overview(
-    timeline: Timeline, standing: Standing, known: Iterable[KnownFailure], now: datetime, warnings: Sequence[str]
+    timeline: Timeline,
+    standing: Standing,
+    known: Iterable[KnownFailure],
+    now: datetime,
+    warnings: Sequence[str],
+    next_night: NextNight | None = None,
 ) -> str:
     hides = hides_experiments(timeline)
     counted = [run for run in timeline.runs if not (hides and run.summary.experiment)]
@@ -45,6 +55,7 @@ def render_overview(
         "history/overview.html",
         hides_experiments=hides,
         now=now,
+        next_night=next_night,
         warnings=warnings,
         latest=next(iter(dated), None),
         standing=standing,

@@ -72,6 +72,11 @@ def render_other_runs(runs: Sequence[OtherRun]) -> str:
     return render("history/bumps.html", runs=runs, hides_experiments=not all(run.experiment for run in runs))
 
 
+def with_links(report: bytes, can_settle: bool) -> bytes:
+    """A stored page lies anywhere, so it gets its links to the others where it is shown among them."""
+    return report.replace(b"<body>", b"<body>" + render("history/links.html", can_settle=can_settle).encode(), 1)
+
+
 def render_no_report(why: str | None) -> str:
     text = why or "The store holds no report of this run. It is not published yet, or has expired."
     return render("notice.html", text=text, link="../../index.html", link_text="The history")
