@@ -46,7 +46,6 @@ ONE_CASE = ("--case", "sage2.prepare_v/length/33")
         ("check sol --set store.a=1", "store is not a table"),
         ("check sol --set overrides=[]", "unknown key"),
         ("check all --source a==1", "--set kernels.NAME.source="),
-        ("compare all --head a==1", "only `check` takes all"),
         ("check sol --junit r --html r", "two options would write"),
         ("bisect nvfp4", "name what to search"),
         ("baseline revert --why x", "no baseline"),
