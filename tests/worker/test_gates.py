@@ -41,7 +41,11 @@ def test_one_wrong_element_fails_at_any_scale_and_is_located(place, exponent):
 def test_what_is_not_finite_never_passes(place, value):
     actual = EXPECTED.clone()
     actual[place] = value
-    assert [gate.fault for gate in failures(actual)[0].values()] == ["non_finite"]
+    failed, trial = failures(actual)
+    assert [gate.fault for gate in failed.values()] == ["non_finite"]
+    drawn = trial.error_map
+    marked = (torch.tensor(drawn.cells) > drawn.limit).nonzero().tolist()
+    assert marked == [[place[2], place[1] // drawn.rows_per_cell]]
 
 
 def test_small_rows_cannot_hide_behind_large_ones():

@@ -28,6 +28,9 @@ def judge(subject: BareSubject[Any], inputs: Tensors, outputs: Tensors) -> bool:
         raise AssertionError(f"{trial.case.subject} recorded no gate, so the case could not have failed")
     if trial.case.limits_from_input or trial.case.own_inputs:
         widen(subject, inputs, trial.gates[audits:])
+    for gate in trial.gates[audits:]:
+        if trial.error_map and gate.name == trial.mapped_gate:
+            trial.error_map.limit = gate.limit
     if trial.passed:
         trial.error_map = None
         if trial.case.fills:  # Here another rounding can move the error severalfold, so history cannot follow it.

@@ -86,6 +86,7 @@ def gate_close(
             f"the reference's {name} is {list(expected.shape)}; gate_close needs 4 dimensions, here {list(compared)}"
         )
     gate_finite(trial, name, actual)
+    is_finite = trial.gates[-1].passed
     trial.expect(actual, name, expected=expected, scale=scale, rows=rows, slack=slack, response=response)
     closeness = measure(actual, expected, scale, rows, slack, response)
     trial.track(name, closeness.squared_errors, closeness.squared_sizes, actual.dtype)
@@ -100,8 +101,12 @@ def gate_close(
     is_wrong_somewhere = any(
         not closeness.worst[group][0] <= limits[group] for group in closeness.worst.keys() - {"gain", "scale"}
     )
-    if trial.error_map is None and is_wrong_somewhere:
-        trial.error_map = _error_map(closeness.by_row.amax(0), closeness.rows, tolerance.row)
+    if trial.error_map is None and (is_wrong_somewhere or not is_finite):
+        by_row = torch.full(actual.shape[1:3], -1.0)  # -1: the row was not sampled.
+        by_row[closeness.rows.cpu()] = closeness.by_row.amax(0).float().cpu()
+        if not is_finite:
+            by_row[~actual.isfinite().all(-1).all(0).cpu()] = math.inf
+        trial.error_map, trial.mapped_gate = _error_map(by_row, limits["row"]), gate_name(name, "row")
 
 
 def gate_name(output: str, group: str) -> str:
@@ -126,13 +131,13 @@ def _between(many: float, one: float, count: int) -> float:
     return many + (one - many) / math.sqrt(count)
 
 
-def _error_map(by_row: torch.Tensor, rows: torch.Tensor, limit: float) -> ErrorMap:
-    total_rows, heads = int(rows.max()) + 1, by_row.shape[1]
+def _error_map(by_row: torch.Tensor, limit: float) -> ErrorMap:
+    total_rows, heads = by_row.shape
     rows_per_cell, heads_per_cell = -(-total_rows // _MAP_COLUMNS), -(-heads // _MAP_HEADS)
     columns, lines = -(-total_rows // rows_per_cell), -(-heads // heads_per_cell)
-    line_of = torch.arange(heads, device=rows.device) // heads_per_cell
-    cell_of = line_of[None, :] * columns + rows[:, None] // rows_per_cell
-    cells = by_row.new_full((lines * columns,), -1)  # -1: no row of this cell was sampled.
+    line_of = torch.arange(heads) // heads_per_cell
+    cell_of = line_of[None, :] * columns + torch.arange(total_rows)[:, None] // rows_per_cell
+    cells = by_row.new_full((lines * columns,), -1)
     cells.scatter_reduce_(0, cell_of.flatten(), by_row.flatten().clamp_max(1e6), "amax")
     values = [[float(f"{cell:.3g}") for cell in line] for line in cells.view(lines, columns).tolist()]
     return ErrorMap(rows_per_cell=rows_per_cell, heads_per_cell=heads_per_cell, limit=limit, cells=values)

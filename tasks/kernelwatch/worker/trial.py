@@ -47,6 +47,8 @@ class Trial(Witness):
     gates: list[Gate] = field(default_factory=list)
     figures: dict[str, JsonValue] = field(default_factory=dict)
     error_map: ErrorMap | None = None
+    mapped_gate: str = ""
+    """The gate whose limit the map is drawn against."""
     tensor_bytes: int = 0
     """Of the inputs and buffers that the function is handed."""
     errors: dict[str, WholeError] = field(default_factory=dict)
