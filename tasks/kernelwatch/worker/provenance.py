@@ -102,10 +102,19 @@ def _build(root: Path, mapped: set[Path], sources: tuple[Installed, ...]) -> Bui
         commit=installed_commit or checkout_commit(root),
         code_sha256=_code_sha256(root),
         binaries={path.name: _binary_sha256(path) for path in sorted(own)},
+        helpers={} if version or root.suffix != ".py" else _helpers_of(root),
         path=str(root),
         source=source.source if source else None,
         source_sha256=source.sha256 if source else None,
     )
+
+
+def _helpers_of(file: Path) -> dict[str, str]:
+    # A lazy module would import what it stands for if it were asked for an attribute.
+    found = (getattr(module, "__dict__", {}) for name, module in list(sys.modules.items()) if name.isidentifier())
+    paths = {Path(path).absolute() for each in found if isinstance(path := each.get("__file__"), str)}
+    roots = {path.parent if path.name == "__init__.py" else path for path in paths}
+    return {root.name: _code_sha256(root) for root in sorted(roots) if root.parent == file.parent and root != file}
 
 
 _binary_sha256, _code_sha256 = cache(file_sha256), cache(code_sha256)
