@@ -116,7 +116,7 @@ def test_a_script_with_no_main_guard_runs_once_and_its_assert_says_why(tmp_path)
     (tmp_path / "script.py").write_text(f"import kernelwatch\nprint('once')\nassert {WRONG_CALL}.verdict == 'green'")
     done = process(sys.executable, "script.py")
     assert (done.returncode, done.stdout) == (1, "once\n")
-    assert f"wrong (new): {CASE}" in done.stderr
+    assert f"wrong: {CASE}" in done.stderr
 
 
 def test_a_failing_test_shows_the_whole_summary(tmp_path):

@@ -1,6 +1,7 @@
 """A wrong answer that comes and goes on unchanged software. One right answer does not clear such a build."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from typing import NamedTuple
 
 from kernelwatch.history.summaries import NOT_SOFTWARE, CaseSummary
@@ -14,6 +15,7 @@ class Moment(NamedTuple):
     environment: str
     """A key of the ledger's environments."""
     function: str | None = None
+    at: datetime | None = None
 
 
 class Flips(NamedTuple):

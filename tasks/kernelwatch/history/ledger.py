@@ -184,7 +184,7 @@ class Ledger(LedgerHead):
     def _add_check(self, check: CheckSummary, accepted: Accepted | None, is_filtered: bool) -> None:
         if check.formerly and not (check.experiment and self.has_official):
             self._rename(check)
-        moment = Moment(check.run, digest(check.environment))
+        moment = Moment(check.run, digest(check.environment), at=check.created)
         self.environments[moment.environment] = check.environment
         found = {case_id: self.own_series(check, case_id, case) for case_id, case in check.cases.items()}
         wrong = {case.function for case in check.cases.values() if case.status is Status.FAIL}

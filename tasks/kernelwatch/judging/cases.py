@@ -2,6 +2,7 @@
 
 from kernelwatch.history.flips import Moment
 from kernelwatch.history.ledger import Ledger
+from kernelwatch.history.series import STAND_IN
 from kernelwatch.history.summaries import BITS, MEMORY, TIME, error_metric
 from kernelwatch.judging.answers import ANSWER_RULES
 from kernelwatch.judging.bump import COMPARISON_RULES
@@ -48,9 +49,9 @@ def judge_case(case: Context, ledger: Ledger) -> CaseVerdict:
         listed=excuse.listed,
         fixed=passes and (excuse.entry is not None or (case.base is not None and case.base.status is Status.FAIL)),
         intermittent=bool(case.intermittent),
-        is_new=status.is_red and status is not before,
+        is_new=status.is_red and status is not before and case.plan.can_tell_what_is_new,
         recovered=passes and is_heir and any(each is not None and each.is_red for each in (trail.status, trail.answer)),
-        since=_since(case, status, ledger) if status.is_regression and not (is_comparison or case.plan.hunt) else None,
+        since=_since(case, status, ledger) if status.is_regression and case.plan.past else None,
         drift=case.drift,
         speed=speed.model_copy(update={"note": ""}) if speed and status is Status.SLOWER else speed,
         race=case.race,
@@ -87,4 +88,17 @@ def _since(case: Context, status: Status, ledger: Ledger) -> Since:
         last_good=good.run if good else None,
         first_bad=bad.run if bad else case.plan.run,
         changed=differences(environment(good), environment(bad)) if good else {},
+        last_good_at=good.at if good else None,
+        first_bad_at=bad.at if bad else case.plan.created,
+        good_only="" if good else _passed_otherwise(case, ledger),
     )
+
+
+def _passed_otherwise(case: Context, ledger: Ledger) -> str:
+    for other in reversed(ledger.series.get(case.result.id, ())):
+        if case.series and other.trail.last_good and other.key.target == case.series.key.target:
+            if other.key.lineage == STAND_IN != case.series.key.lineage:
+                return "on a stand-in"
+            if other.key.device != case.series.key.device:
+                return f"on {other.key.device}"
+    return ""

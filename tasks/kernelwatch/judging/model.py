@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 from enum import StrEnum
 
 from pydantic import Field
@@ -57,6 +58,11 @@ class Since(Record):
     last_good: str | None
     first_bad: str
     changed: Differences = {}
+    last_good_at: datetime | None = None
+    first_bad_at: datetime | None = None
+    """When the run began. Its name holds the time for which it was scheduled, which for a backfill is long before."""
+    good_only: str = ""
+    """With no good run of its own: how the case did pass on this target."""
 
 
 class Drift(Record):
@@ -216,6 +222,7 @@ class Report(RunRequest):
     counts: bool = True
     """For status, alerts and baselines. An experiment counts only in a store with no official run."""
     misdated: bool = False
+    read_history: bool = True
     store: str | None = None
     """The store whose history this run is part of."""
     warnings: list[str] = []

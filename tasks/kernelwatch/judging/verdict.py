@@ -81,7 +81,7 @@ def judge_check(plan: Plan, planned: PlannedCheck, attempts: Sequence[Attempt], 
         check.stopped_in = next((case_id for case_id in planned.cases if case_id not in reported), None)
     check.status = worst([*(case.status for case in check.cases), *([Status.ERROR] if check.problem else [])])
     before = past.runs(bool(plan.settings.overrides)).last_status(planned.kernel, planned.target)
-    check.is_new = bool(check.problem) and before is not Status.ERROR
+    check.is_new = bool(check.problem) and before is not Status.ERROR and plan.can_tell_what_is_new
     return check
 
 
@@ -173,6 +173,7 @@ def judge_run(plan: Plan, checks: list[CheckVerdict], past: Past | None = None) 
         headline=_headline(verdict, checks) + f" {EXPERIMENT}" * bool(overrides),
         checks=checks,
         overrides=overrides,
+        read_history=plan.past is not None,
         counts=not (is_foreign(overrides) or (overrides and past.ledger.has_official) or plan.is_mistaken),
         warnings=[*past.warnings, *_lax_limits(plan), *_how_to_adopt(plan), *expiring],
         expiring=expiring,

@@ -123,6 +123,10 @@ class Plan(RunRequest):
         return entries_of(in_force(own, self.marked)) if self.marked else own
 
     @property
+    def can_tell_what_is_new(self) -> bool:
+        return self.past is not None or self.kind is not Kind.REGULAR
+
+    @property
     def proposed(self) -> Bump:
         """Empty for a regular run."""
         return self.bump or Bump()
@@ -130,6 +134,16 @@ class Plan(RunRequest):
     def source(self, kernel: str) -> str | None:
         """The build under test. None is the installed one."""
         return (None if self.proposed.is_shared else self.proposed.head) or self.settings.options(kernel).source
+
+    def outdated_by(self, settings: Settings, kernel: str) -> list[str]:
+        """A task that is cleared runs the plan again, whatever the settings say by then."""
+        then, now = (each.kernels.get(kernel, {}) for each in (self.settings, settings))
+        return [
+            f"This run tests {kernel} with the {key} that it was planned with, {then.get(key) or 'the default'}. "
+            f"The settings now name {now.get(key) or 'the default'}; trigger a new run to test that."
+            for key in ("source", "impl")
+            if then.get(key) != now.get(key)
+        ]
 
     def check(self, kernel: str, target: str) -> PlannedCheck | None:
         return next((each for each in self.checks if (each.kernel, each.target) == (kernel, target)), None)

@@ -5,6 +5,7 @@ import shlex
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from datetime import datetime
 from typing import NamedTuple
 
 from kernelwatch.history.summaries import NOT_SOFTWARE
@@ -89,9 +90,9 @@ def last_words(check: CheckVerdict) -> list[str]:
     return [reached.stack, "\n".join(check.log.splitlines()[-_LAST_LINES:])[-_LAST_CHARACTERS:]]
 
 
-def date_of(run: str) -> str:
+def date_of(run: str, began: datetime | None = None) -> str:
     """As people know a run."""
-    started = started_at(run)
+    started = began or started_at(run)
     return f"{started:%Y-%m-%d %H:%M} UTC" if started else run
 
 
@@ -105,9 +106,10 @@ def _changes(changed: Differences, most: int) -> str:
 
 def since_when(case: CaseVerdict) -> str:
     if not (case.since and case.since.last_good):
-        return ""
+        return f"It has only ever passed {case.since.good_only}." if case.since and case.since.good_only else ""
     what = _changes(case.since.changed, _MOST_CHANGES)
-    return f"Since {date_of(case.since.first_bad)}, when {what or 'no recorded software'} changed."
+    since = date_of(case.since.first_bad, case.since.first_bad_at)
+    return f"Since {since}, when {what or 'no recorded software'} changed."
 
 
 def _what_differs(report: Report) -> list[str]:
@@ -176,6 +178,8 @@ def remarks(report: Report) -> list[str]:
     for check in report.checks:
         for callee, calls in Counter(each.id.partition("/")[0] for each in check.glances).items():
             lines.append(f"Searched {calls} more calls of {title_of(report, check, callee)} for a slower head.")
+    if report.kind is Kind.REGULAR and not report.read_history and any(case.speed for _, case in report.cases()):
+        lines.append("Speed was measured, but not judged: that needs --store.")
     return [*lines, *report.warnings, *(warning for check in report.checks for warning in check.warnings)]
 
 
@@ -222,7 +226,7 @@ def notes(report: Report) -> list[Note]:
         (
             f"Speed: {TOO_LITTLE_HISTORY}",
             "Until there are five earlier runs, only a larger slowdown shows.",
-            speed_is(TOO_LITTLE_HISTORY),
+            lambda case: report.read_history and speed_is(TOO_LITTLE_HISTORY)(case),
         ),
     ]
     found = [

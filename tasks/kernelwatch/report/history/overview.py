@@ -27,7 +27,7 @@ class Regression(NamedTuple):
     target: str
     device: str
     first_bad: str
-    since: datetime | None
+    since: datetime
     cases: list[str]
     intermittent: str
 
@@ -60,7 +60,7 @@ def render_overview(
         latest=next(iter(dated), None),
         standing=standing,
         complete=next((run for run in dated if standing.run and run.summary.run == standing.run.run), None),
-        regressions=_regressions(standing.regressions),
+        regressions=_regressions(standing.regressions, now),
         expiring=sorted(expiring, key=attrgetter("expires")),
         grid=grid,
         rows=sorted({(check.kernel, check.target) for run in grid for check in run.summary.checks}),
@@ -78,14 +78,15 @@ def _up_to(runs: Sequence[RunHead], wanted: Sequence[RunHead]) -> Sequence[RunHe
     return runs[: [run.key for run in runs].index(wanted[-1].key) + 1] if wanted else []
 
 
-def _regressions(red: Iterable[tuple[str, Series]]) -> list[Regression]:
-    alike: defaultdict[tuple[str, Status, str, str, str, str], list[str]] = defaultdict(list)
+def _regressions(red: Iterable[tuple[str, Series]], now: datetime) -> list[Regression]:
+    alike: defaultdict[tuple[datetime, str, Status, str, str, str, str], list[str]] = defaultdict(list)
     for case_id, series in red:
         if (trail := series.trail).answer and trail.first_bad:
             key, slot = series.key, case_id.partition("/")[0]
             rate = str(trail.flips) if trail.flips and trail.flips.is_intermittent else ""
-            alike[trail.first_bad.run, trail.answer, key.target, key.device, slot, rate].append(case_id)
+            since = trail.first_bad.at or started_at(trail.first_bad.run) or now
+            alike[since, trail.first_bad.run, trail.answer, key.target, key.device, slot, rate].append(case_id)
     return [
-        Regression(status, target, device, run, started_at(run), ids, rate)
-        for (run, status, target, device, _, rate), ids in sorted(alike.items(), reverse=True)
+        Regression(status, target, device, run, since, ids, rate)
+        for (since, run, status, target, device, _, rate), ids in sorted(alike.items(), reverse=True)
     ]
