@@ -13,8 +13,10 @@ from services import airflow_states, http_server, kernelwatch
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("two nights")]
 
+OLD_RUN = "runs/20200101T020000Z-aaaaaaaa"
 SETTINGS = """
 store = "{store}"
+prune_older_than = "90d"
 alerts = [{{kind = "webhook", conn_id = "hook"}}, {{kind = "webhook", conn_id = "absent"}}]
 kernels.sage2.impl.prepare_v = "{prepare_v}"
 kernels.flashkda.impl.fwd = "{fwd}"
@@ -39,6 +41,7 @@ def nights(minio, tmp_path_factory):
     ):
         folder = tmp_path_factory.mktemp("nights")
         patch.chdir(folder)
+        store.put(f"{OLD_RUN}/reports/001/report.html", b"a page")
         variables = {"AIRFLOW_CONN_HOOK": json.dumps({"conn_type": "http", "host": url}), "AWS_ENDPOINT_URL": minio.url}
         for prepare_v, fwd in (("raises_markup", "right_fwd"), ("prepare_v", "fwd_that_kills_the_check")):
             functions = {"prepare_v": f"impls.trouble:{prepare_v}", "fwd": f"impls.trouble:{fwd}"}
@@ -48,6 +51,7 @@ def nights(minio, tmp_path_factory):
             assert revision, done.output
             report, page = read_report(store, revision), store.get(f"{revision}/report.html").decode()
             seen = {"states": airflow_states(), "has_log": logs_exist(), "alerts": received[:]}
+            seen["left_of_old_run"] = [each.key for each in store.objects(OLD_RUN)]
             made.append(SimpleNamespace(done=done, report=report, page=page, **seen))
             received.clear()
     return made
@@ -84,3 +88,7 @@ def test_a_channel_hears_of_a_problem_and_its_recovery_though_another_channel_is
         ["sage2.prepare_v/length/33"],
     )
     assert [night.states["publish"] for night in nights] == ["success", "success"]
+
+
+def test_a_night_prunes_if_the_settings_ask(nights):
+    assert nights[0].left_of_old_run == [f"{OLD_RUN}/pruned.json"]
