@@ -28,7 +28,8 @@ def test_serve(monkeypatch, tmp_path):
 
         api = served.api()
         an_edit_counts_however_soon_after_another(served, api)
-        a_run_beside_a_night_has_its_own_verdict_and_logs(served, api)
+        night = a_run_beside_a_night_has_its_own_verdict_and_logs(served, api)
+        a_cleared_check_says_that_it_tests_the_old_pin(served, api, night)
         assert [message["recovered"] for message in received] == [[], ["sage2.prepare_v/length/33"]]
 
         nights = set(Path(".kernelwatch/store/history").iterdir())
@@ -92,6 +93,19 @@ def a_run_beside_a_night_has_its_own_verdict_and_logs(served, api):
     assert api.states(run)["check.sage2.local"] == "failed"
     assert "sage2.prepare_v/length/33" in str(api.ask("GET", f"{run}/taskInstances/check.sage2.local/logs/1"))
     assert api.name_of(run) in [report.run for report in reports() if report.overrides]
+    on_the_home_page = api.http.get("/ui/dashboard/historical_metrics_data?start_date=2020-01-01T00:00:00Z").json()
+    assert on_the_home_page["dag_run_states"]["failed"] == 2  # The scheduled night, and the command's run.
+    return night
+
+
+def a_cleared_check_says_that_it_tests_the_old_pin(served, api, night):
+    served.edit("raises_markup")
+    again = {"dry_run": False, "only_failed": False, "include_downstream": True, "task_ids": ["check.sage2.local"]}
+    api.ask("POST", "dags/kernelwatch_nightly/clearTaskInstances", again | {"dag_run_id": night.rpartition("/")[2]})
+    assert api.finished(night) == "success"
+    (report,) = (each for each in reports() if each.run == api.name_of(night))
+    assert "trigger a new run to test that" in str(report.warnings)
+    served.edit("prepare_v")
 
 
 @pytest.mark.parametrize("home", ["a?b", "a%20b"])

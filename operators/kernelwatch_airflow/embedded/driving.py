@@ -38,6 +38,8 @@ def run_nightly(instance: Instance) -> bool:
     serialized.create_dagrun(
         run_id=request.run_id,
         run_after=request.created,
+        logical_date=request.created,  # Airflow's home page counts only runs that have one.
+        data_interval=(request.created, request.created),
         start_date=request.created,
         conf=request.params,
         run_type=DagRunType.MANUAL,

@@ -1,5 +1,6 @@
 """What every way of launching a check does before and after it."""
 
+import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,6 +37,8 @@ class CheckTask:
         plan = folder.plan()
         if (planned := plan.check(kernel, target)) is None:
             raise AirflowSkipException(f"this run plans no case of {kernel} on {target}")
+        for warning in plan.outdated_by(settings, kernel):
+            logging.getLogger("airflow.task").warning("%s", plain(warning))
         return cls(folder, plan, planned, access)
 
     def attempts(self) -> list[AttemptFolder]:

@@ -90,7 +90,8 @@ class AggregateOperator(_Step):
             plan = admitted(self.planner.failed(self.settings, folder.run, lost, context["params"]), folder)
         for task in self.upstream_list:
             free_abandoned_gpu(task, folder, partial(self.log.warning, "%s"))
-        return aggregate(folder, plan)
+        kernels = dict.fromkeys(check.kernel for check in plan.checks)
+        return aggregate(folder, plan, warnings=[x for name in kernels for x in plan.outdated_by(self.settings, name)])
 
 
 class PublishOperator(_Step):

@@ -1,5 +1,6 @@
 """The last steps of a run: aggregate and publish."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from kernelwatch import history
@@ -21,10 +22,11 @@ def judge_stored(folder: RunFolder, plan: Plan, planned: PlannedCheck, past: Pas
     return judge_check(plan, planned, attempts, past)
 
 
-def aggregate(folder: RunFolder, plan: Plan, past: Past | None = None) -> str:
+def aggregate(folder: RunFolder, plan: Plan, past: Past | None = None, warnings: Sequence[str] = ()) -> str:
     """Store the run's verdict, and return the folder of that revision."""
     past = past or load_past(plan, folder.store)
     report = judge_run(plan, [judge_stored(folder, plan, planned, past) for planned in plan.checks], past)
+    report.warnings += warnings
     report.store = folder.store.locate() if report.kind is Kind.REGULAR else None
     if report.store and (later := _later_date(report, past)):
         report.misdated = True
