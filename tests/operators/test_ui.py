@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from pathlib import Path
 
 import httpx
 import psutil
@@ -176,7 +177,13 @@ def the_pages_follow_airflows_theme(page, ui):
 
 
 def next_night():
-    return stored(*history_paths.cases(2, "fail"), version="2.3.0").returncode
+    """A complete one, under settings that name its kernel alone."""
+    settings = Path("kernelwatch.toml").read_text()
+    others = "".join(f"kernels.{name}.enabled = false\n" for name in ("flashkda", "sol", "nvfp4"))
+    Path("kernelwatch.toml").write_text(others + settings)
+    status = stored(*history_paths.cases(2, "fail"), version="2.3.0").returncode
+    Path("kernelwatch.toml").write_text(settings)
+    return status
 
 
 def decisions_in(store):
