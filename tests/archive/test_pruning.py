@@ -14,7 +14,7 @@ from kernelwatch.run.result_files import import_results, plan_for_results
 from kernelwatch.settings import Settings
 from kernelwatch.store import open_store
 from kernelwatch.support.errors import UsageError
-from made_up import case, result, stored, twice
+from made_up import Nights, case, result, stored, twice
 from services import REPOSITORY, kernelwatch
 
 NIGHTS, BROKE = 16, 3
@@ -23,7 +23,7 @@ NIGHTS, BROKE = 16, 3
 def night(store, index, days_ago):
     cases = [twice(1), case("sage2.attention/b", "fail" if index >= BROKE else "pass")]
     made = [result(*cases, started=datetime.now(UTC) - timedelta(days=days_ago))]
-    return import_results(store, plan_for_results(made, Settings(store=store.locate())), made).split("/")[1]
+    return import_results(store, plan_for_results(made, Nights(store).settings), made).split("/")[1]
 
 
 @pytest.fixture(scope="module")
@@ -47,13 +47,14 @@ def copy(year, request, tmp_path):
 def answers(store):
     flags = ("--store", store.locate())
     status, history = kernelwatch("status", *flags), kernelwatch("history", "--format", "csv", *flags)
+    assert (status.returncode, history.returncode, "1 wrong" in status.stdout) == (1, 0, True)
     Path("r.json").write_bytes(
         result(twice(1.3), case("sage2.attention/b", "fail"), started=datetime.now(UTC)).to_bytes()
     )
     assert kernelwatch("report", "r.json", "--output", "next", *flags).returncode == 1
     cases = json.loads(Path("next/report.json").read_text())["checks"][0]["cases"]
     verdicts = [(each["status"], each["message"], each["since"]["last_good"], each["levels"]) for each in cases]
-    return status.returncode, status.stdout.partition(" profile")[0], history.stdout, verdicts
+    return status.returncode, status.stdout.replace(store.locate(), ""), history.stdout, verdicts
 
 
 @pytest.mark.parametrize("stopped_after", [None, 9])
