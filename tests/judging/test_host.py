@@ -136,3 +136,14 @@ def test_a_head_is_cleared_by_one_quiet_round_or_by_its_yardstick(disturbed, loa
     head = [host(ms=0.1 * factor * load, yardstick_ms=0.05 * load) for factor in (*disturbed, 1)]
     assert raced([host()] * 4, head) == set()
     assert raced([host()] * 4, [each.model_copy(update={"ms": each.ms * 1.3}) for each in head]) == {"slower_host"}
+
+
+@pytest.mark.parametrize("ms", [14, 50])
+def test_one_acceptance_settles_a_slower_call_that_waits_and_a_later_host_cost_is_still_red(nights, ms):
+    def judge(host_ms):
+        return nights.judge(night(*[host(ms=host_ms, waits=True)] * 2, device_ms=ms)).faults
+
+    after_five(nights, host(ms=10, waits=True), device_ms=10)
+    assert judge(ms) == ["slower"]
+    nights.accept()
+    assert [judge(1.1 * ms), judge(2 * ms)] == [[], ["slower_host"]]

@@ -2,10 +2,19 @@
 
 from collections.abc import Iterator
 
-from kernelwatch.history.summaries import FELL_BACK, LACKS_OPTION, MEMORY, TIME, error_metric
+from kernelwatch.history.summaries import (
+    FELL_BACK,
+    HOST,
+    HOST_IN_YARDSTICKS,
+    LACKS_OPTION,
+    MEMORY,
+    TIME,
+    WAITS,
+    error_metric,
+)
 from kernelwatch.judging.answers import drifted, grown_errors, lost_answer, more_fall_back
 from kernelwatch.judging.findings import Context, Finding, Rule
-from kernelwatch.judging.host import costs_more_than_its_level
+from kernelwatch.judging.host import costs_more_than_its_level, host_metrics
 from kernelwatch.judging.speed import is_over
 from kernelwatch.results import Fault
 
@@ -47,6 +56,9 @@ def _slower(case: Context) -> Iterator[Finding]:
         yield Finding(None, f"{speed.doubt}: {message}", None, TIME, level)
     else:
         yield Finding(Fault.SLOWER, message, ratio, TIME, level)
+        # A call that waits spends that time on the host too, so accepting it must move those levels as well.
+        for metric in (HOST, HOST_IN_YARDSTICKS) if host_metrics(case.result.hosts).get(WAITS) else ():
+            yield Finding(Fault.SLOWER, message, ratio, metric, case.level(metric))
 
 
 _LEVEL_RULES: tuple[Rule, ...] = (
