@@ -115,3 +115,11 @@ def test_a_race_that_is_too_noisy_must_still_rule_out_a_gross_slowdown(head_ms, 
     race = Race(id=case().id, method="host-1", speed=speed_ratio(**rounds, cases=14, settings=Settings()), **rounds)
     assert race.speed.change == "too noisy to tell"
     assert compared([case()], [case()], races=[race]).verdict == verdict
+
+
+def test_a_case_is_missed_once_its_reference_stops_answering_until_that_is_accepted(nights):
+    assert nights.judge(not_run("no_answer"), OTHER).status == "not_run"
+    nights.judge(twice(1), OTHER)
+    assert [nights.judge(not_run("no_answer"), OTHER).status for _ in range(2)] == ["error"] * 2
+    nights.accept()
+    assert nights.judge(not_run("no_answer"), OTHER).status == "not_run"

@@ -20,7 +20,7 @@ def too_little_shown(case: Context) -> list[Finding]:
     result, tonight = case.result, as_measured(case.result)
     if result.status is Status.ERROR or result.skip in _CHOSEN or result.is_declined:
         return []
-    if case.plan.profile is Profile.NIGHTLY and result.skip is not Skip.HARDWARE:
+    if case.plan.profile is Profile.NIGHTLY and result.skip not in (Skip.HARDWARE, Skip.NO_ANSWER):
         if result.status is Status.NOT_RUN:
             return [Finding(None, f"the nightly expects this case: {result.message}")]
         if result.stood_in:

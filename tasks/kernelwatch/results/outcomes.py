@@ -69,6 +69,8 @@ class Skip(StrEnum):
     HARDWARE = "hardware"
     MISSING_OPTION = "missing_option"
     NOT_SUPPLIED = "not_supplied"
+    NO_ANSWER = "no_answer"
+    """The reference has none for a call that kernelwatch made up."""
     SETTINGS = "settings"
     REFUSED = "refused"
     """The function raised, on a call that its op does not promise."""

@@ -72,11 +72,11 @@ class WithReference(Subject[Spec]):
             answers = self._exact(inputs)
         except (ReferenceRaisedError, ExampleError) as error:
             if is_invented or (self.op.example and case.varied_values):
-                raise NotRunError(Skip.NOT_SUPPLIED, str(error).partition("\n")[0]) from error
+                raise NotRunError(Skip.NO_ANSWER, str(error).partition("\n")[0]) from error
             raise NotTheKernelError(str(error)) from error
         for name, exact in answers.items() if is_invented or case.varied_values else ():
             if not exact.numel() or (is_real(exact) and not exact.to(self.form(name)[1]).float().isfinite().all()):
-                raise NotRunError(Skip.NOT_SUPPLIED, f"the reference's {name} is not finite on these values")
+                raise NotRunError(Skip.NO_ANSWER, f"the reference's {name} is not finite on these values")
         if written := self.declared_call.written:
             others = self._of_reference.exact(inputs, buffers_hold=1)
             if not all(torch.allclose(others[name], exact, equal_nan=True) for name, exact in answers.items()):
