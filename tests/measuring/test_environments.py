@@ -133,3 +133,27 @@ def test_a_refused_bump_keeps_what_was_asked_but_no_secret():
     plan = BUMP_PLANNER.failed(Settings(), "run", "refused", {"head": "x @ https://me:hunter2@host/x.whl"})
     assert "host/x.whl" in plan.bump.head_name
     assert "hunter2" not in plan.model_dump_json()
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "words"),
+    [
+        ("return x + x", 0, "GREEN: 2 passed"),
+        ("return x * 2.05", 3, "the head changes out and the reference's out alike"),
+        ("assert len(x) == 8; return x * 2", 3, "on the head it was not run (the reference raised AssertionError"),
+    ],
+)
+def test_a_reference_that_moves_with_the_bump_vouches_for_nothing(tmp_path, body, status, words):
+    for side, code in (("old", "return x * 2"), ("new", body)):
+        (tmp_path / side).mkdir()
+        (tmp_path / side / "shared.py").write_text(f"def double(x):\n    {code}")
+    (tmp_path / "shared.py").write_text("def double(x):\n    return x * 2")
+    Path("mine.py").write_text(
+        "import shared, torch\ndef f(x): return shared.double(x)\ndef plain(x): return shared.double(x)\n"
+        "def example(): return {'x': torch.randn(8, 64)}"
+    )
+    kernelwatch("add", "mine", "--function", "mine:f", "--reference", "mine:plain", "--example", "mine:example")
+    (tmp_path / "shared.py").unlink()
+    cases = "mine.forward/example,mine.forward/counts/rows-17"
+    done = kernelwatch("compare", "all", "--base", "./old", "--head", "./new", "--case", cases)
+    assert (done.returncode, words in done.stdout) == (status, True), done.output

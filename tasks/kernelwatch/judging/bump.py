@@ -48,6 +48,15 @@ def _less_accurate(case: Context) -> Iterator[Finding]:
         yield from grown_errors(case, {name: each.value for name, each in base.errors.items()}, "the base's level")
 
 
+def _other_reference(case: Context) -> Iterator[Finding]:
+    before = case.base.expected if case.base else {}
+    for name, sketch in case.result.expected.items():
+        if name in before and sketch.is_unlike(before[name]):
+            yield Finding(
+                None, f"the head changes {name} and the reference's {name} alike, so one side is wrong in both"
+            )
+
+
 def _changed_habits(case: Context) -> Iterator[Finding]:
     before, now = case.base.habits if case.base else {}, case.result.habits
     changed = [name for name in now if before.get(name, now[name]) not in (now[name], GIVES_NUMBERS, IS_SWALLOWED)]
@@ -86,6 +95,7 @@ COMPARISON_RULES: tuple[Rule, ...] = (
     _needs_a_rebuild,
     _lost_option,
     _less_accurate,
+    _other_reference,
     _changed_habits,
     drifted,
     _lost_the_race,

@@ -67,6 +67,20 @@ class WholeError(Record):
         return max(level * max(growth, chance), self.floor * chance)
 
 
+class Sketch(Record):
+    """A few sums of a reference's output, by which two processes can tell that they held a build to one answer."""
+
+    inputs: str
+    """Their hash."""
+    sums: list[float]
+    """Each has random signs, so the differences of two sketches are as large as that of the outputs."""
+    limit: float
+
+    def is_unlike(self, other: "Sketch") -> bool:
+        distance = math.dist(self.sums, other.sums) / math.sqrt(len(self.sums))
+        return self.inputs == other.inputs and distance > max(self.limit, other.limit)
+
+
 class Host(Record):
     """What a call costs the thread that makes it."""
 
@@ -163,6 +177,8 @@ class CaseResult(Record):
     figures: dict[str, JsonValue] = {}
     habits: dict[str, str] = {}
     """In a comparison, what the build does beyond its op, as pairs of a subject and a predicate."""
+    expected: dict[str, Sketch] = {}
+    """In a comparison, by output. A reference can lean on the very thing that is being bumped."""
     interpreted: bool = False
     """It ran in Triton's interpreter."""
     output_hash: str | None = None

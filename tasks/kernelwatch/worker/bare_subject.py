@@ -10,7 +10,7 @@ import torch
 from kernelwatch.calls.making.call import Tensors
 from kernelwatch.calls.making.stage import Caller
 from kernelwatch.ops import Case
-from kernelwatch.results import Skip, Timing, Work
+from kernelwatch.results import Sketch, Skip, Timing, Work
 from kernelwatch.worker.memory import usable_gib
 from kernelwatch.worker.trial import NotRunError, Trial
 from kernelwatch.worker.values import Draw
@@ -73,6 +73,10 @@ class BareSubject(Caller, Generic[SpecT]):
     def loss(self, inputs: Tensors, outputs: Tensors) -> float | None:
         """The main output's relative L2 error, against the answer with no rounding or pooling."""
         return next((error.value for error in self.trial.errors.values()), None)
+
+    def sketches(self, inputs: Tensors) -> dict[str, Sketch]:
+        """Of what a user's reference answers, by output."""
+        return {}
 
     def answer_of(self, function: Callable[..., Any], inputs: Tensors) -> Tensors:
         """What another function makes of the same call, on plain copies."""

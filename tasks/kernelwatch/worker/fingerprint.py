@@ -1,4 +1,4 @@
-"""A hash of outputs that is cheap enough to take of gigabytes on every case."""
+"""Digests of tensors that are cheap enough to take of gigabytes on every case."""
 
 import hashlib
 import struct
@@ -11,6 +11,7 @@ from kernelwatch.calls.making.guards import as_bytes
 
 _WORDS = 2**14
 _BYTES_AT_ONCE = 2**28
+_SUMS = 8
 
 
 @cache
@@ -29,3 +30,10 @@ def fingerprint(outputs: Tensors) -> str:
             words = padded.view(torch.int32).view(-1, _WORDS)
             digest.update((words * _weights(tensor.device)).sum(dim=1).cpu().numpy().tobytes())
     return digest.hexdigest()[:16]
+
+
+def signed_sums(tensor: torch.Tensor) -> tuple[list[float], int]:
+    """Of evenly spread elements, and how many those are. The signs do not depend on torch's generator."""
+    taken = tensor.flatten()[:: -(-tensor.numel() // _WORDS) | 1].double().cpu()
+    bits = _weights(taken.device)[: len(taken), None] >> torch.arange(1, _SUMS + 1) & 1
+    return (taken @ (2.0 * bits - 1).double()).tolist(), len(taken)

@@ -15,6 +15,8 @@ from kernelwatch.calls.making.closeness import measure
 from kernelwatch.calls.making.equality import gate_same_bits
 from kernelwatch.calls.making.witness import NotTheKernelError
 from kernelwatch.ops.spec import dimensions_of
+from kernelwatch.results import Sketch
+from kernelwatch.worker.fingerprint import fingerprint, signed_sums
 from kernelwatch.worker.gates import Tolerance, gate_close
 from kernelwatch.worker.reference_calls import WithReference
 from kernelwatch.worker.trial import LEAST_ERROR
@@ -83,6 +85,15 @@ class ByReference(WithReference):
             )
             for gate in self.trial.gates[earlier:]:
                 gate.where = _by_axes(gate.where, dimensions_of(self._tensors[name].shape, self.spec))
+
+    def sketches(self, inputs: Tensors) -> dict[str, Sketch]:
+        found, given = {}, fingerprint(inputs)
+        for name, exact in self._exact(inputs).items():
+            if exact.numel() and self.form(name)[1].is_floating_point:
+                (sums, count), scale = signed_sums(exact), self._scale(inputs, name)
+                size = max(_usual_size(exact), 0 if scale is None else _usual_size(scale)) * math.sqrt(count)
+                found[name] = Sketch(inputs=given, sums=sums, limit=self._tolerance(name, exact, scale).row * size)
+        return found
 
     def emulation(self, coarseness: float) -> Callable[..., Any]:
         """First the plain reference. Then, by turns, right answers to nearby inputs, and its errors near them."""

@@ -283,6 +283,8 @@ class Session:
             is_wrong |= not judge(subject, stage.originals, outputs)
             if case.own_inputs and trial.passed:
                 _note_losses(subject, stage.originals, outputs, result)
+            elif self.job.comparing and trial.passed:  # Never of a user's tensors, which small sums would give away.
+                result.expected = subject.sketches(stage.originals)
         if self.job.comparing and trial.passed:
             result.habits = (
                 strides_of(outputs) if case.mode is Mode.PLAIN else odd_calls(stage) if case.mode is Mode.HABITS else {}
