@@ -157,3 +157,10 @@ def test_a_reference_that_moves_with_the_bump_vouches_for_nothing(tmp_path, body
     cases = "mine.forward/example,mine.forward/counts/rows-17"
     done = kernelwatch("compare", "all", "--base", "./old", "--head", "./new", "--case", cases)
     assert (done.returncode, words in done.stdout) == (status, True), done.output
+
+
+def test_the_import_path_may_not_hide_what_differs(with_comfy, monkeypatch):
+    (hiding,) = Path(with_comfy["0.1.5"]).parents[1].glob("lib/*/site-packages")
+    monkeypatch.setenv("PYTHONPATH", str(hiding))
+    with pytest.raises(UsageError, match=r"comfy_kitchen \(0.1.5 to 0.1.4\), but a copy on PYTHONPATH"):
+        api.compare("all", base_python=with_comfy["0.1.5"], head_python=with_comfy["0.1.4"], cases=[SMALL_ROWS[1]])

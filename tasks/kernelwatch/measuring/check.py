@@ -1,5 +1,6 @@
 """One kernel's check, from preflight to result."""
 
+import sys
 import time
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
@@ -23,6 +24,7 @@ from kernelwatch.ops.registry import get_kernel
 from kernelwatch.plan import Kind, Plan, PlannedCheck
 from kernelwatch.plan.messages import Job
 from kernelwatch.results import CaseResult, Cause, CheckResult, Problem, Profile
+from kernelwatch.sources.python import require_none_hidden
 from kernelwatch.support.errors import InstallError, UsageError
 from kernelwatch.support.gpu import read_gpu
 from kernelwatch.support.scratch import scratch_folder
@@ -106,6 +108,8 @@ def _run(
     kernel, source = planned.kernel, plan.source(planned.kernel)
     settings = plan.settings.with_options(kernel, source=source)
     require_inputs(settings, [kernel], bool(plan.proposed.head_python))
+    if plan.proposed.head_python:
+        require_none_hidden(plan.proposed.base_python or sys.executable, plan.proposed.head_python)
     with scratch_folder() as scratch:
         cases = ready_cases(plan, planned, Path(scratch))
         if plan.kind is Kind.COMPARISON:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import pkgutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -17,6 +18,11 @@ _OLDEST = (3, 11)
 _ASK = """
 import importlib.util, sys
 print("kernelwatch", *sys.version_info[:2], *(name for name in sys.argv[1:] if not importlib.util.find_spec(name)))
+"""
+_VERSIONS = """
+import importlib.metadata as metadata, sys
+owners = metadata.packages_distributions()
+print("kernelwatch", *(f"{name}={metadata.version(owners[name][0])}" for name in sys.argv[1:] if name in owners))
 """
 
 
@@ -53,12 +59,29 @@ def lend_kernelwatch(executable: str, folder: Path) -> None:
             (folder / origin.name).symlink_to(origin)
 
 
-def _lacking(executable: str) -> list[str]:
+def require_none_hidden(base: str, head: str) -> None:
+    """PYTHONPATH comes first on both sides, so it could hide the very package that is being compared."""
+    folders = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    if not (names := {each.name for each in pkgutil.iter_modules(folders)} - {"kernelwatch", *_LENT.split()}):
+        return
+    said = (_said(each, "-EP", _VERSIONS, *names).rpartition("kernelwatch ")[2] for each in (base, head))
+    held = [dict(word.partition("=")[::2] for word in each.split()) for each in said]
+    for name in (name for name in sorted(held[0].keys() & held[1].keys()) if held[0][name] != held[1][name]):
+        raise UsageError(
+            f"the two differ in {name} ({held[0][name]} to {held[1][name]}), but a copy on PYTHONPATH hides both"
+        )
+
+
+def _said(executable: str, flag: str, code: str, *arguments: str) -> str:
     try:
-        asked = [executable, "-P", "-c", _ASK, "torch", "numpy", *_LENT.split()]
-        said = subprocess.run(asked, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace").stdout
+        asked = [executable, flag, "-c", code, *arguments]
+        return subprocess.run(asked, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace").stdout
     except OSError as error:
         raise UsageError(f"{executable} cannot be run: {error.strerror}") from None
+
+
+def _lacking(executable: str) -> list[str]:
+    said = _said(executable, "-P", _ASK, "torch", "numpy", *_LENT.split())
     match said.strip().rpartition("\n")[2].split():
         case ["kernelwatch", major, minor, *lacking]:
             is_like_ours = (int(major), int(minor)) == sys.version_info[:2]
