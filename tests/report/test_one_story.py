@@ -6,8 +6,11 @@ from pathlib import Path
 import pytest
 
 from kernelwatch.archive.run_folder import RunFolder
+from kernelwatch.judging.model import Report
 from kernelwatch.judging.past import Past
+from kernelwatch.report.causes import causes
 from kernelwatch.report.html import render_html
+from kernelwatch.report.known_entry import known_entries
 from kernelwatch.report.terminal import summary_text
 from kernelwatch.review.history_site import HistorySite
 from kernelwatch.run.result_files import import_results, judge_results, plan_for_results, read_results
@@ -74,3 +77,30 @@ def test_an_edited_helper_is_what_changed_and_a_map_has_its_tables_limit():
     for wrong in read_results([Path("r.json")])[0].cases:
         (row,) = (gate for gate in wrong.gates if "worst row" in gate.name)
         assert wrong.error_map.limit == row.limit
+
+
+def test_a_wrapped_package_is_part_of_the_build(monkeypatch):
+    Path("mine.py").write_text("def f(v):\n    import os, wrapped.inner as w\n    return w.f(v)")
+    Path("kernelwatch.toml").write_text('store = "store"\nkernels.sage2.impl.prepare_v = "mine.py:f"\n')
+
+    def night(version, gain):
+        site = Path(version).absolute()
+        monkeypatch.syspath_prepend(site)
+        for folder in ("wrapped", "wrapped-1.dist-info"):
+            (site / folder).mkdir(parents=True, exist_ok=True)
+        (site / "wrapped-1.dist-info/METADATA").write_text(f"Name: wrapped\nVersion: {version}\n")
+        (site / "wrapped-1.dist-info/RECORD").write_text("wrapped/inner.py,,\n")
+        (site / "wrapped/__init__.py").touch()
+        (site / "wrapped/inner.py").write_text(
+            "from kernelwatch.kernels.sage2.portable import prepare_v\n"
+            f"def f(v):\n    fp8, scale = prepare_v(v)\n    return fp8, scale * {gain}"
+        )
+        kernelwatch("check", "sage2", "--case", "sage2.prepare_v/length/33", "--output", "r.json")
+        return kernelwatch("report", "r.json", "--store", "store", "--output", "out")
+
+    assert [night(*each).returncode for each in (("1", 2), ("2", 1))] == [1, 0]
+    assert "when wrapped (2 to 3) changed" in night("3", 2).stdout
+    report = Report.model_validate_json(Path("out/report.json").read_bytes())
+    with Path("kernelwatch.toml").open("a") as settings:
+        print(*known_entries(report, causes(report)[0].members), file=settings)
+    assert [night(*each).returncode for each in (("3", 2), ("4", 2), ("5", 1))] == [0, 1, 0]

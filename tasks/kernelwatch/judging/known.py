@@ -57,7 +57,9 @@ def build_labels(result: CaseResult, environment: Environment) -> list[str]:
         names = (build.version, build.commit and f"commit {build.commit}", f"code {build.code_sha256}")
         file = FunctionName.parse(implementation.name).file  # Its module's name changes with its folder.
         owners = [Path(file).name, implementation.package] if file else [implementation.package]
-        labels += [f"{owner} {name}" for owner in owners for name in names if name]
+        own = [f"{owner} {name}" for owner in owners for name in names if name]
+        wrapped = ", ".join(f"{name} {version}" for name, version in build.imports.items())
+        labels += [f"{own[0]} with {wrapped}"] * bool(wrapped) + own
     return labels
 
 

@@ -12,8 +12,8 @@ class Build(Record):
     commit: str | None = None
     code_sha256: str
     binaries: dict[str, str] = {}
-    helpers: dict[str, str] = {}
-    """For a function in a file of its own, the hashes of the modules beside it that were loaded."""
+    imports: dict[str, str] = {}
+    """For a user's own code, the version or else the hash of each module that it imports."""
     path: str
     source: str | None = None
     source_sha256: str | None = None
@@ -45,9 +45,8 @@ class Environment(Record):
         """No one process need load every package, or every binary of one."""
         builds = dict(self.builds)
         for package, build in later.builds.items():
-            earlier = builds.get(package, build)
-            both = {"binaries": earlier.binaries | build.binaries, "helpers": earlier.helpers | build.helpers}
-            builds[package] = build.model_copy(update={key: dict(sorted(each.items())) for key, each in both.items()})
+            binaries = (builds[package].binaries if package in builds else {}) | build.binaries
+            builds[package] = build.model_copy(update={"binaries": dict(sorted(binaries.items()))})
         return later.model_copy(update={"builds": builds})
 
     def flattened(self) -> dict[str, str]:
@@ -56,7 +55,7 @@ class Environment(Record):
         for package, build in self.builds.items():
             flat[f"{package} code"] = build.code_sha256[:12]
             flat |= {f"{package} {name}": digest[:12] for name, digest in build.binaries.items()}
-            flat |= {name: digest[:12] for name, digest in build.helpers.items()}
+            flat |= build.imports
             named = {package: build.version, f"{package} commit": build.commit}
             flat |= {key: value for key, value in named.items() if value}
         return flat

@@ -4,12 +4,14 @@ import importlib.metadata
 import json
 import os
 import platform
+import re
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache, partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch
@@ -23,6 +25,8 @@ from kernelwatch.support.gpu import read_gpu
 from kernelwatch.support.version import __version__
 
 _MAPS = Path("/proc/self/maps")
+_AMONG_THE_FACTS = {"kernelwatch", "torch", "triton"}
+_IMPORT = re.compile(r"^[ \t]*(?:from +(\w+)[\w.]* +import|import +([\w., ]+))", re.MULTILINE)
 
 
 def describe(device: torch.device, packages: Iterable[str], job: Job | None = None) -> Environment:
@@ -102,19 +106,40 @@ def _build(root: Path, mapped: set[Path], sources: tuple[Installed, ...]) -> Bui
         commit=installed_commit or checkout_commit(root),
         code_sha256=_code_sha256(root),
         binaries={path.name: _binary_sha256(path) for path in sorted(own)},
-        helpers={} if version or root.suffix != ".py" else _helpers_of(root),
+        imports=_imports_of(root) if version is None or (sources and not source) else {},  # It may be a wrapper.
         path=str(root),
         source=source.source if source else None,
         source_sha256=source.sha256 if source else None,
     )
 
 
-def _helpers_of(file: Path) -> dict[str, str]:
-    # A lazy module would import what it stands for if it were asked for an attribute.
-    found = (getattr(module, "__dict__", {}) for name, module in list(sys.modules.items()) if name.isidentifier())
-    paths = {Path(path).absolute() for each in found if isinstance(path := each.get("__file__"), str)}
-    roots = {path.parent if path.name == "__init__.py" else path for path in paths}
-    return {root.name: _code_sha256(root) for root in sorted(roots) if root.parent == file.parent and root != file}
+@cache
+def _imports_of(root: Path) -> dict[str, str]:
+    """From its text, so that it does not depend on the cases that run. What has no version is followed further."""
+    found: dict[str, str] = {}
+    left = [root] * (root.name not in _AMONG_THE_FACTS)
+    while left:
+        for other in map(_root_of, _imported_names(left.pop()) - _AMONG_THE_FACTS - sys.stdlib_module_names):
+            if other and other != root and other.name not in found:
+                version = _distribution(other)[0]
+                found[other.name] = version or _code_sha256(other)[:12]
+                left += [other] * (version is None)
+    return dict(sorted(found.items()))
+
+
+def _imported_names(root: Path) -> set[str]:
+    files = root.rglob("*.py") if root.is_dir() else [root] * (root.suffix == ".py")
+    lines = (line for file in files for line in _IMPORT.findall(file.read_text(encoding="utf-8-sig", errors="replace")))
+    return {each.strip().partition(" ")[0].partition(".")[0] for line in lines for each in "".join(line).split(",")}
+
+
+def _root_of(package: str) -> Path | None:
+    with suppress(ValueError, ImportError):
+        if (spec := find_spec(package)) and spec.origin and spec.has_location:
+            return (
+                Path(spec.origin).absolute().parent if spec.submodule_search_locations else Path(spec.origin).absolute()
+            )
+    return None
 
 
 _binary_sha256, _code_sha256 = cache(file_sha256), cache(code_sha256)
