@@ -193,3 +193,27 @@ def test_the_entry_that_is_printed_for_a_file_holds_in_another_folder(tmp_path, 
         file.write(kernelwatch(*check).stdout.partition("add this to the settings:")[2])
     monkeypatch.chdir((tmp_path / "one").rename(tmp_path / "two"))
     assert kernelwatch(*check).stdout.startswith("GREEN: 1 known to fail")
+
+
+@pytest.mark.parametrize(
+    ("errors", "statuses"),
+    [
+        ([0.1, 99, 0, 99], "known fail pass fail"),
+        ([99], "fail"),
+        ([0.2, *[0] * 11, 99], "known" + " pass" * 11 + " fail"),
+        ([0, 0.1, 99, 0, 0.1, 0], "pass known fail fail known known"),
+    ],
+    ids=["after a pass", "at once", "after many passes", "a pass forgets nothing"],
+)
+def test_an_intermittent_entry_never_covers_a_tenfold_error(nights, errors, statuses):
+    nights.judge(erring(0.1, status="fail"))
+    listing(nights, intermittent=True)
+    found = [nights.judge(erring(each or 0.001, status="fail" if each else "pass")).status for each in errors]
+    assert " ".join(found) == statuses
+
+
+@pytest.mark.parametrize(("torch", "status"), [("2.11.0", "known"), ("2.14.0", "fail")])
+def test_an_intermittent_glob_does_not_cover_what_a_new_torch_breaks(nights, torch, status):
+    listing(nights, intermittent=True)
+    nights.judge(case())
+    assert [nights.judge(case(status="fail"), facts={"torch": torch}).status for _ in range(2)] == [status] * 2

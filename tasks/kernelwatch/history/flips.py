@@ -28,6 +28,8 @@ class Flips(NamedTuple):
     passes_since: int = 0
     is_intermittent: bool = False
     """It has come back after a pass. A first pass may be a fix that nothing recorded."""
+    first_error: float = 0
+    last_error: float = 0
 
     def __str__(self) -> str:
         return f"intermittent: wrong in {self.wrong} of its last {self.runs} runs on unchanged software"
@@ -42,18 +44,21 @@ def flips_after(
 ) -> Flips | None:
     if case.measured not in (Status.PASS, Status.FAIL):
         return before
-    if before and not _is_unchanged(before.last_wrong, environments, moment, environment):
+    if before and not is_unchanged(before.last_wrong, environments, moment, environment):
         before = None
     if case.faults:
+        error = max(case.errors.values(), default=0)
         before = before or Flips(moment)
         is_back = before.is_intermittent or before.passes_since > 0
-        return Flips(moment, case.faults, before.runs + 1, before.wrong + 1, 0, is_back)
+        return Flips(
+            moment, case.faults, before.runs + 1, before.wrong + 1, 0, is_back, before.first_error or error, error
+        )
     if before is None or before.passes_since + 1 == _PASSES_TO_CLEAR:
         return None
     return before._replace(runs=before.runs + 1, passes_since=before.passes_since + 1)
 
 
-def _is_unchanged(
+def is_unchanged(
     then: Moment, environments: Mapping[str, Mapping[str, str]], now: Moment, environment: Mapping[str, str]
 ) -> bool:
     """What only one run recorded is no change, since which binaries are loaded depends on the cases that run."""

@@ -22,8 +22,6 @@ _EARLY, _RECENT, _MOVES, _CARDS = 25, 7, 20, 2 * FOUNDING_CARDS
 def learn(series: Series, case: CaseSummary, machine: Machine, effect: Effect, is_right: bool) -> None:
     """Only a right build sets or moves a level: a wrong one may be quick because it leaves work out."""
     metrics, exceeded = case.metrics(), case.exceeded
-    if case.output_hash:
-        series.own.pop(KNOWN_ERROR, None)
     for metric, value in metrics.items():
         if metric not in series.own and (first := exceeded.get(metric, value if is_right else None)) is not None:
             # A red night carries its level with it, so losing the nights before it heals nothing.

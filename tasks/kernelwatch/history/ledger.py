@@ -12,7 +12,7 @@ from kernelwatch.history.cards import Machine, card_effects, digest
 from kernelwatch.history.flips import Moment, flips_after
 from kernelwatch.history.learning import keep_profile, learn, note_clearing
 from kernelwatch.history.series import OFFICIAL, STAND_IN, Series, SeriesKey
-from kernelwatch.history.summaries import TIME, CaseSummary, CheckSummary, RunSummary, Verdict
+from kernelwatch.history.summaries import KNOWN_ERROR, TIME, CaseSummary, CheckSummary, RunSummary, Verdict
 from kernelwatch.ops.kernel import package_of
 from kernelwatch.results import Profile, Status
 from kernelwatch.support.order import by_its_date
@@ -215,6 +215,8 @@ def _learnt(
     for case_id, case in check.cases.items():
         series, effect = standing[case_id], effects[case_id]
         series.data = case.data or series.data  # What was accepted tonight is of tonight's data.
+        if case.output_hash and not check.listed.get(case_id):  # While it is listed, it may come back.
+            series.own.pop(KNOWN_ERROR, None)
         learn(series, case, machine, effect, None not in wrong and package_of(case.function or "") not in packages)
         if case.median_ms:
             note_clearing(series.pace, check.cleared.get(case_id, 0))

@@ -49,6 +49,7 @@ def judge_case(case: Context, ledger: Ledger) -> CaseVerdict:
         listed=excuse.listed,
         fixed=passes and (excuse.entry is not None or (case.base is not None and case.base.status is Status.FAIL)),
         intermittent=bool(case.intermittent),
+        wrong_error=case.intermittent.last_error if case.intermittent else 0,
         is_new=status.is_red and status is not before and case.plan.can_tell_what_is_new,
         recovered=passes and is_heir and any(each is not None and each.is_red for each in (trail.status, trail.answer)),
         since=_since(case, status, ledger) if status.is_regression and case.plan.past else None,

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from kernelwatch.calls.workloads.folder import WORKLOAD
 from kernelwatch.history.cards import digest
+from kernelwatch.history.flips import Moment, is_unchanged
 from kernelwatch.history.ledger import Ledger
 from kernelwatch.history.summaries import KNOWN_ERROR
 from kernelwatch.judging.bump import fails_alike
@@ -21,7 +22,7 @@ from kernelwatch.settings.known import KnownFailure
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.functions import FunctionName
 
-_ANOTHER_BUG = 10
+ANOTHER_BUG = 10
 """An entry with no bound of its own stops covering an error that has grown this many times."""
 
 
@@ -115,7 +116,7 @@ def _is_written_for(case: Context, listing: _Listing) -> bool:
 def _was_passing(case: Context, listing: _Listing, ledger: Ledger) -> str:
     """What has passed is excused only by a person who lists it once it has failed, or names it as it begins to."""
     trail, entry = case.trail, listing.entry
-    if not trail.has_passed or (entry.intermittent and (trail.was_known or _is_same_build(case, ledger))):
+    if not trail.has_passed or (entry.intermittent and (trail.was_known or _is_same_software(case, ledger))):
         return ""
     is_new = entry.expires and listing.token not in (trail.listed_before or ())
     if is_new and (listing.is_by_name or trail.answer is not Status.PASS):
@@ -123,13 +124,12 @@ def _was_passing(case: Context, listing: _Listing, ledger: Ledger) -> str:
     return "it has passed here before, so only a known failure that is listed anew, with a new reason, excuses it"
 
 
-def _is_same_build(case: Context, ledger: Ledger) -> bool:
-    """As on its last good night. Which binaries are loaded depends on the cases that run."""
-    if not (case.trail.last_good and case.environment and case.result.implementation):
+def _is_same_software(case: Context, ledger: Ledger) -> bool:
+    """As on its last good night."""
+    good, ran = case.trail.last_good, case.result.implementation
+    if not (good and case.environment and ran):
         return False
-    before, package = ledger.environments[case.trail.last_good.environment], case.result.implementation.package
-    now = {name: value for name, value in case.environment.flattened().items() if name.partition(" ")[0] == package}
-    return bool(now) and all(before.get(name, value) == value for name, value in now.items())
+    return is_unchanged(good, ledger.environments, Moment("", "", ran.name), case.environment.flattened())
 
 
 def _ids(result: CaseResult, environment: Environment) -> list[str]:
@@ -155,10 +155,13 @@ def _objection(case: Context, findings: Sequence[Finding], entry: KnownFailure) 
         return f"it fails in a way that its known failure does not list ({', '.join(unlisted)})"
     if entry.max_ratio and any(each.ratio and each.ratio > entry.max_ratio for each in findings):
         return f"it is beyond its known failure's max_ratio of {entry.max_ratio:g}"
-    error, earlier = _worst_error(case.result), _worst_error(case.base) if case.base else case.level(KNOWN_ERROR)
+    error = case.intermittent.last_error if case.intermittent else _worst_error(case.result)
+    flips = case.intermittent or case.trail.flips
+    earlier = _worst_error(case.base) if case.base else case.level(KNOWN_ERROR) or (flips and flips.first_error)
+    is_wrong = case.intermittent or case.result.status is Status.FAIL
     if entry.max_error and error > entry.max_error:
         return f"its error of {error:.3g} is beyond its known failure's max_error of {entry.max_error:g}"
-    if not entry.max_error and earlier and case.result.status is Status.FAIL and error > _ANOTHER_BUG * earlier:
+    if not entry.max_error and earlier and is_wrong and error > ANOTHER_BUG * earlier:
         return (
             f"its error grew from {earlier:.3g} to {error:.3g}, and its known failure has no max_error that allows it"
         )

@@ -107,6 +107,8 @@ class CaseVerdict(Record):
     """It passes, though it is listed as failing or fails on a comparison's base."""
     intermittent: bool = False
     """It comes and goes on unchanged software, so it is wrong even where this run's result is a pass."""
+    wrong_error: float = 0
+    """For such a case, its error when it was last wrong."""
     is_new: bool = False
     recovered: bool = False
     since: Since | None = None

@@ -5,8 +5,9 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from textwrap import shorten
 
-from kernelwatch.judging.known import build_labels
+from kernelwatch.judging.known import ANOTHER_BUG, build_labels
 from kernelwatch.judging.model import CaseVerdict, Report
 from kernelwatch.ops.findings import is_finding
 from kernelwatch.report.causes import Member
@@ -53,7 +54,8 @@ def entries_for(members: Iterable[Member]) -> list[KnownFailure]:
             cases=list(dict.fromkeys(glob.escape(case.id) for case in cases)),
             builds=[glob.escape(build)],
             faults=list(faults),
-            reason=plain(cases[0].message.partition(";")[0])[:_LONGEST_REASON] or "It fails.",
+            reason=shorten(plain(cases[0].message.partition(";")[0]), _LONGEST_REASON, placeholder="...")
+            or "It fails.",
             max_ratio=max_ratio,
             max_error=_max_error(cases),
             intermittent=any(case.intermittent or (case.result and case.result.recurred is False) for case in cases),
@@ -71,7 +73,8 @@ def _max_ratio(case: CaseVerdict) -> float | None:
 
 def _max_error(cases: Sequence[CaseVerdict]) -> float | None:
     """A finding also stands for larger calls, and an intermittent case for other runs, with errors of their own."""
-    if any(is_finding(case.id) or case.intermittent or case.status is Status.SLOWER for case in cases):
+    if any(is_finding(case.id) or case.status is Status.SLOWER for case in cases):
         return None
-    worst = max((error.value for case in cases if case.result for error in case.result.errors.values()), default=0)
-    return float(f"{_ROOM_TO_GROW * worst:.2g}") if 0 < worst < math.inf else None
+    tonight = (_ROOM_TO_GROW * error.value for case in cases if case.result for error in case.result.errors.values())
+    worst = max([*tonight, *(ANOTHER_BUG * case.wrong_error for case in cases)])
+    return float(f"{worst:.2g}") if 0 < worst < math.inf else None
