@@ -131,7 +131,7 @@ def test_a_second_click_and_a_stale_page_are_refused(red):
 def test_an_old_slowdown_that_has_been_mended_cannot_be_accepted(red):
     old = settling().report.run
     assert night() == 0
-    with pytest.raises(UsageError, match="A later run has passed"):
+    with pytest.raises(UsageError, match="A later run has judged"):
         settle(SLOW, None, run=old)
 
 
@@ -184,3 +184,12 @@ def test_a_renewal_does_not_excuse_a_case_that_had_passed():
 )
 def test_bad_usage(red, flags):
     assert kernelwatch("known", *flags).returncode == 2
+
+
+def test_only_the_latest_figure_can_be_accepted(red):
+    first = settling().report.run
+    assert night(1.5, wrong=True) == 1
+    with pytest.raises(UsageError, match="A later run has judged this again"):
+        settle(SLOW, None, run=first)
+    settle(WRONG, run=first)
+    assert night(1, wrong=True) == 0

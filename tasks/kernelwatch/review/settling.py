@@ -71,13 +71,13 @@ class Settling:
 
     def _red(self, cause: Trouble) -> Red:
         report, ledger = self.report, self._past.ledger
-        still_red = [each for each in cause.members if report.kind is Kind.HUNT or _is_still_red(ledger, each)]
+        still_red = [each for each in cause.members if report.kind is Kind.HUNT or _stands(ledger, each, report.place)]
         members = [each for each in still_red if not self._is_settled(each)]
         objections = {
             "A bump is settled by taking it or leaving it.": report.bump,
             "This run is an experiment. Settle an official run.": not report.counts,
             "The run could not tell, so mend the cause and run it again.": not cause.status.is_regression,
-            "A later run has passed or excused this.": not still_red,
+            "A later run has judged this again, so go by its report.": not still_red,
             "This is settled, from the next run on.": not members,
             "The run does not say which build failed.": not entries_for(members),
         }
@@ -107,14 +107,15 @@ def _entries(members: Sequence[Member]) -> list[KnownFailure]:
     ]
 
 
-def _is_still_red(ledger: Ledger, member: Member) -> bool:
-    """To accept an old report's slowdown that has since been mended would let it come back unseen."""
+def _stands(ledger: Ledger, member: Member, place: datetime) -> bool:
+    """To accept an old report's figure, when later nights measured less, would let it come back unseen."""
     check, case = member
     return any(
-        series.trail.answer and series.trail.answer.is_regression
+        trail.answer and trail.answer.is_regression and (is_wrong(case) or (trail.answered or place) <= place)
         for series in ledger.series.get(case.id, ())
         if check.environment and (series.key.target, series.key.device) == (check.target, check.environment.device)
         if series.key.lineage in (OFFICIAL, STAND_IN) or not ledger.has_official
+        for trail in [series.trail]
     )
 
 

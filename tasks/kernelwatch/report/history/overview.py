@@ -82,10 +82,10 @@ def _regressions(red: Iterable[tuple[str, Series]], now: datetime) -> list[Regre
     alike: defaultdict[tuple[datetime, str, Status, str, str, str, str], list[str]] = defaultdict(list)
     for case_id, series in red:
         if (trail := series.trail).answer and trail.first_bad:
-            key, slot = series.key, case_id.partition("/")[0]
+            key, kind = series.key, f"{case_id.partition('/')[0]} {trail.flips.faults if trail.flips else ''}"
             rate = str(trail.flips) if trail.flips and trail.flips.is_intermittent else ""
             since = trail.first_bad.at or started_at(trail.first_bad.run) or now
-            alike[since, trail.first_bad.run, trail.answer, key.target, key.device, slot, rate].append(case_id)
+            alike[since, trail.first_bad.run, trail.answer, key.target, key.device, kind, rate].append(case_id)
     return [
         Regression(status, target, device, run, since, ids, rate)
         for (since, run, status, target, device, _, rate), ids in sorted(alike.items(), reverse=True)
