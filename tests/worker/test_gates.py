@@ -8,6 +8,7 @@ from kernelwatch.ops import Case
 from kernelwatch.worker.fingerprint import fingerprint
 from kernelwatch.worker.gates import Tolerance, gate_close
 from kernelwatch.worker.trial import Trial
+from kernelwatch.worker.values import Draw
 
 TOLERANCE = Tolerance(whole=0.02, local=0.02, row=0.04, channel=0.04, element=0.1, gain=0.002)
 EXPECTED = torch.randn(2, 300, 3, 32, generator=torch.Generator().manual_seed(0))
@@ -80,3 +81,11 @@ def test_our_scale_layout_is_comfy_kitchens(bands, quads):
     scales = torch.arange(bands * 128 * quads * 4).view(bands * 128, quads * 4)
     assert torch.equal(layout.swizzle(scales), to_blocked(scales, flatten=False))
     assert torch.equal(layout.unswizzle(layout.swizzle(scales)), scales)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_halves_are_rounded_from_the_draw_that_torchs_releases_agree_on(dtype):
+    half, single = (
+        Draw(Case("slot", "name", "", None), torch.device("cpu")).normal("x", [17], x) for x in (dtype, torch.float32)
+    )
+    assert torch.equal(half, single.to(dtype))

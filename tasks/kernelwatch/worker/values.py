@@ -29,7 +29,10 @@ class Draw:
 
     def normal(self, name: str, shape: Sequence[int], dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:
         """Gaussian, then given whichever hard values the case lists under `name`."""
-        return self.harden(name, torch.randn(tuple(shape), dtype=dtype, device=self.device, generator=self.generator))
+        # On a CPU, releases of torch draw halves differently, and two environments must get the same inputs.
+        drawn_as = torch.float32 if self.device.type == "cpu" and dtype.itemsize == 2 else dtype
+        drawn = torch.randn(tuple(shape), dtype=drawn_as, device=self.device, generator=self.generator)
+        return self.harden(name, drawn.to(dtype))
 
     def uniform(self, shape: Sequence[int]) -> torch.Tensor:
         return torch.rand(tuple(shape), device=self.device, generator=self.generator)
