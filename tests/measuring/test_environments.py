@@ -14,7 +14,7 @@ from kernelwatch.plan.params import BUMP_PLANNER, plan_bump
 from kernelwatch.settings import Settings
 from kernelwatch.sources import run_pip
 from kernelwatch.support.errors import UsageError
-from services import kernelwatch
+from services import BIN, kernelwatch, process
 
 SMALL_ROWS = ("--case", "nvfp4.quantize/values/x-small-rows")
 KDA = ("flashkda", "--impl", "flashkda.fwd=mine:fwd", "--case", "flashkda.fwd/launch-bound")
@@ -143,7 +143,7 @@ def test_a_refused_bump_keeps_what_was_asked_but_no_secret():
         ("assert len(x) == 8; return x * 2", 3, "on the head it was not run (the reference raised AssertionError"),
     ],
 )
-def test_a_reference_that_moves_with_the_bump_vouches_for_nothing(tmp_path, body, status, words):
+def test_a_reference_that_moves_with_the_bump_vouches_for_nothing(own_example_kernel, tmp_path, body, status, words):
     for side, code in (("old", "return x * 2"), ("new", body)):
         (tmp_path / side).mkdir()
         (tmp_path / side / "shared.py").write_text(f"def double(x):\n    {code}")
@@ -152,7 +152,8 @@ def test_a_reference_that_moves_with_the_bump_vouches_for_nothing(tmp_path, body
         "import shared, torch\ndef f(x): return shared.double(x)\ndef plain(x): return shared.double(x)\n"
         "def example(): return {'x': torch.randn(8, 64)}"
     )
-    kernelwatch("add", "mine", "--function", "mine:f", "--reference", "mine:plain", "--example", "mine:example")
+    named = ("--function", "mine:f", "--reference", "mine:plain", "--example", "mine:example")
+    assert process(BIN / "kernelwatch", "add", "mine", *named).returncode == 0  # Here, `mine` would stay imported.
     (tmp_path / "shared.py").unlink()
     cases = "mine.forward/example,mine.forward/counts/rows-17"
     done = kernelwatch("compare", "all", "--base", "./old", "--head", "./new", "--case", cases)
