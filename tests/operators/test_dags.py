@@ -53,7 +53,7 @@ def test_each_kernel_and_target_has_a_task_and_the_gate_is_last(parsed):
     nightly, bump = parsed["dags"]["kernelwatch_nightly"], parsed["dags"]["kernelwatch_bump"]
     assert (nightly["schedule"], nightly["catchup"], bump["schedule"]) == ("0 2 * * *", False, None)
     assert nightly["params"] == ["kernels", "profile", "case_filter"]
-    assert bump["params"] == ["kernel", "head", "base", "image", "profile", "case_filter"]
+    assert bump["params"] == ["kernel", "head", "base", "head_python", "base_python", "image", "profile", "case_filter"]
     assert nightly["assets"] == ["kernelwatch_nightly_report"]
     hunt = parsed["dags"]["kernelwatch_hunt"]
     assert (hunt["schedule"], hunt["params"]) == ("0 6 * * 0", ["kernels", "profile", "seconds", "seed"])
