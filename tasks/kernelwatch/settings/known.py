@@ -80,7 +80,7 @@ class Listed(Record):
 def in_force(in_settings: Iterable[KnownFailure], in_store: Sequence[Listed]) -> list[Listed]:
     def renewed(table: Listed) -> Listed:
         for each in in_store:
-            if each.expires and (each.renews, each.name) == (table.expires, table.name):
+            if each.expires and each.renews == table.expires and each.name == table.name:  # A name is a hash, so last.
                 return each.model_copy(update={"entries": table.until(each.expires)})
         return table
 
