@@ -5,6 +5,7 @@ import os
 import pkgutil
 import subprocess
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -50,13 +51,21 @@ def absolute_python(text: str) -> str:
     return str(path / "bin/python" if path.is_dir() else path)
 
 
+def root_of(package: str) -> Path | None:
+    """The folder or file that an import of a top-level module would find here."""
+    with suppress(ValueError, ImportError):
+        if (spec := find_spec(package)) and spec.origin and spec.has_location:
+            origin = Path(spec.origin).absolute()
+            return origin.parent if spec.submodule_search_locations else origin
+    return None
+
+
 def lend_kernelwatch(executable: str, folder: Path) -> None:
     """Links this very kernelwatch into `folder`, with those of its own needs that the environment lacks."""
     folder.mkdir(parents=True)
     for name in ["kernelwatch", *_lacking(executable)]:
-        if (spec := find_spec(name)) and spec.origin:
-            origin = Path(spec.origin).parent if spec.submodule_search_locations else Path(spec.origin)
-            (folder / origin.name).symlink_to(origin)
+        if root := root_of(name):
+            (folder / root.name).symlink_to(root)
 
 
 def require_none_hidden(base: str, head: str) -> None:

@@ -11,7 +11,6 @@ import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache, partial
-from importlib.util import find_spec
 from pathlib import Path
 
 import torch
@@ -21,6 +20,7 @@ from kernelwatch.plan.launch import NODE_VARIABLE
 from kernelwatch.plan.messages import Job
 from kernelwatch.results import Build, Environment
 from kernelwatch.sources import Installed, code_sha256, file_sha256
+from kernelwatch.sources.python import root_of
 from kernelwatch.support.gpu import read_gpu
 from kernelwatch.support.version import __version__
 
@@ -119,7 +119,7 @@ def _imports_of(root: Path) -> dict[str, str]:
     found: dict[str, str] = {}
     left = [root] * (root.name not in _AMONG_THE_FACTS)
     while left:
-        for other in map(_root_of, _imported_names(left.pop()) - _AMONG_THE_FACTS - sys.stdlib_module_names):
+        for other in map(root_of, _imported_names(left.pop()) - _AMONG_THE_FACTS - sys.stdlib_module_names):
             if other and other != root and other.name not in found:
                 version = _distribution(other)[0]
                 found[other.name] = version or _code_sha256(other)[:12]
@@ -131,15 +131,6 @@ def _imported_names(root: Path) -> set[str]:
     files = root.rglob("*.py") if root.is_dir() else [root] * (root.suffix == ".py")
     lines = (line for file in files for line in _IMPORT.findall(file.read_text(encoding="utf-8-sig", errors="replace")))
     return {each.strip().partition(" ")[0].partition(".")[0] for line in lines for each in "".join(line).split(",")}
-
-
-def _root_of(package: str) -> Path | None:
-    with suppress(ValueError, ImportError):
-        if (spec := find_spec(package)) and spec.origin and spec.has_location:
-            return (
-                Path(spec.origin).absolute().parent if spec.submodule_search_locations else Path(spec.origin).absolute()
-            )
-    return None
 
 
 _binary_sha256, _code_sha256 = cache(file_sha256), cache(code_sha256)
