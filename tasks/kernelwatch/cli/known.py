@@ -10,6 +10,7 @@ from kernelwatch.archive import known_log
 from kernelwatch.archive.past import existing_store, past_of_now
 from kernelwatch.cli import common
 from kernelwatch.cli.baseline import By
+from kernelwatch.report.view import first_few
 from kernelwatch.review import known as known_failures
 from kernelwatch.review.status import standing_of
 from kernelwatch.settings.known import USUAL_TERM
@@ -56,6 +57,5 @@ def _describe(use: known_failures.Use) -> str:
         f"It is {use.origin}" + f", and expires after {listed.expires}" * bool(listed.expires) + ".",
     ]
     for words, ids in (("Covered", use.covered), ("Passed", use.fixed), ("Red", use.red)):
-        rest = f" and {len(ids) - _MOST_CASES} more" * (len(ids) > _MOST_CASES)
-        lines += [f"{words}: {', '.join(ids[:_MOST_CASES])}{rest}"] * bool(ids)
+        lines += [f"{words}: {first_few(ids, _MOST_CASES)}"] * bool(ids)
     return "\n    ".join(lines)

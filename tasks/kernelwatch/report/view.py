@@ -96,12 +96,16 @@ def date_of(run: str, began: datetime | None = None) -> str:
     return f"{started:%Y-%m-%d %H:%M} UTC" if started else run
 
 
+def first_few(items: Sequence[str], most: int) -> str:
+    return ", ".join(items[:most]) + f" and {len(items) - most} more" * (len(items) > most)
+
+
 def _changes(changed: Differences, most: int) -> str:
     """Hashes come last, and only for a package whose version has not changed."""
     names = [name for name in changed if name not in VARIES_NIGHTLY]
     names = sorted((each for each in names if " " not in each or each.split()[0] not in names), key=lambda x: " " in x)
-    changes = [f"{name} ({' to '.join(each or 'absent' for each in changed[name])})" for name in names[:most]]
-    return ", ".join(changes) + f" and {len(names) - most} more" * (len(names) > most)
+    changes = [f"{name} ({' to '.join(each or 'absent' for each in changed[name])})" for name in names]
+    return first_few(changes, most)
 
 
 def since_when(case: CaseVerdict) -> str:
