@@ -44,7 +44,7 @@ def flips_after(
 ) -> Flips | None:
     if case.measured not in (Status.PASS, Status.FAIL):
         return before
-    if before and not is_unchanged(before.last_wrong, environments, moment, environment):
+    if before and not is_unchanged(before.last_wrong, environments, moment.function, environment):
         before = None
     if case.faults:
         error = max(case.errors.values(), default=0)
@@ -59,9 +59,9 @@ def flips_after(
 
 
 def is_unchanged(
-    then: Moment, environments: Mapping[str, Mapping[str, str]], now: Moment, environment: Mapping[str, str]
+    then: Moment, environments: Mapping[str, Mapping[str, str]], function: str | None, environment: Mapping[str, str]
 ) -> bool:
     """What only one run recorded is no change, since which binaries are loaded depends on the cases that run."""
     earlier = environments[then.environment]
     shared = (earlier.keys() & environment.keys()) - NOT_SOFTWARE
-    return then.function == now.function and all(earlier[name] == environment[name] for name in shared)
+    return then.function == function and all(earlier[name] == environment[name] for name in shared)

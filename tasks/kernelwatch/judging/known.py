@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from kernelwatch.calls.workloads.folder import WORKLOAD
 from kernelwatch.history.cards import digest
-from kernelwatch.history.flips import Moment, is_unchanged
+from kernelwatch.history.flips import is_unchanged
 from kernelwatch.history.ledger import Ledger
 from kernelwatch.history.summaries import KNOWN_ERROR
 from kernelwatch.judging.bump import fails_alike
@@ -129,7 +129,7 @@ def _is_same_software(case: Context, ledger: Ledger) -> bool:
     good, ran = case.trail.last_good, case.result.implementation
     if not (good and case.environment and ran):
         return False
-    return is_unchanged(good, ledger.environments, Moment("", "", ran.name), case.environment.flattened())
+    return is_unchanged(good, ledger.environments, ran.name, case.environment.flattened())
 
 
 def _ids(result: CaseResult, environment: Environment) -> list[str]:
