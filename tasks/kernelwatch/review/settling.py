@@ -110,13 +110,14 @@ def _entries(members: Sequence[Member]) -> list[KnownFailure]:
 def _stands(ledger: Ledger, member: Member, place: datetime) -> bool:
     """To accept an old report's figure, when later nights measured less, would let it come back unseen."""
     check, case = member
-    return any(
-        trail.answer and trail.answer.is_regression and (is_wrong(case) or (trail.answered or place) <= place)
+    trails = (
+        series.trail
         for series in ledger.series.get(case.id, ())
         if check.environment and (series.key.target, series.key.device) == (check.target, check.environment.device)
         if series.key.lineage in (OFFICIAL, STAND_IN) or not ledger.has_official
-        for trail in [series.trail]
     )
+    red = (trail for trail in trails if trail.answer and trail.answer.is_regression)
+    return any(is_wrong(case) or (trail.answered or place) <= place for trail in red)
 
 
 def _narrowed(report: Report, members: Sequence[Member]) -> Report:
