@@ -104,6 +104,7 @@ def test_some_check_must_load_a_shared_package(tmp_path, code, status):
 
 def test_what_is_no_environment_for_checks_is_refused(tmp_path):
     refusals = {
+        "": "is empty",
         "/no/such/python": "cannot be run",
         "/bin/true": "is not Python 3.11 or later",
         environment(tmp_path / "empty", linked=""): "lacks torch and numpy",

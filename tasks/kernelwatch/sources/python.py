@@ -47,6 +47,8 @@ class Python:
 
 def absolute_python(text: str) -> str:
     """A link is not followed, since a virtual environment's Python is one."""
+    if not text.strip():
+        raise UsageError("the path of a Python is empty")
     path = Path(text).expanduser().absolute()
     return str(path / "bin/python" if path.is_dir() else path)
 
