@@ -5,6 +5,7 @@ import shlex
 import sys
 import sysconfig
 import venv
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -87,6 +88,15 @@ def test_a_shared_package_takes_the_place_of_a_pin_of_it(tmp_path):
     assert "comfy_kitchen (0.1.5 to 0.1.4)" in done.stdout
     (case,) = json.loads((tmp_path / "r.json").read_text())["checks"][0]["cases"]
     assert case["reproduce"].startswith("kernelwatch compare all --profile quick --head comfy-kitchen==0.1.4")
+
+
+def test_only_the_shared_package_is_said_to_differ_and_from_the_installed_version():
+    Path("mine.py").write_text(f"import six\n{RIGHT}")
+    done = kernelwatch(
+        "compare", "all", "--head", "six==1.16.0", *KDA[1:3], *SMALL_ROWS, "--case", "*fwd/values/q-huge"
+    )
+    assert done.returncode == 0, done.output
+    assert f"The two differ in six ({version('six')} to 1.16.0)." in done.stdout
 
 
 @pytest.mark.parametrize(("code", "status"), [("import helper", 0), ("", 3)])

@@ -204,10 +204,9 @@ class CheckVerdict(Record):
         base, head = self.base_environment, self.environment
         if not (base and head):
             return {}
-        common = base.packages.keys() & head.packages.keys()
-        installed = differences(*({name: side.packages[name] for name in common} for side in (base, head)))
-        loaded = differences(base.flattened(), head.flattened())
-        return loaded | {name: pair for name, pair in installed.items() if name not in loaded}
+        loaded = base.flattened().keys() | head.flattened().keys()
+        changed = differences(base.beside(head), head.beside(base))
+        return dict(sorted(changed.items(), key=lambda each: each[0] not in loaded))
 
     @property
     def stand_ins(self) -> list[str]:

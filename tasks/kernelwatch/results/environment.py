@@ -59,3 +59,12 @@ class Environment(Record):
             named = {package: build.version, f"{package} commit": build.commit}
             flat |= {key: value for key, value in named.items() if value}
         return flat
+
+    def beside(self, other: "Environment") -> dict[str, str]:
+        """`flattened`, such that what only one of the two recorded does not seem to be absent from the other."""
+        builds = dict(self.builds)
+        for package, build in self.builds.items():
+            if build.version and not (package in other.builds and other.builds[package].imports):
+                builds[package] = build.model_copy(update={"imports": {}})
+        installed = {name: version for name, version in self.packages.items() if name in other.packages}
+        return installed | self.model_copy(update={"builds": builds}).flattened()

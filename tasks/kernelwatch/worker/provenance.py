@@ -122,7 +122,7 @@ def _imports_of(root: Path) -> dict[str, str]:
         for other in map(root_of, _imported_names(left.pop()) - _AMONG_THE_FACTS - sys.stdlib_module_names):
             if other and other != root and other.name not in found:
                 version = _distribution(other)[0]
-                found[other.name] = version or _code_sha256(other)[:12]
+                found[other.name.partition(".")[0] if version else other.name] = version or _code_sha256(other)[:12]
                 left += [other] * (version is None)
     return dict(sorted(found.items()))
 
