@@ -70,3 +70,11 @@ def test_a_number_that_is_a_tensor_on_a_card_is_not_blamed_on_the_kernel():
     Path("kernel.py").write_text(SCALARS)
     done = process(sys.executable, "kernel.py")
     assert done.stdout.splitlines() == ["0.5", "-0.5", "not run"], done.output
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="A card needs no interpreter.")
+def test_an_interpreter_whose_functions_take_other_arguments_is_our_error():
+    change = "import triton.runtime.interpreter as it\nit._implicit_cvt = lambda value, more: value\n"
+    Path("kernel.py").write_text(change + SCALARS)
+    done = process(sys.executable, "kernel.py", env={"TRITON_INTERPRET": "1"})
+    assert "InternalsError: kernelwatch relies on Triton's interpreter" in done.stderr.splitlines()[-1], done.output

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from importlib import import_module
 from importlib.util import find_spec
+from inspect import signature
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -67,12 +68,14 @@ def _mend(triton: ModuleType) -> None:
         _mend_launches(interpreter)
         _supply_libdevice(interpreter)
         _answer_for_a_card(interpreter)
-    except (AttributeError, ImportError) as error:
+    except (AttributeError, ImportError, TypeError) as error:
         raise InternalsError("Triton's interpreter") from error
 
 
 def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     inner = getattr(owner, name)
+    positional = [each for each in signature(inner).parameters.values() if each.kind == each.POSITIONAL_OR_KEYWORD]
+    signature(wrapper).bind(inner, *positional)  # Raised in a launch, this would be blamed on the kernel.
     setattr(owner, name, lambda *arguments, **keywords: wrapper(inner, *arguments, **keywords))
 
 
@@ -131,9 +134,9 @@ def _mend_arithmetic(interpreter: Any) -> None:
     for owner in (interpreter.ReduceOps, interpreter.ScanOps):
         _wrap(owner, "apply_impl", reduced)
 
-    def patch_tensor(inner: Callable[..., Any], tensor: Any, scope: Any) -> None:
-        inner(tensor, scope)
-        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))  # For NumPy 2.4 and later.
+    def patch_tensor(inner: Callable[..., Any], tensor: Any, *scope: Any) -> None:
+        inner(tensor, *scope)
+        tensor.__index__ = lambda self: int(self.handle.data.item())  # For NumPy 2.4 and later.
 
     _wrap(interpreter, "_patch_lang_tensor", patch_tensor)
 
