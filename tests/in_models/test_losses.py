@@ -151,6 +151,18 @@ def test_compare(base, head, fault):
     assert fault in case.faults, case.message
 
 
+def test_nothing_excuses_a_wrong_call_since_it_hides_the_later_ones():
+    wrong = "from impls.in_models import sage2_row_from_0 as sageattn"
+    models = ("--impl", "sage2.attention=sageattention:sageattn", "--model", "tiny_models:sampler", *ONLY)
+    alike = command("compare", "sage2", "--base", build("base", wrong), "--head", build("head", wrong), *models)
+    red = command("check", "sage2", "--source", "./base", *models, "--html", "r.html")
+    assert (red.returncode, "[[known_failures]]" in Path("r.html").read_text()) == (1, False), red.output
+    entry = 'cases = ["*/model/*"], builds = ["*"], faults = ["mismatch"], reason = "old", expires = 2999-01-01'
+    Path("kernelwatch.toml").write_text(f"known_failures = [{{{entry}}}]")
+    for done in (alike, command("check", "sage2", "--source", "./base", *models)):
+        assert (done.returncode, "no call after that was judged" in done.stdout) == (3, True), done.output
+
+
 @pytest.mark.parametrize(
     ("budget", "words"), [((), "in its error"), (("--set", "kernels.sage2.loss_budget=0.02"), "in its loss")]
 )

@@ -7,7 +7,7 @@ from kernelwatch.history.summaries import BITS, MEMORY, TIME, error_metric
 from kernelwatch.judging.answers import ANSWER_RULES
 from kernelwatch.judging.bump import COMPARISON_RULES
 from kernelwatch.judging.evidence import too_little_shown, what_was_shown
-from kernelwatch.judging.findings import Context, status_of
+from kernelwatch.judging.findings import Context, Finding, status_of
 from kernelwatch.judging.known import excuse_for
 from kernelwatch.judging.model import CaseVerdict, Since, differences, with_function
 from kernelwatch.judging.nightly import comes_and_goes, night_rules
@@ -27,6 +27,8 @@ def judge_case(case: Context, ledger: Ledger) -> CaseVerdict:
     )
     findings = [finding for rule in rules for finding in rule(case)]
     excuse = excuse_for(case, findings, ledger)
+    if excuse.holds and result.failed_at:
+        findings.append(Finding(None, "no call after that was judged; put that layer in keep_exact to check the rest"))
     status = status_of(result, findings, excuse.holds)
     message = "; ".join(dict.fromkeys(filter(None, (finding.message for finding in findings)))) or result.message
 

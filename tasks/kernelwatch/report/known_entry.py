@@ -42,10 +42,10 @@ def known_entries(report: Report, members: Iterable[Member]) -> list[str]:
 
 
 def entries_for(members: Iterable[Member]) -> list[KnownFailure]:
-    """One for the cases that fail alike on one build."""
+    """One for the cases that fail alike on one build. None for a model's wrong call, which hides all later ones."""
     alike: defaultdict[tuple[str, tuple[Fault, ...], float | None], list[CaseVerdict]] = defaultdict(list)
     for check, case in members:
-        if case.result and case.faults and check.environment:
+        if case.result and case.faults and check.environment and not case.result.failed_at:
             labels = build_labels(case.result, check.environment)
             for label in labels[1:2] or labels:  # A version, or a hash of the code, and so not the next build.
                 alike[label, tuple(case.faults), _max_ratio(case)].append(case)

@@ -79,6 +79,9 @@ class Settling:
             "The run could not tell, so mend the cause and run it again.": not cause.status.is_regression,
             "A later run has judged this again, so go by its report.": not still_red,
             "This is settled, from the next run on.": not members,
+            "A wrong call hides the model's later ones, so mend it or put its layer in keep_exact.": any(
+                each.case.result and each.case.result.failed_at for each in members
+            ),
             "The run does not say which build failed.": not entries_for(members),
         }
         return Red(cause, members, next((words for words, holds in objections.items() if holds), ""))
