@@ -146,29 +146,47 @@ def test_a_refused_bump_keeps_what_was_asked_but_no_secret():
     assert "hunter2" not in plan.model_dump_json()
 
 
-@pytest.mark.parametrize(
-    ("body", "status", "words"),
-    [
-        ("return x + x", 0, "GREEN: 2 passed"),
-        ("return x * 2.05", 3, "the head changes out and the reference's out alike"),
-        ("assert len(x) == 8; return x * 2", 3, "on the head it was not run (the reference raised AssertionError"),
-    ],
-)
-def test_a_reference_that_moves_with_the_bump_vouches_for_nothing(own_example_kernel, tmp_path, body, status, words):
-    for side, code in (("old", "return x * 2"), ("new", body)):
-        (tmp_path / side).mkdir()
-        (tmp_path / side / "shared.py").write_text(f"def double(x):\n    {code}")
-    (tmp_path / "shared.py").write_text("def double(x):\n    return x * 2")
-    Path("mine.py").write_text(
-        "import shared, torch\ndef f(x): return shared.double(x)\ndef plain(x): return shared.double(x)\n"
-        "def example(): return {'x': torch.randn(8, 64)}"
-    )
+def added(code, old, new):
+    """A kernel whose file imports `shared`, and the flags that compare two of those."""
+    for folder, body in (("old", old), ("new", new), (".", old)):
+        Path(folder).mkdir(exist_ok=True)
+        Path(folder, "shared.py").write_text(f"def double(x):\n    {body}")
+    Path("mine.py").write_text(f"import shared, torch\ndef example(): return {{'x': torch.randn(8, 64)}}\n{code}")
     named = ("--function", "mine:f", "--reference", "mine:plain", "--example", "mine:example")
     assert process(BIN / "kernelwatch", "add", "mine", *named).returncode == 0  # Here, `mine` would stay imported.
-    (tmp_path / "shared.py").unlink()
-    cases = "mine.forward/example,mine.forward/counts/rows-17"
-    done = kernelwatch("compare", "all", "--base", "./old", "--head", "./new", "--case", cases)
+    Path("shared.py").unlink()
+    return "--base", "./old", "--head", "./new", "--case", "mine.forward/example,mine.forward/counts/rows-17"
+
+
+BOTH = "def f(x): return shared.double(x)\ndef plain(x): return shared.double(x)"
+ONLY_THE_REFERENCE = "def f(x): return x * 2\ndef plain(x): return shared.double(x)"
+ONLY_THE_KERNEL = "def f(x): return shared.double(x)\ndef plain(x): return x * 2"
+MOVED = "the head changes the reference's out"
+
+
+@pytest.mark.parametrize(
+    ("code", "body", "status", "words"),
+    [
+        (BOTH, "return x + x", 0, "GREEN: 2 passed"),
+        (BOTH, "return x * 2.05", 3, MOVED),
+        (BOTH, "assert len(x) == 8; return x * 2", 3, "on the head it was not run (the reference raised Assertion"),
+        (BOTH.replace("double(x)", "double(x).floor().int()"), "return x * 2 + 1", 3, MOVED),
+        (ONLY_THE_REFERENCE, "return x * 2.05", 3, MOVED),
+        (ONLY_THE_KERNEL, "return x * 2.05", 1, "wrong (new)"),
+    ],
+    ids=["same", "both", "raises", "integers", "reference", "kernel"],
+)
+def test_a_reference_that_moves_with_the_bump_vouches_for_nothing(own_example_kernel, code, body, status, words):
+    done = kernelwatch("compare", "all", *added(code, "return x * 2", body))
     assert (done.returncode, words in done.stdout) == (status, True), done.output
+
+
+def test_other_inputs_are_no_drift(own_example_kernel):
+    code = (
+        "def f(x): return -x\ndef plain(x): return -x\ndef example(): return {'x': shared.double(torch.randn(8, 64))}"
+    )
+    done = kernelwatch("compare", "all", *added(code, "return x * 2", "return x * 3"), "--set", "drift_is_red=true")
+    assert done.returncode == 0, done.output
 
 
 def test_the_import_path_may_not_hide_what_differs(with_comfy, monkeypatch):

@@ -15,7 +15,9 @@ def _as_measured(case: Context) -> Iterator[Finding]:
     if result.status is Status.ERROR:
         yield Finding(None, result.message)
     elif result.status is Status.FAIL:
-        yield from (Finding(fault, result.message) for fault in result.faults or [Fault.MISMATCH])
+        faults = result.faults or [Fault.MISMATCH]
+        unproven = [Fault.MISMATCH] if case.moved_references else []
+        yield from (Finding(fault, result.message) for fault in faults if fault not in unproven)
 
 
 def _over_budget(case: Context) -> Iterator[Finding]:

@@ -49,12 +49,8 @@ def _less_accurate(case: Context) -> Iterator[Finding]:
 
 
 def _other_reference(case: Context) -> Iterator[Finding]:
-    before = case.base.expected if case.base else {}
-    for name, sketch in case.result.expected.items():
-        if name in before and sketch.is_unlike(before[name]):
-            yield Finding(
-                None, f"the head changes {name} and the reference's {name} alike, so one side is wrong in both"
-            )
+    for name in case.moved_references:
+        yield Finding(None, f"the head changes the reference's {name}, so that vouches for neither side")
 
 
 def _changed_habits(case: Context) -> Iterator[Finding]:

@@ -49,12 +49,18 @@ def comparison_contexts(plan: Plan, attempt: Attempt) -> dict[str, Context]:
     def context(head: CaseResult) -> Context:
         base = bases.get(head.id)
         both_pass = base is not None and base.status is head.status is Status.PASS
-        drift = Drift(against="the base") if both_pass and base and base.output_hash != head.output_hash else None
+        drift = Drift(against="the base") if both_pass and base and _has_other_bits(base, head) else None
         relied_on = as_measured(base).shown(device) if base else set()
         race = races.get(head.id) if both_pass else None
         return Context(plan, head, attempt.environment, drift, relied_on=relied_on, base=base, race=race)
 
     return {head.id: context(head) for head in attempt.cases}
+
+
+def _has_other_bits(base: CaseResult, head: CaseResult) -> bool:
+    """Under another torch, a user's example may draw other inputs."""
+    inputs = {sketch.inputs for side in (base, head) for sketch in side.expected.values()}
+    return base.output_hash != head.output_hash and len(inputs) <= 1
 
 
 def night_contexts(plan: Plan, unjudged: CheckVerdict, attempt: Attempt, past: Past) -> dict[str, Context]:

@@ -35,6 +35,12 @@ class Context:
     def trail(self) -> Trail:
         return self.series.trail if self.series else Trail()
 
+    @property
+    def moved_references(self) -> list[str]:
+        """The outputs for which a user's reference answers otherwise on the head than on the base."""
+        before = self.base.expected if self.base else {}
+        return [name for name, now in self.result.expected.items() if name in before and now.is_unlike(before[name])]
+
     def level(self, metric: str) -> float | None:
         level = self.series.level(metric) if self.series else None
         return level.value if level else None

@@ -29,6 +29,7 @@ _TRUNCATIONS_TO_TF32 = 2.0**-9  # Tensor cores cut their operands short, so that
 _FLOAT32_SUMS = 2.0**-19  # Summing thousands of terms in another order is like moving each by this share.
 _SHAKES, _MOST_OVER_SHAKEN, _SHAKES_OF_A_TIE = 4, 4, 32
 _FIRST_SHAKEN, _HALVES = 1.5, {torch.float16, torch.bfloat16}
+_SHARE_OF_TIES = 0.01  # Of integers, those that may be off by one.
 _SHORT_ROW, _USUAL_CANCELLING = 16, 2
 _NOTHING, _NOISE_OF_NOTHING = 1e-12, 1e-3
 """A gradient that is this small a share of the upstream one is 0, and float32 sums may leave that much in its place."""
@@ -89,11 +90,18 @@ class ByReference(WithReference):
     def sketches(self, inputs: Tensors) -> dict[str, Sketch]:
         found, given = {}, fingerprint(inputs)
         for name, exact in self._exact(inputs).items():
-            if exact.numel() and self.form(name)[1].is_floating_point:
-                (sums, count), scale = signed_sums(exact), self._scale(inputs, name)
-                size = max(_usual_size(exact), 0 if scale is None else _usual_size(scale)) * math.sqrt(count)
-                found[name] = Sketch(inputs=given, sums=sums, limit=self._tolerance(name, exact, scale).row * size)
+            if exact.numel():
+                sums, count = signed_sums(exact)
+                found[name] = Sketch(inputs=given, sums=sums, limit=self._leeway(inputs, name) * math.sqrt(count))
         return found
+
+    def _leeway(self, inputs: Tensors, name: str) -> float:
+        """The root mean square by which two right references may differ."""
+        if not self.form(name)[1].is_floating_point:
+            return math.sqrt(_SHARE_OF_TIES)
+        exact, scale = self._exact(inputs)[name], self._scale(inputs, name)
+        size = max(_usual_size(exact), 0 if scale is None else _usual_size(scale))
+        return self._tolerance(name, exact, scale).row * size
 
     def emulation(self, coarseness: float) -> Callable[..., Any]:
         """First the plain reference. Then, by turns, right answers to nearby inputs, and its errors near them."""

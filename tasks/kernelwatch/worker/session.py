@@ -283,7 +283,7 @@ class Session:
             is_wrong |= not judge(subject, stage.originals, outputs)
             if case.own_inputs and trial.passed:
                 _note_losses(subject, stage.originals, outputs, result)
-            elif self.job.comparing and trial.passed:  # Never of a user's tensors, which small sums would give away.
+            elif self.job.comparing and not case.own_inputs:  # Small sums would give a user's tensors away.
                 result.expected = subject.sketches(stage.originals)
         if self.job.comparing and trial.passed:
             result.habits = (
