@@ -192,5 +192,13 @@ def test_other_inputs_are_no_drift(own_example_kernel):
 def test_the_import_path_may_not_hide_what_differs(with_comfy, monkeypatch):
     (hiding,) = Path(with_comfy["0.1.5"]).parents[1].glob("lib/*/site-packages")
     monkeypatch.setenv("PYTHONPATH", str(hiding))
-    with pytest.raises(UsageError, match=r"comfy_kitchen \(0.1.5 to 0.1.4\), but a copy on PYTHONPATH"):
+    with pytest.raises(UsageError, match=r"comfy_kitchen \(0.1.5 to 0.1.4\), but a copy in .*site-packages hides both"):
         api.compare("all", base_python=with_comfy["0.1.5"], head_python=with_comfy["0.1.4"], cases=[SMALL_ROWS[1]])
+
+
+def test_nor_may_a_copy_beside_the_users_file(with_comfy):
+    Path("mine.py").write_text(RIGHT)
+    Path("comfy_kitchen.py").touch()
+    sides = ("--base-python", with_comfy["0.1.5"], "--head-python", with_comfy["0.1.4"])
+    done = kernelwatch("compare", KDA[0], "--impl", "flashkda.fwd=mine.py:fwd", *KDA[3:], *sides)
+    assert (done.returncode, f"but a copy in {Path.cwd()} hides both" in done.stderr) == (2, True), done.output

@@ -11,7 +11,7 @@ from kernelwatch.measuring.advice import advice, example_not_run
 from kernelwatch.measuring.comparison import run_comparison
 from kernelwatch.measuring.follow_up import NO_FOLLOW_UP, FollowUp
 from kernelwatch.measuring.hunting.hunt import run_hunt
-from kernelwatch.measuring.preflight import gpu_problems, require_inputs
+from kernelwatch.measuring.preflight import files_named, gpu_problems, require_inputs
 from kernelwatch.measuring.processes import start_fork_server
 from kernelwatch.measuring.recorder import Recorder
 from kernelwatch.measuring.second_timing import Suspects, measure_again
@@ -109,7 +109,8 @@ def _run(
     settings = plan.settings.with_options(kernel, source=source)
     require_inputs(settings, [kernel], bool(plan.proposed.head_python))
     if plan.proposed.head_python:
-        require_none_hidden(plan.proposed.base_python or sys.executable, plan.proposed.head_python)
+        base = plan.proposed.base_python or sys.executable
+        require_none_hidden(base, plan.proposed.head_python, files_named(settings, kernel))
     with scratch_folder() as scratch:
         cases = ready_cases(plan, planned, Path(scratch))
         if plan.kind is Kind.COMPARISON:

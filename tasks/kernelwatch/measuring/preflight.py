@@ -69,6 +69,13 @@ def require_inputs(settings: Settings, kernels: Iterable[str], in_other_python: 
                 _require_function(f"{kernel}.{callee}", name, is_elsewhere=in_other_python or bool(options.source))
 
 
+def files_named(settings: Settings, kernel: str) -> list[str]:
+    """Those that hold a function which the kernel's check may call."""
+    declared = (each for op in get_kernel(kernel).ops for each in (op.function, op.reference, op.example))
+    named = (*declared, *settings.options(kernel).own_functions().values(), *(x.function for x in settings.models))
+    return [file for function in named if function and (file := FunctionName.parse(function).file)]
+
+
 def _require_function(callee: str, name: FunctionName, is_elsewhere: bool) -> None:
     """A source, or another environment, may be what provides the module."""
     package, here = name.package, Path.cwd()

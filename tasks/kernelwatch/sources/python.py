@@ -5,6 +5,7 @@ import os
 import pkgutil
 import subprocess
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -70,16 +71,20 @@ def lend_kernelwatch(executable: str, folder: Path) -> None:
             (folder / root.name).symlink_to(root)
 
 
-def require_none_hidden(base: str, head: str) -> None:
-    """PYTHONPATH comes first on both sides, so it could hide the very package that is being compared."""
-    folders = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-    if not (names := {each.name for each in pkgutil.iter_modules(folders)} - {"kernelwatch", *_LENT.split()}):
+def require_none_hidden(base: str, head: str, files: Iterable[str]) -> None:
+    """PYTHONPATH and the folders of the user's files come first on both sides, and could hide what is compared."""
+    folders = [
+        *(str(Path(file).parent.resolve()) for file in files),
+        *os.environ.get("PYTHONPATH", "").split(os.pathsep),
+    ]
+    found = {each.name: folder for folder in filter(None, folders) for each in pkgutil.iter_modules([folder])}
+    if not (names := found.keys() - {"kernelwatch", *_LENT.split()}):
         return
     said = (_said(each, "-EP", _VERSIONS, *names).rpartition("kernelwatch ")[2] for each in (base, head))
     held = [dict(word.partition("=")[::2] for word in each.split()) for each in said]
     for name in (name for name in sorted(held[0].keys() & held[1].keys()) if held[0][name] != held[1][name]):
         raise UsageError(
-            f"the two differ in {name} ({held[0][name]} to {held[1][name]}), but a copy on PYTHONPATH hides both"
+            f"the two differ in {name} ({held[0][name]} to {held[1][name]}), but a copy in {found[name]} hides both"
         )
 
 
