@@ -67,4 +67,6 @@ class Environment(Record):
             if build.version and not (package in other.builds and other.builds[package].imports):
                 builds[package] = build.model_copy(update={"imports": {}})
         installed = {name: version for name, version in self.packages.items() if name in other.packages}
-        return installed | self.model_copy(update={"builds": builds}).flattened()
+        unmatched = {f"{name} code" for name, build in builds.items() if not (name in other.builds or build.source)}
+        flat = installed | self.model_copy(update={"builds": builds}).flattened()
+        return {name: value for name, value in flat.items() if name not in unmatched}
