@@ -27,6 +27,11 @@ class Job:
     """A package that comes before the environment's own."""
     folder: Path = field(default_factory=Path.cwd)
 
+    @property
+    def laid_over(self) -> tuple[Installed, ...]:
+        """All that comes before the environment's own packages."""
+        return (*self.sources.values(), *filter(None, [self.shared]))
+
     def call_seconds(self, on_gpu: bool) -> float:
         """How long a call may take before it is a hang. A first call on a GPU may compile for minutes."""
         return self.settings.case_timeout_seconds or (300 if on_gpu else 60)

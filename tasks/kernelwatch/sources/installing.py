@@ -10,6 +10,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from inspect import getmodulename
 from pathlib import Path
 
 from kernelwatch.sources.git import GitUrl
@@ -104,3 +105,18 @@ def run_pip(*arguments: str, python: Python | None = None) -> str:
         last_lines = "\n".join(done.stderr.strip().splitlines()[-8:])
         raise InstallError(redact(f"pip {arguments[0]} failed for {arguments[-1]}:\n{last_lines}"))
     return done.stdout
+
+
+def hide_what_was_dropped(source: Installed) -> None:
+    """A wheel is laid over its installed release, whose modules would fill in for any that the wheel lacks."""
+    for new in importlib.metadata.distributions(path=[str(source.folder)]) if source.sha256 else ():
+        installed = (each for each in importlib.metadata.distributions(name=new.name) if each.read_text("RECORD"))
+        for name in {name for each in installed for name in _modules_of(each)} - _modules_of(new):
+            if not (source.folder / name.partition(".")[0] / "__init__.py").exists():  # Or that hides it already.
+                sys.modules.setdefault(name, None)  # type: ignore[arg-type]
+
+
+def _modules_of(distribution: importlib.metadata.Distribution) -> set[str]:
+    names = (file.with_name(name).parts for file in distribution.files or () if (name := getmodulename(file.name)))
+    modules = (parts for parts in names if all(map(str.isidentifier, parts)))
+    return {".".join(parts[:end]) for parts in modules for end in range(1, len(parts) + 1)}

@@ -21,6 +21,7 @@ from kernelwatch.calls.making.internals import TRITON_JIT, key_kernels_by_their_
 from kernelwatch.calls.making.interpreter import interpret_without_a_gpu
 from kernelwatch.ops.registry import get_kernel
 from kernelwatch.plan.messages import CaptureBroke, CaseRequest, Job, Refused, SampleRequest, YardstickRequest
+from kernelwatch.sources.installing import hide_what_was_dropped
 from kernelwatch.support.after_import import when_imported
 from kernelwatch.support.errors import UsageError
 from kernelwatch.support.stacks import ASKING_SIGNAL, latest_stack_file, noting_stacks, stack_file
@@ -41,6 +42,8 @@ def serve(job: Job, connection: Connection, log: Path) -> None:
     os.chdir(job.folder)
     first = sorted(job.sources.items(), key=lambda item: item[0] != job.kernel)
     sys.path[:0] = [str(source.folder) for _, source in first]
+    for source in job.laid_over:
+        hide_what_was_dropped(source)
     sys.path.append(str(job.folder))
     # torch looks for ninja on the PATH, and `make run` or a service starts us from an environment that is not active.
     os.environ["PATH"] = os.pathsep.join([os.environ.get("PATH", os.defpath), sysconfig.get_path("scripts")])
