@@ -5,6 +5,7 @@ import shlex
 import sys
 import sysconfig
 import venv
+import zipfile
 from importlib.metadata import version
 from pathlib import Path
 
@@ -202,3 +203,32 @@ def test_nor_may_a_copy_beside_the_users_file(with_comfy):
     sides = ("--base-python", with_comfy["0.1.5"], "--head-python", with_comfy["0.1.4"])
     done = kernelwatch("compare", KDA[0], "--impl", "flashkda.fwd=mine.py:fwd", *KDA[3:], *sides)
     assert (done.returncode, f"but a copy in {Path.cwd()} hides both" in done.stderr) == (2, True), done.output
+
+
+def wheel(version, *modules):
+    about = f"acme-{version}.dist-info"
+    files = dict.fromkeys(modules, "") | {
+        f"{about}/METADATA": f"Metadata-Version: 2.1\nName: acme\nVersion: {version}\n",
+        f"{about}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    }
+    with zipfile.ZipFile(f"acme-{version}-py3-none-any.whl", "w") as made:
+        for name, text in (files | {f"{about}/RECORD": "".join(f"{name},,\n" for name in files)}).items():
+            made.writestr(name, text)
+    return f"./{made.filename}"
+
+
+@pytest.mark.parametrize(
+    ("modules", "status", "words"),
+    [
+        (["acme/fast.py", "acme_ext.py"], 0, "The two differ in acme (1 to 2)"),
+        (["acme/fast.py"], 1, "acme_ext"),
+        (["acme/quick.py", "acme_ext.py"], 1, "acme.fast"),
+    ],
+)
+def test_a_wheel_replaces_its_whole_release_even_in_a_namespace(tmp_path, modules, status, words):
+    code = f"import acme.fast{', acme_ext' * status}\n{RIGHT}"
+    python = environment(tmp_path / "env", wheel(1, "acme/fast.py", "acme_ext.py"), mine=code)
+    sides = ("--base-python", python, "--head-python", python, "--head", wheel(2, *modules))
+    done = kernelwatch("compare", "all", *sides, *KDA[1:3], "--case", "flashkda.fwd/values/q-huge")
+    assert (done.returncode, words in done.stdout) == (status, True), done.output
+    assert "mine code" not in done.stdout

@@ -31,7 +31,7 @@ _IMPORT = re.compile(r"^[ \t]*(?:from +(\w+)[\w.]* +import|import +([\w., ]+))",
 
 def describe(device: torch.device, packages: Iterable[str], job: Job | None = None) -> Environment:
     mapped, shared = _mapped_libraries(), job.shared if job else None
-    sources = (*(job.sources.values() if job else ()), *filter(None, [shared]))
+    sources = job.laid_over if job else ()
     builds = {
         package: _build(root, mapped, sources) for package in sorted(set(packages)) if (root := package_root(package))
     }
@@ -44,12 +44,19 @@ def describe(device: torch.device, packages: Iterable[str], job: Job | None = No
 
 def _shared_builds(shared: Installed) -> dict[str, Build]:
     """Their libraries can be gigabytes, so the wheel's hash stands for those."""
-    roots = {package: package_root(package) for package in shared.modules}
+    namespaces = {each.name for each in shared.folder.iterdir() if _has_loaded_from(each.name, shared.folder)}
+    roots = {package: package_root(package) for package in sorted(shared.modules | namespaces)}
     return {
         package: _build(root, set(), (shared,))
         for package, root in roots.items()
         if root and root.is_relative_to(shared.folder)
     }
+
+
+def _has_loaded_from(package: str, folder: Path) -> bool:
+    """Many wheels may share a namespace, so only a module in it shows that this one was used."""
+    inside = (module for name, module in list(sys.modules.items()) if name.startswith(f"{package}."))
+    return any(Path(getattr(module, "__dict__", {}).get("__file__") or "").is_relative_to(folder) for module in inside)
 
 
 @cache
