@@ -170,7 +170,12 @@ MOVED = "the head changes the reference's out"
     [
         (BOTH, "return x + x", 0, "GREEN: 2 passed"),
         (BOTH, "return x * 2.05", 3, MOVED),
-        (BOTH, "assert len(x) == 8; return x * 2", 3, "on the head it was not run (the reference raised Assertion"),
+        (
+            BOTH,
+            "assert len(x) == 8; return x * 2",
+            3,
+            "on the head it was not run (the reference raised AssertionError",
+        ),
         (BOTH.replace("double(x)", "double(x).floor().int()"), "return x * 2 + 1", 3, MOVED),
         (ONLY_THE_REFERENCE, "return x * 2.05", 3, MOVED),
         (ONLY_THE_KERNEL, "return x * 2.05", 1, "wrong (new)"),
@@ -226,6 +231,7 @@ def wheel(version, *modules):
     ],
 )
 def test_a_wheel_replaces_its_whole_release_even_in_a_namespace(tmp_path, modules, status, words):
+    # The right wheel is loaded through its namespace alone, which must be enough.
     code = f"import acme.fast{', acme_ext' * status}\n{RIGHT}"
     python = environment(tmp_path / "env", wheel(1, "acme/fast.py", "acme_ext.py"), mine=code)
     sides = ("--base-python", python, "--head-python", python, "--head", wheel(2, *modules))
